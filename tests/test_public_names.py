@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("adapters", "cli", "governance", "ledger", "proxy", "wrap")
-MANUAL = "\n".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+MANUAL = "\n".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
 EXAMPLES = "\n".join(file.read_text() for file in ROOT.glob("examples/*.py"))
 
 

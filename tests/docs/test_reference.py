@@ -42,7 +42,7 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 
 def test_every_page_is_linked_from_the_readme_or_from_contributing():
     linked = {path for page in ("README.md", "CONTRIBUTING.md") for path, _ in links(page)}
-    assert set(ROOT.glob("docs/*.md")) - linked == set()
+    assert set(ROOT.glob("docs/**/*.md")) - linked == set()
 
 
 @pytest.mark.parametrize("page", manual.pages_with("toml"))
