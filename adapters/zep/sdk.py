@@ -33,6 +33,6 @@ def store_under(client: Any, build: Callable[[Api, Sequence[Slot]], Built]) -> B
     except AttributeError:
         raise UnsupportedStore(
             "this Zep client does not keep its connection where the tested versions do: "
-            "install one that docs/stores.md names, or use the sidecar"
+            "install one that docs/stores/README.md names, or use the sidecar"
         ) from None
     return build(api_under(slots, origin(url), {name.lower(): headers[name] for name in headers}), slots)

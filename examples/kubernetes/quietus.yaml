@@ -1,4 +1,4 @@
-# One sidecar with one ledger. docs/sidecar.md says how to make the Secret `quietus`.
+# One sidecar with one ledger. docs/operating/sidecar.md says how to make the Secret `quietus`.
 # This file is checked against Kubernetes's schemas, and has not been run on a cluster.
 apiVersion: v1
 kind: ConfigMap
@@ -28,7 +28,7 @@ kind: Deployment
 metadata:
   name: quietus
 spec:
-  replicas: 1  # A second ledger would not know the first one's fences. For more, see docs/postgres.md.
+  replicas: 1  # A second ledger would not know the first one's fences. For more, see docs/operating/postgres.md.
   strategy:
     type: Recreate
   selector:

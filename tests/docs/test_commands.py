@@ -81,7 +81,7 @@ def test_a_wrong_line_would_be_noticed(line):
 
 
 def test_the_mcp_configuration_parses():
-    [block] = manual.blocks("docs/mcp.md", "json")
+    [block] = manual.blocks("docs/reference/mcp.md", "json")
     parse(json.loads(block)["mcpServers"]["quietus"]["args"])
 
 
@@ -96,8 +96,8 @@ def test_a_command_in_a_sentence_exists_and_takes_its_flags(page):
 
 
 def test_the_table_of_commands_names_each():
-    named = {" ".join(each.split()[:n]) for each in spans("docs/cli.md") for n in (1, 2)}
-    named |= {f"requests {each.split()[0]}" for each in spans("docs/requests.md")}
+    named = {" ".join(each.split()[:n]) for each in spans("docs/reference/cli.md") for n in (1, 2)}
+    named |= {f"requests {each.split()[0]}" for each in spans("docs/guides/requests.md")}
     assert {name for name, _ in every_command()} - named == set()
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from kit import manual, needs
 
-FRAMEWORKS = "docs/frameworks.md"
+FRAMEWORKS = "docs/guides/frameworks.md"
 
 
 @pytest.fixture(autouse=True)

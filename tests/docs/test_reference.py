@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from collections import Counter
 from typing import get_args
 
 import pytest
@@ -15,11 +16,17 @@ from quietus.governance.tenants import environment_kept
 from quietus.ledger.keyring import KEY_VARIABLES
 
 SOURCE = ("adapters", "cli", "governance", "ledger", "proxy", "wrap")
+INDEX = "docs/README.md"
 
 
 def links(page):
     for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", manual.prose(page)):
         yield ((ROOT / page).parent / target).resolve() if target else ROOT / page, heading
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", manual.prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
 def settings_in(annotation):
@@ -33,16 +40,36 @@ def settings_in(annotation):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_every_link_leads_to_a_file_and_a_heading(page):
-    for path, heading in links(page):
-        assert path.exists()
-        if heading:
-            headings = re.findall(r"^#+ (.+)", manual.prose(path), re.MULTILINE)
-            assert heading in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+    broken = [
+        (path, heading)
+        for path, heading in links(page)
+        if not path.exists() or (heading and heading not in anchors(path))
+    ]
+    assert broken == []
 
 
-def test_every_page_is_linked_from_the_readme_or_from_contributing():
-    linked = {path for page in ("README.md", "CONTRIBUTING.md") for path, _ in links(page)}
-    assert set(ROOT.glob("docs/**/*.md")) - linked == set()
+def test_the_index_links_to_every_page():
+    assert set(ROOT.glob("docs/**/*.md")) - {path for path, _ in links(INDEX)} == {ROOT / INDEX}
+
+
+def test_the_readme_links_to_the_index():
+    assert (ROOT / INDEX, "") in links("README.md")
+
+
+def test_no_folder_has_more_than_twenty_pages():
+    pages = Counter(page.parent for page in ROOT.glob("docs/**/*.md"))
+    assert [folder for folder, count in pages.items() if count > 20] == []
+
+
+def test_a_page_that_the_source_or_an_example_names_exists():
+    files = [
+        *(file for folder in (*SOURCE, "benchmarks") for file in (ROOT / folder).rglob("*.py")),
+        *ROOT.glob("examples/*.*"),
+        *ROOT.glob("examples/*/*.yaml"),
+    ]
+    named = {page for file in files for page in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text())}
+    assert named
+    assert named - set(PAGES) == set()
 
 
 @pytest.mark.parametrize("page", manual.pages_with("toml"))
@@ -73,7 +100,7 @@ def test_every_setting_is_in_the_manual():
 
 def test_the_table_of_variables_has_those_that_the_source_reads():
     source = " ".join(file.read_text() for folder in SOURCE for file in (ROOT / folder).rglob("*.py"))
-    table = manual.text("docs/cli.md").partition("## Environment")[2]
+    table = manual.text("docs/reference/cli.md").partition("## Environment")[2]
     variable = re.compile(r"QUIETUS_[A-Z_]+")
     assert set(variable.findall(table)) == {*variable.findall(source), *KEY_VARIABLES}
 

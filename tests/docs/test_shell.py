@@ -74,24 +74,26 @@ def database(reader, monkeypatch):
 
 
 def test_quick_start(reader, monkeypatch):
-    _install, make, hand_over = sh("quick-start")
+    _install, make, hand_over = sh("guides/quick-start")
     for line in reader.paste(make, "env\n").splitlines():
         if line.startswith("QUIETUS_"):
             monkeypatch.setenv(*line.split("=", 1))
-    manual.run_python("docs/quick-start.md", reader.folder)
+    manual.run_python("docs/guides/quick-start.md", reader.folder)
     monkeypatch.setenv("KEY", os.environ["QUIETUS_EXPECT_KEY"])
     assert "downstream verified" in reader.paste(hand_over)
 
 
 def test_cli(reader):
     reader.configure()
-    assert "downstream verified" in reader.paste(*sh("cli"))
+    assert "downstream verified" in reader.paste(*sh("reference/cli"))
     assert reader.store.rows["u1"] == []
 
 
 def test_keys_that_are_supplied(reader):
-    add, rotate, _retire = re.findall(r"`(quietus key(?:gen|s) [^`]+)`", manual.prose("docs/keys.md"))
-    reader.paste(sh("keys")[0], "quietus init\n", f"{add}\n{rotate}\n")
+    add, rotate, _retire = re.findall(
+        r"`(quietus key(?:gen|s) [^`]+)`", manual.prose("docs/operating/keys.md")
+    )
+    reader.paste(sh("operating/keys")[0], "quietus init\n", f"{add}\n{rotate}\n")
     assert not list(Path("ledger").glob("*.key"))
     assert len(Path("keys/root.key").read_text().splitlines()) == 2
 
@@ -99,17 +101,17 @@ def test_keys_that_are_supplied(reader):
 def test_keys_that_are_rotated(reader):
     reader.deploy()
     old = Path("ledger/root.key").read_text()
-    reader.paste(sh("keys")[1])
+    reader.paste(sh("operating/keys")[1])
     assert old not in Path("ledger/root.key").read_text()
 
 
 def test_anchors(reader, tmp_path_factory):
     reader.stand_ins["/mnt/worm"] = reader.folder
-    first, without_quietus = sh("anchors")
+    first, without_quietus = sh("operating/anchors")
     with authority(tmp_path_factory.mktemp("tsa")) as tsa:
         reader.stand_ins["https://tsa.example/tsr"] = tsa.url
         shutil.copy(tsa.root, "tsa-root.pem")
-        reader.deploy(toml("anchors"))
+        reader.deploy(toml("operating/anchors"))
         reader.paste(first)
         assert run(["anchor"]) == 0
     [stamp] = Path("anchors").glob("*.tsr")
@@ -120,24 +122,24 @@ def test_anchors(reader, tmp_path_factory):
 def test_evidence(reader):
     reader.deploy()
     assert run(["forget", "u1"]) == run(["anchor", "--out", "anchors"]) == 0
-    reader.paste(*sh("evidence"))
+    reader.paste(*sh("guides/evidence"))
     assert Path("q1/EVIDENCE.md").exists()
 
 
 def test_requests(reader):
     reader.deploy()
     book = openpyxl.Workbook()
-    for line in manual.blocks("docs/requests.md", "csv")[0].splitlines():
+    for line in manual.blocks("docs/guides/requests.md", "csv")[0].splitlines():
         book.active.append(line.split(","))
     book.save("list.xlsx")
     Path("users.csv").write_text("email,subject_id\nada@example.com,u1\n")
-    assert "downstream verified" in reader.paste(*sh("requests"))
+    assert "downstream verified" in reader.paste(*sh("guides/requests"))
     assert reader.store.rows["u1"] == []
 
 
 def test_request_lists(reader, capsys):
     reader.deploy()
-    Path("list.csv").write_text(*manual.blocks("docs/request-lists.md", "csv"))
+    Path("list.csv").write_text(*manual.blocks("docs/reference/request-lists.md", "csv"))
     assert run(["requests", "import", "list.csv"]) == 0
     capsys.readouterr()
     assert run(["requests", "list", "--json"]) == 0
@@ -146,8 +148,8 @@ def test_request_lists(reader, capsys):
 
 def test_backup(reader):
     reader.stand_ins["/mnt/other-disk"] = reader.folder
-    reader.deploy(toml("backup"))
-    back_up, restore = sh("backup")[0].splitlines(keepends=True)
+    reader.deploy(toml("operating/backup"))
+    back_up, restore = sh("operating/backup")[0].splitlines(keepends=True)
     reader.paste(back_up)
     assert run(["forget", "u1"]) == 0
     Path("keys").mkdir()
@@ -159,8 +161,8 @@ def test_backup(reader):
 
 
 def test_holds(reader):
-    reader.deploy(toml("holds-and-retention"))
-    *add_and_list, release = sh("holds-and-retention")[0].splitlines(keepends=True)
+    reader.deploy(toml("guides/holds-and-retention"))
+    *add_and_list, release = sh("guides/holds-and-retention")[0].splitlines(keepends=True)
     reader.stand_ins[release.split()[-1]] = reader.paste(*add_and_list).split()[0]
     assert run(["forget", "u1"]) == 1
     reader.paste(release)
@@ -168,11 +170,11 @@ def test_holds(reader):
 
 
 def test_drift_and_the_watch(reader):
-    reader.deploy(toml("watch"))
+    reader.deploy(toml("operating/watch"))
     assert run(["baseline", "--subject", "u1"]) == 0
-    reader.paste(*sh("lineage-and-drift"))
+    reader.paste(*sh("guides/lineage-and-drift"))
     assert run(["forget", "u1"]) == 0
-    look, erase = sh("watch")[0].splitlines(keepends=True)
+    look, erase = sh("operating/watch")[0].splitlines(keepends=True)
     reader.paste(look)
     reader.store.rows["u1"].append("I am back.")
     reader.paste(erase)
@@ -183,7 +185,7 @@ def test_http(reader):
     needs.program("curl")
     with sidecar(reader.folder, {"main": {"kind": "http", "url": reader.store.url}}) as running:
         reader.stand_ins["http://127.0.0.1:8000"] = running.url
-        receipt = json.loads(reader.paste(*sh("http")))
+        receipt = json.loads(reader.paste(*sh("reference/http")))
     assert (receipt["complete"], receipt["data_found"]) == (True, True)
 
 
@@ -214,7 +216,7 @@ def test_the_sidecar_of_the_typescript_example_erases_only_with_its_key(reader, 
 def test_migrate(reader, database):
     reader.deploy()
     assert run(["forget", "u1"]) == 0
-    reader.paste(*sh("migrate"))
+    reader.paste(*sh("operating/migrate"))
     assert is_fenced("u1", f"{database.owner}?tenant=acme&keys=ledger")
 
 
@@ -222,7 +224,7 @@ def test_postgres(reader, database, monkeypatch):
     reader.stand_ins["/etc/quietus"] = reader.folder
     monkeypatch.setenv("DATABASE", database.owner)
     monkeypatch.setenv("QUIETUS_JOURNAL", str(reader.folder / "journal"))
-    set_up, dump_and_restore = sh("postgres")
+    set_up, dump_and_restore = sh("operating/postgres")
     dump, restore = dump_and_restore.split("\n", 1)
     reader.configure()
     reader.paste(set_up, f"{dump}\nquietus forget u1\n", restore, typed=f"{database.password}\n" * 2)
@@ -238,6 +240,8 @@ def test_tenants(reader, database, monkeypatch):
             "http://127.0.0.1:8888": reader.store.url,
             "/mnt/apart": reader.folder,
         }
-        Path("quietus.toml").write_text(reader.localised(toml("tenants")))
+        Path("quietus.toml").write_text(reader.localised(toml("operating/tenants")))
         assert platform.answer("POST", "/v3/memories/add/", KEY, MEMORY)[0] == 200
-        assert "downstream verified" in reader.paste(re.sub(r"(?m)^quietus serve.*", "", *sh("tenants")))
+        assert "downstream verified" in reader.paste(
+            re.sub(r"(?m)^quietus serve.*", "", *sh("operating/tenants"))
+        )
