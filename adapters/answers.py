@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from .calls import Ref
-from .copies import Doubt, Finding
+from .copies import Doubt, ReadResult
 
 _LISTS = ("results", "memories", "data", "items")
 _ERRORS = frozenset({"error", "errors", "detail", "warning", "warnings", "partial", "timed_out"})
@@ -31,13 +31,13 @@ _ECHOES = frozenset(
 )
 
 
-def read_listing(answer: Any) -> Finding:
+def read_listing(answer: Any) -> ReadResult:
     rows = _as_rows(answer)
     if rows is not None:
-        return Finding(rows, _refs(rows))
+        return ReadResult(rows, _refs(rows))
     if isinstance(answer, Mapping):
         return _read_envelope(answer)
-    return Finding([answer], doubt=Doubt.STRANGE_ANSWER) if answer else Finding(doubt=Doubt.NO_ANSWER)
+    return ReadResult([answer], doubt=Doubt.STRANGE_ANSWER) if answer else ReadResult(doubt=Doubt.NO_ANSWER)
 
 
 def objects_made(answer: Any) -> tuple[Ref, ...] | None:
@@ -51,18 +51,18 @@ def objects_made(answer: Any) -> tuple[Ref, ...] | None:
     return refs if len(refs) == len(answer) else None
 
 
-def _read_envelope(answer: Mapping[Any, Any]) -> Finding:
+def _read_envelope(answer: Mapping[Any, Any]) -> ReadResult:
     lists = {key: rows for key in _LISTS if (rows := _as_rows(answer.get(key))) is not None}
     if found := [row for rows in lists.values() for row in rows]:
-        return Finding(found, _refs(found))
+        return ReadResult(found, _refs(found))
     rest = {key: value for key, value in answer.items() if key not in lists and key not in _ECHOES}
     failed = any(rest.get(key) for key in _ERRORS) or not all(
         _is_good(key, rest[key]) for key in _STATES & rest.keys()
     )
     explained = _ERRORS | _STATES | ({"message"} if failed else set())
     if any(value for key, value in rest.items() if key not in explained):
-        return Finding([answer], doubt=Doubt.STRANGE_ANSWER)
-    return Finding() if lists and not failed else Finding(doubt=Doubt.NO_ANSWER)
+        return ReadResult([answer], doubt=Doubt.STRANGE_ANSWER)
+    return ReadResult() if lists and not failed else ReadResult(doubt=Doubt.NO_ANSWER)
 
 
 def _is_good(key: str, state: Any) -> bool:

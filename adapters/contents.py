@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .calls import Ref
-from .copies import CopyClass, Search
+from .copies import CopyClass, SubjectQuery
 from .store import Store
 
 _IDS = ("id", "uuid", "thread_id", "session_id")
@@ -34,7 +34,7 @@ def compared_classes(store: Store) -> list[CopyClass]:
     return list(classes[: store.live_classes])
 
 
-def read_contents(store: Store, search: Search) -> Contents:
+def read_contents(store: Store, search: SubjectQuery) -> Contents:
     contents = Contents()
     for copy in compared_classes(store):
         finding = copy.find(search)

@@ -22,7 +22,7 @@ class Doubt(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class ReadResult:
     rows: Sequence[Any] = ()
     objects: Collection[Ref] = ()
     doubt: Doubt | None = None
@@ -39,7 +39,7 @@ Attribute = Callable[[str, Iterable[str]], Attribution]
 
 
 @dataclass
-class Search:
+class SubjectQuery:
     """One look for one subject in one store."""
 
     subject: str
@@ -57,9 +57,9 @@ class Search:
 @dataclass(frozen=True)
 class CopyClass:
     name: str
-    find: Callable[[Search], Finding]
+    find: Callable[[SubjectQuery], ReadResult]
     """Reads to the last page, and raises if it cannot."""
-    purge: Callable[[Search], None] | None = None
+    purge: Callable[[SubjectQuery], None] | None = None
     """Removes what the store's own delete leaves here."""
     gives_ids: bool = False
     """Other classes are found through its ids, so nothing is deleted until it has been read."""

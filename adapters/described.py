@@ -12,7 +12,7 @@ from uuid import UUID, uuid4
 
 from .answers import read_listing
 from .calls import Call, Effect, Outcome, Ref, Status
-from .copies import CopyClass, Doubt, Finding, Search
+from .copies import CopyClass, Doubt, ReadResult, SubjectQuery
 from .loop import HomeLoop
 from .methods import Arguments, MethodStore, content
 from .store import NOT_COVERED, Store, UnsupportedStore
@@ -70,7 +70,7 @@ class Adapter:
 
 
 class DescribedStore(MethodStore):
-    part_not_covered = ("rows_beyond_the_listing",)
+    memory_not_covered = ("rows_beyond_the_listing",)
 
     def __init__(self, client: Any, adapter: Adapter) -> None:
         super().__init__(client)
@@ -113,27 +113,27 @@ class DescribedStore(MethodStore):
                 partial(self._change, copy.purge) if copy.purge else None,
             )
             for copy in self._adapter.copies
-        ] or [CopyClass("memories", lambda search: Finding(doubt=Doubt.NO_READ_BACK))]
+        ] or [CopyClass("memories", lambda search: ReadResult(doubt=Doubt.NO_READ_BACK))]
 
-    def delete(self, search: Search) -> Outcome:
+    def delete(self, search: SubjectQuery) -> Outcome:
         self._change(self._adapter.delete, search)
         return Outcome(Status.APPLIED)
 
     @property
-    def deletes_parts(self) -> bool:
+    def deletes_memories(self) -> bool:
         return self._adapter.delete_memory is not None
 
-    def part_copies(self) -> Sequence[CopyClass]:
-        if not self.deletes_parts:
-            return super().part_copies()
+    def memory_copies(self) -> Sequence[CopyClass]:
+        if not self.deletes_memories:
+            return super().memory_copies()
         copies = self._adapter.copies
         return [CopyClass(copy.name, partial(self._find_part, copy)) for copy in copies] or self.copies()
 
-    def delete_part(self, search: Search) -> Outcome:
+    def delete_memories(self, search: SubjectQuery) -> Outcome:
         """A listing may be cut short, so what it does not show is deleted too, and may well be gone."""
         delete, copies = self._adapter.delete_memory, self._adapter.copies
         assert delete
-        listed = self._find_part(copies[0], search) if copies else Finding()
+        listed = self._find_part(copies[0], search) if copies else ReadResult()
         own_ids = {str(row["id"]): row["id"] for row in listed.rows}
         for key in sorted(search.ids("memory")):
             try:
@@ -156,33 +156,33 @@ class DescribedStore(MethodStore):
             raise UnsupportedStore("its Adapter has no `search`")
         return self._adapter.search(self.client, query, subject, **options)
 
-    def _find(self, copy: Copy, search: Search) -> Finding:
-        findings: list[Finding] = []
+    def _find(self, copy: Copy, search: SubjectQuery) -> ReadResult:
+        findings: list[ReadResult] = []
         read = partial(self._read, copy)
         for finding in _in_each_form(read, search.subject, excused=partial(_refuses_type, read)):
             if finding not in findings:  # A store that takes 42 for "42" gives the same rows twice.
                 findings.append(finding)
-        return Finding(
+        return ReadResult(
             [row for finding in findings for row in finding.rows],
             [ref for finding in findings for ref in finding.objects],
             next((finding.doubt for finding in findings if finding.doubt), None),
         )
 
-    def _find_part(self, copy: Copy, search: Search) -> Finding:
+    def _find_part(self, copy: Copy, search: SubjectQuery) -> ReadResult:
         """Only the first Copy's ids are memories'. A row of another may be a copy of any of them."""
         if not search.subject:
-            return Finding(doubt=Doubt.NOT_BY_ID)
+            return ReadResult(doubt=Doubt.NOT_BY_ID)
         whole, ids = self._find(copy, search), search.ids("memory")
         if copy is not self._adapter.copies[0]:
-            return Finding(doubt=whole.doubt or (Doubt.NOT_BY_ID if whole.rows else None))
+            return ReadResult(doubt=whole.doubt or (Doubt.NOT_BY_ID if whole.rows else None))
         rows = [row for row in whole.rows if isinstance(row, Mapping) and str(row.get("id")) in ids]
         doubt = whole.doubt or (Doubt.NOT_BY_ID if len(whole.objects) < len(whole.rows) else None)
-        return Finding(rows, [Ref("memory", str(row["id"])) for row in rows], doubt)
+        return ReadResult(rows, [Ref("memory", str(row["id"])) for row in rows], doubt)
 
-    def _read(self, copy: Copy, subject: object) -> Finding:
+    def _read(self, copy: Copy, subject: object) -> ReadResult:
         return read_listing(self.resolve(copy.find(self.client, subject)))
 
-    def _change(self, change: Callable[[Any, Any], Any], search: Search) -> None:
+    def _change(self, change: Callable[[Any, Any], Any], search: SubjectQuery) -> None:
         """A form that it fails to delete is left for the read-back to find."""
         _in_each_form(lambda form: self.resolve(change(self.client, form)), search.subject, lambda *_: True)
 
@@ -207,7 +207,7 @@ def _in_each_form(
     return answers
 
 
-def _refuses_type(read: Callable[[object], Finding], form: object, error: Exception) -> bool:
+def _refuses_type(read: Callable[[object], ReadResult], form: object, error: Exception) -> bool:
     """Whether a stranger's id of this type fails alike. If not, the read failed on the subject's rows."""
     if isinstance(error, json.JSONDecodeError):
         return False

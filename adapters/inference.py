@@ -20,13 +20,13 @@ _HOW_TO_DESCRIBE = """Quietus does not know {name}. Describe it:
     client = wrap(client, adapter=adapter)"""
 
 _BY_CLASS = {
-    ("graphiti_core", "Graphiti"): "zep.graphiti:GraphitiLibrary",
-    ("mem0", "Memory"): "mem0.library:Mem0Library",
-    ("mem0", "AsyncMemory"): "mem0.library:Mem0Library",
-    ("mem0", "MemoryClient"): "mem0.platform:under_sdk",
-    ("mem0", "AsyncMemoryClient"): "mem0.platform:under_sdk",
-    ("zep_python", "BaseClient"): "zep.community:under_sdk",
-    ("zep_python", "AsyncBaseClient"): "zep.community:under_sdk",
+    ("graphiti_core", "Graphiti"): "zep.graphiti.store:GraphitiLibrary",
+    ("mem0", "Memory"): "mem0.library.store:Mem0Library",
+    ("mem0", "AsyncMemory"): "mem0.library.store:Mem0Library",
+    ("mem0", "MemoryClient"): "mem0.platform.store:under_sdk",
+    ("mem0", "AsyncMemoryClient"): "mem0.platform.store:under_sdk",
+    ("zep_python", "BaseClient"): "zep.community.store:under_sdk",
+    ("zep_python", "AsyncBaseClient"): "zep.community.store:under_sdk",
     ("zep_cloud", "Zep"): "zep.cloud:under_sdk",
     ("zep_cloud", "AsyncZep"): "zep.cloud:under_sdk",
 }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from .calls import Call, Outcome, Ref, Status, error_class
-from .copies import Attribute, CopyClass, Doubt, Finding, Search
+from .copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery
 from .loop import HomeLoop
 
 NOT_COVERED = ("backups", "llm_provider_logs", "mentions_in_other_subjects")
@@ -23,7 +23,7 @@ class Store(ABC):
     default_name: str
     version: str | None = None
     not_covered: Sequence[str] = NOT_COVERED
-    part_not_covered: Sequence[str] = ()
+    memory_not_covered: Sequence[str] = ()
     """What else is left when only some of a subject's memories are erased."""
     backup_retention_days: int | None = None
 
@@ -54,7 +54,7 @@ class Store(ABC):
         """In the order in which to read and purge them."""
 
     @abstractmethod
-    def delete(self, search: Search) -> Outcome:
+    def delete(self, search: SubjectQuery) -> Outcome:
         """Delete the subject through the store's own API."""
 
     @abstractmethod
@@ -69,17 +69,17 @@ class Store(ABC):
     def outcome(self, call: Call, answer: Any) -> Outcome:
         """How a call that returned `answer` ended."""
 
-    def part_copies(self) -> Sequence[CopyClass]:
+    def memory_copies(self) -> Sequence[CopyClass]:
         """As `copies`, for the objects in a search's `known` alone. Its `subject` is empty if unknown."""
-        return [CopyClass("memories", lambda search: Finding(doubt=Doubt.WHOLE_SUBJECTS_ONLY))]
+        return [CopyClass("memories", lambda search: ReadResult(doubt=Doubt.WHOLE_SUBJECTS_ONLY))]
 
-    def delete_part(self, search: Search) -> Outcome:
+    def delete_memories(self, search: SubjectQuery) -> Outcome:
         """Delete those objects through the store's own API. One that is gone already is no error."""
         raise NotImplementedError
 
     @property
-    def deletes_parts(self) -> bool:
-        return type(self).delete_part is not Store.delete_part
+    def deletes_memories(self) -> bool:
+        return type(self).delete_memories is not Store.delete_memories
 
     def failure(self, call: Call, error: BaseException) -> Outcome:
         """How a call that raised ended."""
@@ -97,7 +97,7 @@ class Store(ABC):
         """An add that is sure to store something, in as many copy classes as it can."""
         return self.add(text, subject)
 
-    def spell(self, subject: str) -> str:
+    def normalize_subject(self, subject: str) -> str:
         return subject
 
     def everyone(self, deadline: float) -> Collection[str] | None:

@@ -18,8 +18,8 @@ import time_machine
 from rig import outages, tally
 from rig.witness import Witness, audit, governed, rows_of, standing
 
-from quietus.governance import rounds
-from quietus.governance.services import ScheduleSettings
+from quietus.governance.config.model import ScheduleSettings
+from quietus.governance.jobs import rechecks as rounds
 from quietus.ledger import Ledger
 from quietus.wrap import LedgerUnavailableError, RetentionRule, SubjectForgottenError, governor
 
@@ -128,7 +128,7 @@ class Trial:
             self.governor.recheck("leaver")
             self.expect("leaver" not in rounds.due(self.governor, pace), "the watch spins")
             self.expect("leaver" in self.governor.watched(), "the watch ended early")
-            self.expect(not self.governor.ledger.presence.has_lapsed(), "the lease lapsed")
+            self.expect(not self.governor.ledger.liveness.has_lapsed(), "the lease lapsed")
             swept = self.governor.apply_retention([RetentionRule(older_than_days=1)])
             self.expect(not swept.receipts, "retention came early")
             self.expect(self.governor.requests.get("R-1").due == due, "a due date moved")
@@ -176,7 +176,7 @@ def run(name, server, rng, bypass, counts):
             fault = partial(outages.server_down, server())
         trial = Trial(location, rng, bypass, SETTLE_AFTER if name.startswith("clock") else None)
         stack.callback(trial.governor.close)
-        stack.callback(trial.governor.ledger.presence.leave)
+        stack.callback(trial.governor.ledger.liveness.leave)
         if name == "read-only":
             fault = partial(outages.read_only, folder, trial.governor.ledger)
         elif name == "read-only-at-start":

@@ -31,11 +31,11 @@ from quietus.governance import verify_receipt
 from quietus.governance.evidence import verify_evidence, write_evidence
 from quietus.governance.evidence.manifest import FILES, LEAVES, MANIFEST, Manifest
 from quietus.governance.evidence.replay import replayed
-from quietus.governance.receipt import Openings, Receipt
+from quietus.governance.receipts.receipt import Openings, Receipt
 from quietus.ledger import Ledger, QuietusError
-from quietus.ledger.checkpoint import Checkpoint
-from quietus.ledger.note import VerifierKey
-from quietus.ledger.proof import Proof
+from quietus.ledger.tlog.checkpoint import Checkpoint
+from quietus.ledger.tlog.note import VerifierKey
+from quietus.ledger.tlog.proof import Proof
 
 Case = tuple[bytes, Callable[[bytes], object]]
 """A genuine input, and what to do with a changed one."""
@@ -62,7 +62,7 @@ def says_the_same(
 
 
 def notes(ledger: Ledger, specimen: Specimen, _: Path) -> list[Case]:
-    trusted, signer, head = ledger.trusted, ledger.custody.signers[-1], specimen.checkpoints[-1]
+    trusted, signer, head = ledger.trusted, ledger.key_set.signers[-1], specimen.checkpoints[-1]
 
     def with_key(data: bytes) -> object:
         return Checkpoint.open(head, [VerifierKey.parse(text(data))]), text(data).strip()
@@ -81,7 +81,7 @@ def notes(ledger: Ledger, specimen: Specimen, _: Path) -> list[Case]:
 
 
 def alone_in_a_log(ledger: Ledger, body: bytes) -> Proof:
-    return Proof(body, 0, (), signed(leaves_of([body]), ledger.custody.signers[-1]))
+    return Proof(body, 0, (), signed(leaves_of([body]), ledger.key_set.signers[-1]))
 
 
 def proofs(ledger: Ledger, specimen: Specimen, _: Path) -> list[Case]:
@@ -130,7 +130,7 @@ def with_fewer_openings(receipt: bytes) -> list[bytes]:
 
 
 def bundles(ledger: Ledger, _: Specimen, scratch: Path) -> list[Case]:
-    folder, key, signer = scratch / "bundle", ledger.verifier_key, ledger.custody.signers[-1]
+    folder, key, signer = scratch / "bundle", ledger.verifier_key, ledger.key_set.signers[-1]
     evidence = write_evidence(ledger, folder)
     files = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
     manifest = Manifest.open(files[MANIFEST].decode(), [signer.key])

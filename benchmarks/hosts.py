@@ -28,7 +28,7 @@ from rig.hosts_traffic import Traffic, serial_of
 
 from quietus.governance.subjects import subject_ref
 from quietus.ledger import Ledger
-from quietus.ledger.keyring import make_keys
+from quietus.ledger.keys.keyring import make_keys
 from quietus.ledger.location import PostgresUrl
 
 WRITERS = 24
@@ -114,7 +114,7 @@ class Run:
     def _scheduler(self):
         """The sidecar that runs the schedule, once one does."""
         with self.ledger.read() as view:
-            lease, recent = view.standing("lease/schedule"), view.entries(max(view.size() - 300, 0), 300)
+            lease, recent = view.fact("lease/schedule"), view.entries(max(view.size() - 300, 0), 300)
         for entry in recent:
             if lease and entry.type == "write" and entry["process"] == lease["process"]:
                 name, _ = self.traffic.sent[serial_of(entry)].through
@@ -123,7 +123,7 @@ class Run:
 
     def _is_at_rest(self):
         with self.ledger.read() as view:
-            for fence in view.standing_under("fence"):
+            for fence in view.facts_under("fence"):
                 steps = [
                     each for each in view.latest(fence.subjects[0], 200) if each.type in ("fence", "receipt")
                 ]

@@ -23,10 +23,10 @@ from rig.damage import ODD_NUMBERS, Tables, edited, edited_json, rebuilt
 from rig.specimen import fill
 
 from quietus.ledger import Ledger
-from quietus.ledger.folder import LOG
-from quietus.ledger.keyring import KeyKind, make_keys
+from quietus.ledger.backends.sqlite.folder import LOG
+from quietus.ledger.keys.keyring import KeyKind, make_keys
 from quietus.ledger.location import PostgresUrl
-from quietus.ledger.note import Signer
+from quietus.ledger.tlog.note import Signer
 
 TABLES = "entries", "head", "checkpoints", "standing", "unsettled", "mentions"
 TARGETS = {  # Its table, the columns to edit, and how its rows' names begin.
@@ -157,7 +157,7 @@ def damage(rng: Random, kind: str, genuine: Tables, ledger: Ledger, past: list[s
         size = int((note := rng.choice(past)).split("\n")[1])
         kept = [row for row in genuine["checkpoints"] if row[0] < size]
         return {**rebuilt(bodies[:size]), "checkpoints": kept, "head": [[note, slot]]}
-    own = ledger.custody.signers
+    own = ledger.key_set.signers
     signers = {
         "rewrite, without the key": [],
         "rewrite, with another key": [Signer(own[0].key.name, rng.randbytes(32))],
@@ -237,9 +237,9 @@ def scratch_ledger(server: str | None) -> Iterator[tuple[Ledger, Intruder]]:
         with psycopg.connect(url.conninfo, autocommit=True, options=f'-c search_path="{url.schema}"') as own:
             try:
                 with closing(Ledger(url)) as ledger:
-                    ledger.custody.rings[KeyKind.SIGNING].add()
+                    ledger.key_set.rings[KeyKind.SIGNING].add()
                     yield ledger, Intruder(own, (psycopg.IntegrityError, psycopg.DataError))
-                    ledger.presence.leave()
+                    ledger.liveness.leave()
             finally:
                 own.execute(f'DROP SCHEMA IF EXISTS "{url.schema}" CASCADE')
 

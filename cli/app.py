@@ -12,8 +12,8 @@ from typing import Annotated, NoReturn
 import typer
 from typer.main import get_command
 
-from ..governance.tenants import environment_kept
-from . import (
+from ..governance.config.tenants import environment_kept
+from .commands import (
     anchors,
     audit,
     backup,
@@ -25,7 +25,6 @@ from . import (
     history,
     holds,
     keys,
-    mcp,
     migrate,
     records,
     requests,
@@ -35,6 +34,7 @@ from . import (
     stores,
     tokens,
 )
+from .mcp import command as mcp
 from .output import Output
 from .status import Status
 

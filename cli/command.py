@@ -11,9 +11,9 @@ from typing import Annotated, Any
 from typer import BadParameter, Option, Typer
 
 from ..governance import Governor, InvalidInputError
-from ..governance.config import Deployment
+from ..governance.config.deployment import Deployment
+from ..governance.config.tenants import CHOICE
 from ..governance.subjects import subject_text
-from ..governance.tenants import CHOICE
 from .output import Output, reporting
 
 

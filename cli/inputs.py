@@ -6,10 +6,10 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from ..governance import InvalidInputError
-from ..governance.anchors import MAX_BYTES, Anchor, anchors_at, note_in
-from ..governance.time_stamps import Authority
+from ..governance.anchors.publish import MAX_BYTES, Anchor, anchors_at, note_in
+from ..governance.anchors.timestamps import Authority
 from ..ledger import NotGenuineError
-from ..ledger.note import VerifierKey
+from ..ledger.tlog.note import VerifierKey
 
 
 def read_start(name: str, limit: int) -> bytes:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..governance import InvalidInputError
-from ..governance.tenants import adopt
+from ..governance.config.tenants import adopt
 
 __all__ = ["offline_config", "offline_memory", "with_offline_models"]
 

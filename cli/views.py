@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from rich.text import Text
 
 from ..governance import Preview, Receipt, Verdict
-from ..governance.preview import StorePreview
-from ..governance.receipt import Derived, Kind, StoreReport
+from ..governance.erasure.preview import StorePreview
+from ..governance.receipts.receipt import Derived, Kind, StoreReport
 from .output import Output, styled
 from .status import Status
 

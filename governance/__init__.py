@@ -4,6 +4,7 @@ A name that is imported `as` itself is for the other folders. Users get it from 
 """
 
 from .conformance import check_conformance
+from .erasure.preview import Preview as Preview
 from .errors import InvalidInputError as InvalidInputError
 from .errors import InvalidSubjectError as InvalidSubjectError
 from .errors import LegalHoldError as LegalHoldError
@@ -11,11 +12,10 @@ from .errors import ManifestChangedError as ManifestChangedError
 from .errors import NotFoundError as NotFoundError
 from .errors import SubjectForgottenError as SubjectForgottenError
 from .governor import Governor
-from .preview import Preview as Preview
-from .provenance import provenance as provenance
-from .receipt import Receipt as Receipt
-from .receipt import Verdict as Verdict
-from .receipt_check import verify_receipt as verify_receipt
+from .receipts.check import verify_receipt as verify_receipt
+from .receipts.receipt import Receipt as Receipt
+from .receipts.receipt import Verdict as Verdict
 from .retention_rule import RetentionRule as RetentionRule
+from .state.declarations import provenance as provenance
 
 __all__ = ["Governor", "check_conformance"]

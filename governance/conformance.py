@@ -9,11 +9,11 @@ from typing import Any
 
 from ..adapters.described import Adapter
 from ..ledger import QuietusError
-from . import store_calls
-from .drain import Drain
+from . import portable
+from .concurrency import backoff_attempts
+from .erasure.drain import Drain
 from .governor import Governor, as_store
 from .subjects import subject_ref
-from .threads import patiently
 
 _ODD_IDS = ("{}#x", "{}?x=1", "x/../{}", "{}%", "{}' OR '1'='1")
 
@@ -73,14 +73,14 @@ class _Trial:
     def _write(self, subject: str, texts: list[str]) -> None:
         governed = self._governed
         for text in texts:
-            store_calls.add(governed, text, subject, send=governed.store.add_verbatim)
+            portable.add(governed, text, subject, send=governed.store.add_verbatim)
         drain = Drain(governed.ledger, [subject_ref(governed.ledger, subject)], [governed])
         drain.wait(time.monotonic() + self._timeout)
 
     def _held(self, subject: str, at_least: int = 0) -> dict[str, int | None]:
         """The count of each class. Residue is left out, as any erasure changes it."""
         residue = {copy.name for copy in self._governed.store.copies() if copy.residue}
-        for _ in patiently(time.monotonic() + self._timeout):
+        for _ in backoff_attempts(time.monotonic() + self._timeout):
             copies = self._governor.forget(subject, dry_run=True, timeout=self._timeout).stores[0].copies
             counts = {copy.name: copy.found for copy in copies if copy.name not in residue}
             if any((count or 0) >= at_least for count in counts.values()):
@@ -90,5 +90,5 @@ class _Trial:
     def _search(self, query: str, subject: str) -> str:
         """A store may refuse to search for a subject that is gone."""
         with suppress(QuietusError):
-            return repr(store_calls.search(self._governed, query, subject))
+            return repr(portable.search(self._governed, query, subject))
         return ""

@@ -7,15 +7,15 @@ written earlier is believed.
 import secrets
 from dataclasses import dataclass
 
-from ..ledger.log import Transaction
-from . import store_calls
-from .erasure import erase
+from ..ledger.transaction import Transaction
+from . import portable
+from .concurrency import backoff_attempts, start
+from .erasure.procedure import erase
+from .erasure.run import Inquiry
 from .errors import StoreFailedError, UnsupportedStoreError
-from .fence import Person, end_watch
-from .governed import GovernedStore
-from .inquiry import Inquiry
-from .receipt import Kind, Receipt
-from .threads import patiently, start
+from .receipts.receipt import Kind, Receipt
+from .state.fence import Person, end_watch
+from .stores import GovernedStore
 
 _TEXT = "The Quietus doctor keeps a tortoise named Probe in Lisbon."
 
@@ -42,9 +42,9 @@ def check_up(governed: GovernedStore, timeout: float) -> Checkup:
 
 def _write_probe(governed: GovernedStore, subject: str, timeout: float) -> str | None:
     try:
-        start(
-            lambda: store_calls.add(governed, _TEXT, subject, "doctor", governed.store.add_verbatim)
-        ).result(timeout)
+        start(lambda: portable.add(governed, _TEXT, subject, "doctor", governed.store.add_verbatim)).result(
+            timeout
+        )
     except (StoreFailedError, UnsupportedStoreError) as error:
         return f"the probe could not be written: {error}. Check its URL and key"
     except TimeoutError:
@@ -59,7 +59,7 @@ def _see_probe(inquiry: Inquiry) -> str | None:
         transaction.append("probe", instance=governed.instance, sets=[f"proven/{governed.place}"])
 
     inquiry.drain.wait(inquiry.halfway())
-    for _ in patiently(inquiry.deadline):
+    for _ in backoff_attempts(inquiry.deadline):
         inquiry.begin_round()
         inquiry.in_each_store(lambda visit: visit.take_inventory(Kind.ERASURE))
         looks = inquiry.visits[0].before

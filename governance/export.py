@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..ledger.entry import timestamp
-from ..ledger.log import Transaction
-from .inquiry import Inquiry
-from .preview import preview_of
-from .timeline import Trail, events
-from .visit import Visit
+from ..ledger.tlog.entry import timestamp
+from ..ledger.transaction import Transaction
+from .erasure.preview import preview_of
+from .erasure.run import Inquiry
+from .erasure.store_run import Visit
+from .history.timeline import Trail, events
 
 EXPORT_VERSION = 1
 

@@ -15,37 +15,37 @@ from ..adapters.loop import HomeLoop, running_loop
 from ..adapters.store import Store, UnsupportedStore
 from ..ledger import Ledger, QuietusError
 from ..ledger.location import Location
-from ..ledger.log import Transaction
-from . import watch
-from .arguments import require_name, require_number, require_text
-from .attribution import attribution
-from .baseline import Baseline, named_subjects, take_baseline
-from .bodies import KeepingStore
-from .citation import Citations, cite
+from ..ledger.transaction import Transaction
+from .actor import actor_fields
+from .concurrency import in_thread
 from .doctor import Checkup, check_up
-from .drift import Drift, find_drift
-from .erasure import dry_run as preview
-from .erasure import erase
+from .drift.baseline import Baseline, named_subjects, take_baseline
+from .drift.comparison import Drift, find_drift
+from .erasure import recheck as watch
+from .erasure.memories import erase_part
+from .erasure.one_memory import locate
+from .erasure.preview import Preview
+from .erasure.procedure import dry_run as preview
+from .erasure.procedure import erase
+from .erasure.remedies import Instance, list_instances, purge_orphans, retire
+from .erasure.run import Inquiry
 from .errors import InvalidInputError, NotFoundError, UnsupportedStoreError
 from .export import Export, export
-from .fence import Person, fenced_with, lift_fence
-from .filing import fetch_receipt
-from .governed import GovernedStore
-from .history import AsOf, Axis, Provenance, as_of, provenance_of
-from .holds import Holds
-from .inquiry import Inquiry
-from .instances import Instance, list_instances, purge_orphans, retire
-from .one_memory import locate
-from .part import erase_part
-from .passage import DeletePolicy, OnDelete, Passage
-from .preview import Preview
-from .receipt import Kind, Receipt
+from .history.citation import Citations, cite
+from .history.queries import AsOf, Axis, Provenance, as_of, provenance_of
+from .history.timeline import Event, events
+from .intercept import DeletePolicy, OnDelete, Passage
+from .receipts.filing import fetch_receipt
+from .receipts.receipt import Kind, Receipt
 from .requests.desk import Desk
 from .retention import Retention, RetentionRun
 from .retention_rule import RetentionRule
+from .state.fence import Person, fenced_with, lift_fence
+from .state.holds import Holds
+from .state.kept_content import KeepingStore
+from .stores import GovernedStore
 from .subjects import SubjectId, alias_texts, subject_text
-from .threads import in_thread
-from .timeline import Event, events
+from .validation import require_name, require_number, require_text
 
 DEFAULT_TIMEOUT = 30
 MAX_TIMEOUT = 3600
@@ -241,7 +241,7 @@ class Governor:
 
     def readmit(self, subject_id: SubjectId) -> bool:
         """Let a person who came back write again, under every alias. Returns whether they were fenced."""
-        refs, by = self._person([subject_text(subject_id)]).refs, attribution()
+        refs, by = self._person([subject_text(subject_id)]).refs, actor_fields()
 
         def work(transaction: Transaction) -> bool:
             if group := fenced_with(transaction, refs):
@@ -255,7 +255,7 @@ class Governor:
         subject = None if subject_id is None else subject_text(subject_id)
         refs = None if subject is None else Person.named(self.ledger, self._all, [subject]).refs
         with self.ledger.read() as view:
-            entries = view.standing_under("receipt") if refs is None else view.trail(refs)
+            entries = view.facts_under("receipt") if refs is None else view.trail(refs)
             return [
                 fetch_receipt(self.ledger, view, entry, subject)
                 for entry in entries
@@ -264,7 +264,7 @@ class Governor:
 
     def receipt(self, certificate_id: str) -> Receipt:
         with self.ledger.read() as view:
-            if entry := certificate_id.isascii() and view.standing(f"receipt/{certificate_id}"):
+            if entry := certificate_id.isascii() and view.fact(f"receipt/{certificate_id}"):
                 return fetch_receipt(self.ledger, view, entry)
         raise NotFoundError("the ledger has no receipt with this id")
 

@@ -2,7 +2,7 @@
 
 from datetime import UTC, date, datetime, time
 
-from ..ledger.entry import timestamp
+from ..ledger.tlog.entry import timestamp
 from .errors import InvalidInputError
 
 

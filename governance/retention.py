@@ -10,17 +10,17 @@ from typing import Any
 
 from ..adapters.calls import Effect, Ref, Status
 from ..ledger import Ledger
-from ..ledger.entry import Entry
-from ..ledger.log import View
-from .attribution import attribution
+from ..ledger.tlog.entry import Entry
+from ..ledger.transaction import View
+from .actor import actor_fields
+from .erasure.memories import Part, erase_part
+from .erasure.one_memory import subject_behind
 from .errors import InvalidInputError, LegalHoldError
-from .governed import GovernedStore, place_of
-from .holds import holds_on, refuse_under_hold
-from .one_memory import subject_behind
-from .part import Part, erase_part
-from .provenance import tag_ref
-from .receipt import Kind, Receipt, Verdict
+from .receipts.receipt import Kind, Receipt, Verdict
 from .retention_rule import RetentionRule
+from .state.declarations import tag_ref
+from .state.holds import holds_on, refuse_under_hold
+from .stores import GovernedStore, place_of
 
 _SECONDS, _SECONDS_A_MEMORY = 30, 0.5
 
@@ -111,7 +111,7 @@ class Retention:
 
     def _reported(self, trail: Sequence[Entry], old: dict[Key, _Memory]) -> set[Key]:
         """Those in a store with no per-memory erasure that were already due at its last receipt."""
-        unable = {each.place for each in self._stores if not each.store.deletes_parts}
+        unable = {each.place for each in self._stores if not each.store.deletes_memories}
         receipts = (entry for entry in trail if entry.type == "receipt" and entry["of"] == Kind.RETENTION)
         ago = {place_of(instance): self._now - entry.at for entry in receipts for instance in entry["read"]}
         places = unable & ago.keys()
@@ -137,7 +137,7 @@ class Retention:
         skip: dict[str, Any] = {"op": "retention", "skipped": len(held)}
         last = next((entry for entry in reversed(trail) if entry.get("skipped")), None)
         if held and not run.dry_run and not (last and (last["holds"], last["skipped"]) == (holds, len(held))):
-            skip.update(attribution(), subjects=[owner])
+            skip.update(actor_fields(), subjects=[owner])
             self._ledger.commit(lambda transaction: refuse_under_hold(transaction, holds, **skip))
         left = held if repeat else held | self._reported(trail, old)
         due = sorted((old.keys() - left) & ids.keys())
@@ -148,7 +148,7 @@ class Retention:
 def _held(view: View, owner: str, old: dict[Key, _Memory]) -> tuple[set[Key], list[str]]:
     if not old or not (holds := holds_on(view, [owner], {ref for _, ref in old})):
         return set(), []
-    tags = {entry["tag"] for entry in view.standing_under("held/tags")}
+    tags = {entry["tag"] for entry in view.facts_under("held/tags")}
     tagged = {key for key, memory in old.items() if memory.tags & tags}
     rest_too = holds_on(view, [owner], {ref for _, ref in old.keys() - tagged})
     return set(old) if rest_too else tagged, holds

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from .arguments import require_name, require_number
-from .provenance import tag_text
+from .state.declarations import tag_text
+from .validation import require_name, require_number
 
 
 @dataclass(frozen=True)

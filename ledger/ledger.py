@@ -11,24 +11,24 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
-from .chain import key_chain
-from .checkpoint import Checkpoint
-from .commits import GroupCommit
-from .committer import Committer
-from .entry import Entry
+from .backends.protocol import Storage
+from .backends.sqlite.folder import open_folder
+from .commit.commits import GroupCommit
+from .commit.committer import Committer
+from .commit.journal import naming_restores
 from .errors import LedgerUnavailableError, NotGenuineError
-from .faults import Verification
-from .folder import open_folder
-from .journal import naming_restores
-from .keyring import KeyKind
-from .keys import LookupKey
+from .keys.crypto import LookupKey
+from .keys.keyring import KeyKind
 from .location import Location, PostgresUrl, resolve
-from .log import Transaction, View
-from .note import Signer, VerifierKey
 from .schema import SCHEMA_VERSION
-from .storage import Storage
-from .tree import consistency_proof
-from .verification import verify_log
+from .tlog.chain import key_chain
+from .tlog.checkpoint import Checkpoint
+from .tlog.entry import Entry
+from .tlog.note import Signer, VerifierKey
+from .tlog.tree import consistency_proof
+from .transaction import Transaction, View
+from .verify.faults import Verification
+from .verify.verification import verify_log
 
 T = TypeVar("T")
 _PAGE = 2000
@@ -40,7 +40,7 @@ class Ledger:
     def __init__(self, location: Location | None = None, *, create: bool = True) -> None:
         self.location = resolve(location)
         self._storage = _open_storage(self.location, create=create and not _expected_key())
-        self.custody, self.presence = self._storage.custody, self._storage.presence
+        self.key_set, self.liveness = self._storage.key_set, self._storage.liveness
         with _registry_lock:  # No fork may find a connection that it does not know of.
             _connected.add(self)
         try:
@@ -84,7 +84,7 @@ class Ledger:
     def trusted(self) -> list[VerifierKey]:
         """Every key that has signed this log, oldest first."""
         with self.read() as view:
-            return key_chain(view.rotations(), self.custody.public) or [self.signer(view).key]
+            return key_chain(view.rotations(), self.key_set.public) or [self.signer(view).key]
 
     def checkpoint(self) -> str:
         """The latest signed checkpoint. Kept elsewhere, it is an anchor."""
@@ -118,8 +118,8 @@ class Ledger:
     ) -> Verification:
         """Check the whole log against `keys` (by default its own) and against earlier checkpoints."""
         self.flush()
-        self.custody.reload()
-        trusted = [VerifierKey.parse(key) for key in keys] or self.custody.public
+        self.key_set.reload()
+        trusted = [VerifierKey.parse(key) for key in keys] or self.key_set.public
         return naming_restores(verify_log(self.read, trusted, list(anchors), progress), self.read)
 
     def read(self) -> AbstractContextManager[View]:
@@ -159,11 +159,11 @@ class Ledger:
                     f"{version}, and this one reads up to {SCHEMA_VERSION}. Upgrade Quietus"
                 )
             (wrapped,) = sql.execute("SELECT lookup_key FROM ledger").fetchone() or (b"",)
-        return LookupKey(self.custody.root_of(wrapped).unwrap(wrapped, "lookup"))
+        return LookupKey(self.key_set.root_of(wrapped).unwrap(wrapped, "lookup"))
 
     def _require_own_signing_key(self) -> None:
         """A ledger with its own key opens even if its checkpoint is damaged, so that it can be verified."""
-        if self.custody.rings[KeyKind.SIGNING].supplied:
+        if self.key_set.rings[KeyKind.SIGNING].supplied:
             try:
                 with self.read() as view:
                     Checkpoint.open(view.checkpoint(), [self.signer(view).key])
@@ -188,7 +188,7 @@ def _open_storage(location: Path | PostgresUrl, *, create: bool) -> Storage:
         return open_folder(location, create=create)
     if not (find_spec("psycopg") and find_spec("psycopg_pool")):
         raise LedgerUnavailableError("a ledger on PostgreSQL needs Quietus's `postgres` extra: install it")
-    from .postgres.opening import open_postgres
+    from .backends.postgres.opening import open_postgres
 
     return open_postgres(location, create=create)
 
@@ -218,7 +218,7 @@ def _after_fork() -> None:
 def _in_child() -> None:
     for ledger in _open:
         ledger._commits = GroupCommit(ledger._committer.run)  # The parent records its own waiting work.
-        ledger.presence.after_fork()
+        ledger.liveness.after_fork()
     _after_fork()
 
 
@@ -227,7 +227,7 @@ def _flush_all() -> None:
     _exiting.set()
     for ledger in list(_open):
         ledger.flush()
-        ledger.presence.leave()
+        ledger.liveness.leave()
         if isinstance(ledger.location, PostgresUrl):  # Its pool's threads cannot be stopped any later.
             ledger.close()
 

@@ -15,8 +15,8 @@ from ..adapters.calls import error_class
 from ..adapters.http.messages import UnreadableRequest
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor
-from ..governance.requests.tables import MAX_BYTES
-from ..governance.watch import count_alerts
+from ..governance.erasure.recheck import count_alerts
+from ..governance.requests.intake.tables import MAX_BYTES
 from .api import build_api
 from .asgi import Message, Receive, Scope, Send, answer, read_body, replay
 from .console import build_console, is_console

@@ -5,7 +5,7 @@ import time
 from fastapi import APIRouter, Depends, Response
 from fastapi.responses import PlainTextResponse
 
-from ..governance.threads import in_thread
+from ..governance.concurrency import in_thread
 from ..ledger import Ledger, LedgerUnavailableError
 from .api.auth import require
 from .metrics import Metrics

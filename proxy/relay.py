@@ -17,8 +17,8 @@ from ..adapters.calls import Call, Outcome, Status, error_class
 from ..adapters.http.messages import Reply, Request, UnreadableRequest
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor, provenance
-from ..governance.governed import GovernedStore
-from ..governance.passage import QUICK_SECONDS, Passage
+from ..governance.intercept import QUICK_SECONDS, Passage
+from ..governance.stores import GovernedStore
 from ..ledger import QuietusError
 from .asgi import Scope, Send, answer
 from .refusals import Refusal, refusal_for_vendor_route

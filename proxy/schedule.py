@@ -13,16 +13,16 @@ from functools import partial
 from typing import Self
 
 from ..governance import Governor, Verdict
-from ..governance.anchors import Publisher
-from ..governance.attribution import attributed
-from ..governance.config import Config
-from ..governance.outbox import Outbox
-from ..governance.requests.request import Request, RequestKind, RequestStatus
+from ..governance.actor import acting_as
+from ..governance.anchors.publish import Publisher
+from ..governance.concurrency import start
+from ..governance.config.deployment import Config
+from ..governance.jobs.rechecks import backoff, due, try_second_look
+from ..governance.jobs.webhooks import Outbox
+from ..governance.requests.model import Request, RequestKind, RequestStatus
 from ..governance.requests.resolver import configured_resolver
-from ..governance.rounds import backoff, due, try_second_look
-from ..governance.threads import start
 from ..ledger import QuietusError
-from ..ledger.log import Transaction, View
+from ..ledger.transaction import Transaction, View
 from .logs import log_fault
 
 _LEASE = "lease/schedule"
@@ -54,7 +54,7 @@ class Schedule:
             self._jobs[f"anchor {number}"] = pace.anchors_seconds, Publisher(governor.ledger, place).publish
 
     def __enter__(self) -> Self:
-        with attributed(actor="schedule"):
+        with acting_as(actor="schedule"):
             self._running = [
                 start(partial(self._repeat, name, seconds, job))
                 for name, (seconds, job) in self._jobs.items()
@@ -70,11 +70,11 @@ class Schedule:
     def holds_lease(self) -> bool:
         """Takes it if its holder has ended."""
         ledger = self._governor.ledger
-        me = ledger.presence.name()
+        me = ledger.liveness.name()
 
         def holder(view: View) -> str | None:
-            lease = view.standing(_LEASE)
-            return lease["process"] if lease and ledger.presence.is_alive(lease["process"]) else None
+            lease = view.fact(_LEASE)
+            return lease["process"] if lease and ledger.liveness.is_alive(lease["process"]) else None
 
         def take(transaction: Transaction) -> str:
             return holder(transaction) or transaction.append("lease", process=me, sets=[_LEASE])["process"]

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import uvicorn
 
 from ..governance import Governor, InvalidInputError
-from ..governance.listening import listen
+from ..governance.jobs.replica_poller import listen
 from .app import Sidecar
 from .logs import start_logging
 from .metrics import Metrics

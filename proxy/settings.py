@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..governance.config import Config
+from ..governance.config.deployment import Config
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,8 @@ logger = logging.getLogger("quietus")
 
 
 @dataclass(eq=False)
-class Crew:
-    """The workers of one ledger. They share its ports and its metrics, and none of another crew's."""
+class WorkerGroup:
+    """The workers of one ledger. They share its ports and its metrics, and none of another group's."""
 
     worker: Worker
     listeners: list[socket.socket]
@@ -40,67 +40,67 @@ class Crew:
     resting_until: float = 0
 
 
-def supervise(crews: Sequence[Crew], count: int, on_start: Callable[[], object]) -> None:
+def supervise(groups: Sequence[WorkerGroup], count: int, on_start: Callable[[], object]) -> None:
     """Until told to stop, or until a worker cannot start. Returns when all have finished their work.
 
-    Once several crews are serving, one whose worker cannot start keeps trying, and the others go on.
+    Once several groups are serving, one whose worker cannot start keeps trying, and the others go on.
     """
     stops: list[bool] = []
     with ExitStack() as stack:
         metrics = {
-            c: stack.enter_context(tempfile.TemporaryDirectory(prefix="quietus-metrics-")) for c in crews
+            c: stack.enter_context(tempfile.TemporaryDirectory(prefix="quietus-metrics-")) for c in groups
         }
         stack.enter_context(on_stop_signal(lambda: stops.append(True)))
         try:
-            for report in [_launch(crew, metrics[crew]) for crew in crews for _ in range(count)]:
+            for report in [_launch(group, metrics[group]) for group in groups for _ in range(count)]:
                 _await_start(report)
             on_start()
             while not stops:
-                wait([process.sentinel for crew in crews for process in crew.running], _STOP_CHECK_SECONDS)
-                for crew in crews:
+                wait([process.sentinel for group in groups for process in group.running], _STOP_CHECK_SECONDS)
+                for group in groups:
                     if not stops:
-                        _replace_dead(crew, count, metrics[crew], alone=len(crews) == 1)
+                        _replace_dead(group, count, metrics[group], alone=len(groups) == 1)
         except QuietusError:
             if not stops:  # Ctrl-C also ends the workers that are still starting.
                 raise
         finally:
-            _dismiss(crews)
+            _dismiss(groups)
 
 
-def _replace_dead(crew: Crew, count: int, metrics: str, *, alone: bool) -> None:
-    for dead in [process for process in crew.running if not process.is_alive()]:
+def _replace_dead(group: WorkerGroup, count: int, metrics: str, *, alone: bool) -> None:
+    for dead in [process for process in group.running if not process.is_alive()]:
         logger.error("a worker ended with status %s: starting another", dead.exitcode)
-        crew.running.remove(dead)
-    if len(crew.running) < count and time.monotonic() >= crew.resting_until:
+        group.running.remove(dead)
+    if len(group.running) < count and time.monotonic() >= group.resting_until:
         try:
-            _await_start(_launch(crew, metrics))
+            _await_start(_launch(group, metrics))
         except QuietusError as error:
             if alone:
                 raise
             logger.error("a worker cannot start: %s", error)
-            crew.resting_until = time.monotonic() + _RETRY_SECONDS
+            group.resting_until = time.monotonic() + _RETRY_SECONDS
 
 
-def _dismiss(crews: Sequence[Crew]) -> None:
-    for crew in crews:
-        for listener in crew.listeners:
+def _dismiss(groups: Sequence[WorkerGroup]) -> None:
+    for group in groups:
+        for listener in group.listeners:
             listener.close()
-        for process in crew.running:
+        for process in group.running:
             process.terminate()
-    for crew in crews:
-        for process in crew.running:
+    for group in groups:
+        for process in group.running:
             process.join()
 
 
-def _launch(crew: Crew, metrics: str) -> Connection:
+def _launch(group: WorkerGroup, metrics: str) -> Connection:
     ours, theirs = _spawn.Pipe(duplex=False)
-    process = _spawn.Process(target=_in_child, args=(crew.worker, crew.listeners, theirs))
+    process = _spawn.Process(target=_in_child, args=(group.worker, group.listeners, theirs))
     os.environ[SHARED_FOLDER] = metrics  # The child reads it as it imports.
     try:
         process.start()
     finally:
         del os.environ[SHARED_FOLDER]
-    crew.running.append(process)
+    group.running.append(process)
     theirs.close()
     return ours
 

@@ -19,11 +19,11 @@ from ..adapters.calls import Effect
 from ..adapters.loop import HomeLoop
 from ..adapters.methods import MethodStore, parameters, takes
 from ..adapters.store import Store
-from ..governance import store_calls
-from ..governance.governed import GovernedStore
+from ..governance import portable
+from ..governance.concurrency import in_thread
 from ..governance.governor import Governor
+from ..governance.stores import GovernedStore
 from ..governance.subjects import subject_text
-from ..governance.threads import in_thread
 from .forwarding import aforward, forward
 
 Method = Callable[..., Any]
@@ -209,13 +209,13 @@ def _call_on(this: Callable[[], Wrapped], method: Any, /, *args: Any, **kwargs: 
 def _add(
     governor: Governor, governed: GovernedStore, /, text: Any, *, subject_id: object, **options: Any
 ) -> Any:
-    store, call = governed.store, store_calls.adding(governed, text, subject_id)
+    store, call = governed.store, portable.adding(governed, text, subject_id)
     send = functools.partial(_own_call, store, store.add, text, call.subjects[0], **options)
     return (aforward if store.loop else forward)(governor, governed, call, send)
 
 
 def _search(store: Store, query: Any, *, subject_id: object, **options: Any) -> Any:
-    return _own_call(store, store.search, query, store.spell(subject_text(subject_id)), **options)
+    return _own_call(store, store.search, query, store.normalize_subject(subject_text(subject_id)), **options)
 
 
 def _own_call(store: Store, method: Method, /, *args: Any, **options: Any) -> Any:

@@ -12,10 +12,10 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from ..adapters.calls import Call, Outcome, Status
-from ..governance.governed import GovernedStore
+from ..governance.concurrency import in_thread, start
 from ..governance.governor import Governor
-from ..governance.passage import Passage
-from ..governance.threads import in_thread, start
+from ..governance.intercept import Passage
+from ..governance.stores import GovernedStore
 
 _PLAIN = (dict, list, str, type(None))
 _UNFINISHED = (Future, asyncio.Future, CoroutineType, GeneratorType, AsyncGeneratorType)

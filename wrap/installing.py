@@ -18,7 +18,7 @@ import wrapt
 from ..adapters.http.store import RoutedStore
 from ..adapters.inference import known_classes
 from ..governance import Governor, InvalidInputError
-from ..governance.governed import GovernedStore
+from ..governance.stores import GovernedStore
 from .in_place import govern_in_place
 from .wrapping import Options, require_options, warn_of_another_ledger, wrap
 

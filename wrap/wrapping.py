@@ -11,9 +11,9 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 from ..adapters import Adapter
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor, InvalidInputError, Receipt
-from ..governance.arguments import require_number
 from ..governance.governor import as_store
-from ..governance.listening import listen
+from ..governance.jobs.replica_poller import listen
+from ..governance.validation import require_number
 from ..ledger import Ledger
 from ..ledger.location import Location, resolve
 from .client import Wrapped, WrappedCallable

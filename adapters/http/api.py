@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import httpx
 
-from ..copies import Doubt, Finding
+from ..copies import Doubt, ReadResult
 from ..loop import HomeLoop
 from .connections import send_apart
 from .own_clients import OwnClients
@@ -99,14 +99,14 @@ def having(field: str, found: list[Any]) -> list[dict[str, Any]]:
     return found
 
 
-def doubting(look: Callable[[], Finding]) -> Finding:
+def doubting(look: Callable[[], ReadResult]) -> ReadResult:
     """A strange answer that holds something may be the subject's data, so it is counted."""
     try:
         return look()
     except StrangeAnswer as strange:
         if not strange.args[0]:
             raise
-        return Finding(strange.args, doubt=Doubt.STRANGE_ANSWER)
+        return ReadResult(strange.args, doubt=Doubt.STRANGE_ANSWER)
 
 
 def _segment(object_id: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..answers import objects_made, read_listing
 from ..calls import Call, Effect, Outcome, Status
-from ..copies import CopyClass, Doubt, Finding, Search
+from ..copies import CopyClass, Doubt, ReadResult, SubjectQuery
 from .api import Api
 from .routes import Route, RouteTable, reads
 from .store import RoutedStore
@@ -51,17 +51,17 @@ class GenericStore(RoutedStore):
     def search(self, query: Any, subject: str, **options: Any) -> Any:
         return self.api(f"POST {self._paths.search}", body={**options, "query": query, "subject_id": subject})
 
-    def delete(self, search: Search) -> Outcome:
+    def delete(self, search: SubjectQuery) -> Outcome:
         self._about(self._paths.delete, search)
         return Outcome(Status.APPLIED)
 
     def copies(self) -> Sequence[CopyClass]:
         return [CopyClass("memories", self._find)]
 
-    def _find(self, search: Search) -> Finding:
+    def _find(self, search: SubjectQuery) -> ReadResult:
         if not self._paths.get_all:
-            return Finding(doubt=Doubt.NO_READ_BACK)
+            return ReadResult(doubt=Doubt.NO_READ_BACK)
         return read_listing(self._about(self._paths.get_all, search))
 
-    def _about(self, path: str, search: Search) -> Any:
+    def _about(self, path: str, search: SubjectQuery) -> Any:
         return self.api(f"POST {path}", body={"subject_id": search.subject}, deadline=search.deadline)

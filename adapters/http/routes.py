@@ -98,7 +98,7 @@ class RouteTable:
                 return route, {part[1:-1]: segment for part, segment in pairs if part.startswith("{")}
         return None
 
-    def call(self, request: Request, spell: Callable[[str], str]) -> Call | None:
+    def call(self, request: Request, normalize_subject: Callable[[str], str]) -> Call | None:
         """None for a read. So is any GET, HEAD or OPTIONS that no route says otherwise of."""
         writes: list[tuple[Route, dict[str, str]]] = []
         unknown = may_read = False
@@ -119,7 +119,7 @@ class RouteTable:
             return None
         route, path = writes[0] if writes else (self._unknown, {})
         reading = Reading(route, path, request.parameters(), self._bodies(route, request))
-        named = (spell(value) for place in route.subjects for value in reading.values(place))
+        named = (normalize_subject(value) for place in route.subjects for value in reading.values(place))
         call = Call(
             route.line,
             route.effect,

@@ -49,7 +49,7 @@ class RoutedStore(Store):
         raise NotImplementedError
 
     def call(self, request: Request) -> Call | None:
-        return self.routes.call(request, self.spell)
+        return self.routes.call(request, self.normalize_subject)
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
         if not isinstance(answer, Reply):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..calls import Ref, as_minted
-from ..copies import Attribute, CopyClass, Doubt, Finding, Search
+from ..copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery
 from . import files
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
@@ -88,27 +88,27 @@ class History:
         if self.path:
             files.vacuum(self.path)
 
-    def find_versions(self, search: Search) -> Finding:
+    def find_versions(self, search: SubjectQuery) -> ReadResult:
         known = search.ids("memory")
         own, unowned = search.attribute("memory", self._ids() - known)
         rows = self._select(f"SELECT * FROM history WHERE memory_id {_AMONG}", json.dumps([*own, *known]))
         doubt = Doubt.ORPHANS if self._orphans(unowned, search.attribute) else None
-        return Finding(rows, {Ref("memory", row["memory_id"]) for row in rows} | _versions(rows), doubt)
+        return ReadResult(rows, {Ref("memory", row["memory_id"]) for row in rows} | _versions(rows), doubt)
 
-    def find_part(self, search: Search) -> Finding:
+    def find_part(self, search: SubjectQuery) -> ReadResult:
         """A row keeps the id as its caller spelt it."""
         wanted = set(map(as_minted, search.ids("memory")))
         search.known.update(Ref("memory", key) for key in self._ids() if key and as_minted(key) in wanted)
         return self.find_versions(search)
 
-    def purge_versions(self, search: Search) -> None:
+    def purge_versions(self, search: SubjectQuery) -> None:
         self._delete_versions(search.ids("memory"))
 
-    def find_messages(self, search: Search) -> Finding:
+    def find_messages(self, search: SubjectQuery) -> ReadResult:
         rows = self._select(f"SELECT * FROM messages WHERE {_IN_SCOPE}", _scope(search.subject))
-        return Finding(rows, [Ref("message", row["id"]) for row in rows])
+        return ReadResult(rows, [Ref("message", row["id"]) for row in rows])
 
-    def purge_messages(self, search: Search) -> None:
+    def purge_messages(self, search: SubjectQuery) -> None:
         self._delete(f"DELETE FROM messages WHERE {_IN_SCOPE}", _scope(search.subject))
 
     def _lacking(self, versions: set[Ref]) -> set[Ref]:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from ..answers import objects_made
 from ..calls import Call, Effect, Outcome, Ref, Status, as_minted
-from ..copies import Attribute, CopyClass, Doubt, Finding, Search
+from ..copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery
 from ..http.api import Api, StrangeAnswer, rows
 from ..http.routes import Reading, Route, RouteTable, administration, reads
 from ..http.store import RoutedStore
@@ -91,7 +91,7 @@ class Mem0Server(RoutedStore):
     routes = RouteTable(ROUTES)
     delete_leaves_copies = True
     longest_list = LONGEST_LIST
-    part_not_covered = ("raw_chat_turns",)
+    memory_not_covered = ("raw_chat_turns",)
     not_covered = (
         *NOT_COVERED,
         "rows_without_a_user",
@@ -109,7 +109,7 @@ class Mem0Server(RoutedStore):
     def credentials(api_key: str) -> dict[str, str]:
         return {"x-api-key": api_key}
 
-    def spell(self, subject: str) -> str:
+    def normalize_subject(self, subject: str) -> str:
         return subject.strip()
 
     def succeeded(self, call: Call, answer: Any) -> Outcome:
@@ -135,7 +135,7 @@ class Mem0Server(RoutedStore):
         options.pop("user_id", None)  # It would override the filter.
         return self.api("POST /search", body={**options, "query": query, "filters": filters})
 
-    def delete(self, search: Search) -> Outcome:
+    def delete(self, search: SubjectQuery) -> Outcome:
         """A list has no next page, and history is found by id: so full lists are deleted to see the rest."""
         seen: set[Ref] = set()
         while True:
@@ -166,13 +166,13 @@ class Mem0Server(RoutedStore):
             CopyClass("file_bytes", in_file(_find_bytes), in_file(_scrub), residue=True),
         ]
 
-    def part_copies(self) -> Sequence[CopyClass]:
+    def memory_copies(self) -> Sequence[CopyClass]:
         _, history, _, file_bytes = self.copies()
         if self._history_db:
             history = replace(history, find=self._in_file(self._find_part_history))
         return [CopyClass("memories", self._find_part), history, file_bytes]
 
-    def delete_part(self, search: Search) -> Outcome:
+    def delete_memories(self, search: SubjectQuery) -> Outcome:
         for ref in _until(search.deadline, self._find_part(search).objects):
             self.api("DELETE /memories/{}", ref.id, deadline=search.deadline, absent=[404])
         return Outcome(Status.APPLIED)
@@ -191,37 +191,37 @@ class Mem0Server(RoutedStore):
     def _versions(self, memory_id: str, deadline: float | None) -> list[Any]:
         return rows(self.api("GET /memories/{}/history", memory_id, deadline=deadline))
 
-    def _find_memories(self, search: Search) -> Finding:
+    def _find_memories(self, search: SubjectQuery) -> ReadResult:
         listed = self._list({"user_id": search.subject}, search.deadline)
         if any(_owner(row) != search.subject for row in listed):
             raise StrangeAnswer("the server did not filter by user, and might not when it deletes")
-        return Finding(listed, [Ref("memory", row["id"]) for row in listed])
+        return ReadResult(listed, [Ref("memory", row["id"]) for row in listed])
 
-    def _find_part(self, search: Search) -> Finding:
+    def _find_part(self, search: SubjectQuery) -> ReadResult:
         ids = _until(search.deadline + _GRACE, set(map(as_minted, search.ids("memory"))))
         live = [Ref("memory", key) for key in ids if self._memory(key, search.deadline)]
-        return Finding(live, live)
+        return ReadResult(live, live)
 
-    def _find_part_history(self, history: History, search: Search) -> Finding:
+    def _find_part_history(self, history: History, search: SubjectQuery) -> ReadResult:
         history.find_part(search)  # Learns the ids' other spellings.
         return self._find_history(history, search)
 
-    def _served(self, ids: Iterable[str], deadline: float) -> Finding:
+    def _served(self, ids: Iterable[str], deadline: float) -> ReadResult:
         versions = {key: self._versions(key, deadline) for key in _until(deadline + _GRACE, ids)}
         held = [Ref("memory", key) for key in versions if versions[key]]
-        return Finding([row for each in versions.values() for row in each], held)
+        return ReadResult([row for each in versions.values() for row in each], held)
 
-    def _find_served_history(self, search: Search) -> Finding:
+    def _find_served_history(self, search: SubjectQuery) -> ReadResult:
         """Without the file, the history of a memory that was deleted before the ledger began is unseen."""
         return replace(self._served(search.ids("memory"), search.deadline), doubt=Doubt.NO_READ_BACK)
 
-    def _find_history(self, history: History, search: Search) -> Finding:
+    def _find_history(self, history: History, search: SubjectQuery) -> ReadResult:
         filed = history.find_versions(search)
         unfiled = sorted(search.ids("memory") - {ref.id for ref in filed.objects})
         served = self._served(unfiled[:_CROSS_CHECKS], search.deadline)
-        return Finding([*filed.rows, *served.rows], {*filed.objects, *served.objects}, filed.doubt)
+        return ReadResult([*filed.rows, *served.rows], {*filed.objects, *served.objects}, filed.doubt)
 
-    def _in_file(self, step: Callable[[History, Search], T]) -> Callable[[Search], T]:
+    def _in_file(self, step: Callable[[History, SubjectQuery], T]) -> Callable[[SubjectQuery], T]:
         return lambda search: step(self._history(search.deadline, prove=search.may_write), search)
 
     def _history(self, deadline: float | None, *, prove: bool) -> History:
@@ -262,15 +262,15 @@ def _until(deadline: float | None, items: Iterable[T]) -> Iterator[T]:
         yield item
 
 
-def _out_of_sight(search: Search) -> Finding:
-    return Finding(doubt=Doubt.NO_READ_BACK)
+def _out_of_sight(search: SubjectQuery) -> ReadResult:
+    return ReadResult(doubt=Doubt.NO_READ_BACK)
 
 
-def _find_bytes(history: History, search: Search) -> Finding:
-    return Finding(["history"] if history.holds({ref.id for ref in search.known}) else [])
+def _find_bytes(history: History, search: SubjectQuery) -> ReadResult:
+    return ReadResult(["history"] if history.holds({ref.id for ref in search.known}) else [])
 
 
-def _scrub(history: History, search: Search) -> None:
+def _scrub(history: History, search: SubjectQuery) -> None:
     history.scrub()
 
 

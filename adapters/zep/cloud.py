@@ -9,7 +9,9 @@ from ..http.messages import Request, UnreadableRequest
 from ..http.routes import RouteTable
 from ..http.store import RoutedStore
 from ..store import UnsupportedStore
-from . import cloud3, cloud3_routes, cloud4
+from .cloud3 import routes as cloud3_routes
+from .cloud3 import store as cloud3
+from .cloud4 import store as cloud4
 from .sdk import origin
 
 _SEGMENTS = {3: "v2", 4: "v4"}
@@ -25,7 +27,7 @@ class _OneVersion(RoutedStore):
         segment = _SEGMENTS[self.other]
         if not any("/".join(path[:2]).lower() == f"api/{segment}" for path in request.paths()):
             return super().call(request)
-        if self.other_routes.call(request, self.spell) is None:
+        if self.other_routes.call(request, self.normalize_subject) is None:
             return super().call(request) if len(request.paths()) > 1 else None
         raise UnreadableRequest(
             400,

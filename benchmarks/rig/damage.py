@@ -8,7 +8,7 @@ from hashlib import sha256
 from random import Random
 from typing import Any
 
-from quietus.ledger.note import Signer
+from quietus.ledger.tlog.note import Signer
 
 Tables = dict[str, list[list[Any]]]
 ODD_JSON = [

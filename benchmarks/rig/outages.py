@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import psycopg
 
-from quietus.ledger.keyring import make_keys
+from quietus.ledger.keys.keyring import make_keys
 from quietus.ledger.location import PostgresUrl
 
 _POSTGRES = Path(__file__).parents[2] / ".ci" / "postgres"

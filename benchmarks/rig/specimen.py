@@ -4,10 +4,10 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from quietus.governance.access import Access, Role
+from quietus.governance.auth import Access, Role
 from quietus.ledger import Ledger
-from quietus.ledger.keyring import KeyKind
-from quietus.ledger.rotation import rotate
+from quietus.ledger.admin.rotation import rotate
+from quietus.ledger.keys.keyring import KeyKind
 from quietus.wrap import governor, wrap
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psycopg
 
-from quietus.ledger.keyring import make_keys
+from quietus.ledger.keys.keyring import make_keys
 from quietus.ledger.location import PostgresUrl
 
 from .calls import THREADS

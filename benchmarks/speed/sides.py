@@ -126,7 +126,7 @@ class Quietus(Side):
 
     def close(self):
         self.governor.close()
-        self.governor.ledger.presence.leave()  # Or its lease is renewed until the process ends.
+        self.governor.ledger.liveness.leave()  # Or its lease is renewed until the process ends.
         self.governor.ledger.close()
 
 

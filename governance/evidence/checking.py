@@ -11,9 +11,9 @@ from hashlib import file_digest, sha256
 from pathlib import Path
 
 from ...ledger import NotGenuineError
-from ...ledger.chain import latest_keys
-from ...ledger.note import VerifierKey
-from ...ledger.proof import Proof
+from ...ledger.tlog.chain import latest_keys
+from ...ledger.tlog.note import VerifierKey
+from ...ledger.tlog.proof import Proof
 from ..errors import InvalidInputError
 from .manifest import CHECKPOINT, DATA, FILES, LEAVES, MANIFEST, PAGE, ROTATIONS, Evidence, Manifest
 from .replay import Progress, replayed

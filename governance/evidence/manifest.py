@@ -10,9 +10,9 @@ from dataclasses import asdict, dataclass
 from datetime import date, datetime
 
 from ...ledger import NotGenuineError
-from ...ledger.entry import timestamp
-from ...ledger.faults import Fault
-from ...ledger.note import Signer, VerifierKey, open_note
+from ...ledger.tlog.entry import timestamp
+from ...ledger.tlog.note import Signer, VerifierKey, open_note
+from ...ledger.verify.faults import Fault
 
 MANIFEST, LEAVES, CHECKPOINT, ROTATIONS = "manifest", "leaves.jsonl", "checkpoint", "rotations.json"
 DATA, PAGE = "evidence.json", "EVIDENCE.md"

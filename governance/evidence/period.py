@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
 from ..errors import InvalidInputError
-from ..requests.dates import read_date
+from ..requests.intake.dates import read_date
 
 Day = date | str | None
 

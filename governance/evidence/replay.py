@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from ...ledger import NotGenuineError, QuietusError
-from ...ledger.chain import key_chain
-from ...ledger.checkpoint import Checkpoint
-from ...ledger.entry import Entry
-from ...ledger.note import VerifierKey, to_base64
-from ...ledger.proof import Proof
-from ...ledger.tree import EMPTY_ROOT, Frontier, leaf_hash
+from ...ledger.tlog.chain import key_chain
+from ...ledger.tlog.checkpoint import Checkpoint
+from ...ledger.tlog.entry import Entry
+from ...ledger.tlog.note import VerifierKey, to_base64
+from ...ledger.tlog.proof import Proof
+from ...ledger.tlog.tree import EMPTY_ROOT, Frontier, leaf_hash
 from .manifest import Evidence, Statement
 from .v1.report import Report
 

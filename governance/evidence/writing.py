@@ -12,9 +12,9 @@ from hashlib import sha256
 from pathlib import Path
 
 from ...ledger import Ledger, NotGenuineError
-from ...ledger.durable import sync_folder
-from ...ledger.entry import timestamp
-from ...ledger.log import BODY, damaged
+from ...ledger.files import sync_folder
+from ...ledger.tlog.entry import timestamp
+from ...ledger.transaction import BODY, damaged
 from ..errors import InvalidInputError
 from .manifest import CHECKPOINT, DATA, LEAVES, MANIFEST, PAGE, ROTATIONS, Evidence, Manifest, Statement
 from .period import Day, Period

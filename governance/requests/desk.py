@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 from dateutil.relativedelta import relativedelta
 
 from ...ledger import QuietusError
-from ...ledger.entry import Entry
-from ...ledger.log import Transaction, View
-from ..arguments import require_text
-from ..attribution import attribution
+from ...ledger.tlog.entry import Entry
+from ...ledger.transaction import Transaction, View
+from ..actor import actor_fields
 from ..errors import InvalidInputError, NotFoundError
 from ..subjects import SubjectId, alias_texts
-from .answering import Answer, Resolver, answer
+from ..validation import require_text
+from .model import Request, RequestKind, RequestStatus, Submission, reference_text
+from .processing import Answer, Resolver, answer
 from .register import Register
-from .request import Request, RequestKind, RequestStatus, Submission, reference_text
 
 if TYPE_CHECKING:
     from ..governor import Governor
@@ -113,7 +113,7 @@ class Desk:
             raise InvalidInputError(f"a list has at most {MAX_ROWS:,} requests")
         if self.conflicts(submissions):
             raise _taken()
-        fields: dict[str, Any] = {**attribution(), "scheduled": scheduled}
+        fields: dict[str, Any] = {**actor_fields(), "scheduled": scheduled}
         if len(submissions) > _PART:
             fields["list"] = secrets.token_hex(8)
         distinct = [*{self._register.key(each.reference): each for each in submissions}.values()]
@@ -158,7 +158,7 @@ class Desk:
                 raise RequestConflictError("this request has had its extension")
             if request.overdue:
                 raise RequestConflictError("an extension must be made before the due date has passed")
-            transaction.vault.keep(entry["request"], "extension", reason)
+            transaction.vault.put_sealed(entry["request"], "extension", reason)
             return {"due": request.regulation.due(request.received, extended=True).isoformat()}
 
         return self._decide(reference, change)
@@ -232,7 +232,7 @@ class Desk:
         raise NotFoundError("the register has no request with this reference")
 
     def _decide(self, reference: str, change: Callable[[Transaction, Entry], dict[str, Any]]) -> Request:
-        by = attribution()
+        by = actor_fields()
 
         def work(transaction: Transaction) -> Request:
             if (entry := self._find(transaction, reference))["closed"]:

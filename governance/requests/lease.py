@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...ledger import Ledger
-from ...ledger.log import Transaction, View
+from ...ledger.transaction import Transaction, View
 
 _NOTE = "desk", "lease"
 _PAUSE = 0.02
@@ -20,14 +20,14 @@ _live: set[str] = set()
 
 @contextmanager
 def desk_lease(ledger: Ledger) -> Iterator[None]:
-    me, turn = ledger.presence.name(), secrets.token_hex(8)
+    me, turn = ledger.liveness.name(), secrets.token_hex(8)
 
     def is_free(view: View) -> bool:
-        if not (lease := view.vault.recall(*_NOTE)):
+        if not (lease := view.vault.get_sealed(*_NOTE)):
             return True
         if lease["process"] == me:
             return lease["turn"] not in _live
-        return not ledger.presence.is_alive(lease["process"])
+        return not ledger.liveness.is_alive(lease["process"])
 
     def looks_free() -> bool:
         with ledger.read() as view:
@@ -35,12 +35,12 @@ def desk_lease(ledger: Ledger) -> Iterator[None]:
 
     def take(transaction: Transaction) -> bool:
         if free := is_free(transaction):
-            transaction.vault.keep(*_NOTE, {"process": me, "turn": turn})
+            transaction.vault.put_sealed(*_NOTE, {"process": me, "turn": turn})
         return free
 
     def give_back(transaction: Transaction) -> None:
-        if (transaction.vault.recall(*_NOTE) or {}).get("turn") == turn:
-            transaction.vault.keep(*_NOTE, {})
+        if (transaction.vault.get_sealed(*_NOTE) or {}).get("turn") == turn:
+            transaction.vault.put_sealed(*_NOTE, {})
 
     _live.add(turn)
     try:

@@ -12,10 +12,10 @@ from datetime import date
 from typing import Any
 
 from ...ledger import Ledger
-from ...ledger.entry import Entry
-from ...ledger.log import Transaction, View
+from ...ledger.tlog.entry import Entry
+from ...ledger.transaction import Transaction, View
 from ..subjects import subject_ref
-from .request import Regulation, Request, RequestKind, RequestStatus, Submission
+from .model import Regulation, Request, RequestKind, RequestStatus, Submission
 
 _STATE = (
     "request",
@@ -58,17 +58,13 @@ class Register:
 
     def entry(self, view: View, key: str) -> Entry | None:
         """A list is entered in parts, and none of it counts until its last part has."""
-        entry = view.standing(f"request/{key}")
-        return (
-            entry
-            if entry and ("list" not in entry.fields or view.standing(f"list/{entry['list']}"))
-            else None
-        )
+        entry = view.fact(f"request/{key}")
+        return entry if entry and ("list" not in entry.fields or view.fact(f"list/{entry['list']}")) else None
 
     def entries(self) -> Iterator[tuple[Entry, Request]]:
         with self.ledger.read() as view:
-            lists = {entry["id"] for entry in view.standing_under("list")}
-            entries = [each for each in view.standing_under("request") if each.get("list") in {None, *lists}]
+            lists = {entry["id"] for entry in view.facts_under("list")}
+            entries = [each for each in view.facts_under("request") if each.get("list") in {None, *lists}]
         for start in range(0, len(entries), _PAGE):
             with self.ledger.read() as view:
                 page = [(entry, self.request(view, entry)) for entry in entries[start : start + _PAGE]]
@@ -77,7 +73,7 @@ class Register:
     def request(self, view: View, entry: Entry) -> Request:
         key, who = entry["request"], self.who(view, entry)
         return Request(
-            reference=view.vault.recall(key, "reference"),
+            reference=view.vault.get_sealed(key, "reference"),
             kind=RequestKind(entry["kind"]),
             regulation=Regulation(entry["regulation"]),
             received=date.fromisoformat(entry["received"]),
@@ -86,14 +82,14 @@ class Register:
             subject_ids=who.subject_ids,
             email=who.email,
             name=who.name,
-            extension=view.vault.recall(key, "extension"),
+            extension=view.vault.get_sealed(key, "extension"),
             receipts=tuple(entry["receipts"]),
             closed=entry["closed"] and date.fromisoformat(entry["closed"]),
             scheduled=entry["scheduled"],
         )
 
     def who(self, view: View, entry: Entry) -> Who:
-        sealed = view.vault.recall(entry["keeper"], f"request/{entry['request']}")
+        sealed = view.vault.get_sealed(entry["keeper"], f"request/{entry['request']}")
         return Who(tuple(sealed["subject_ids"]), sealed["email"], sealed["name"]) if sealed else Who()
 
     def enter(self, transaction: Transaction, submission: Submission, origin: str, **fields: Any) -> Entry:
@@ -101,8 +97,8 @@ class Register:
             self.key(submission.reference),
             Who(submission.subject_ids, submission.email, submission.name),
         )
-        transaction.vault.keep(key, "reference", submission.reference)
-        transaction.vault.keep(_stand_in(key), f"request/{key}", asdict(who))
+        transaction.vault.put_sealed(key, "reference", submission.reference)
+        transaction.vault.put_sealed(_stand_in(key), f"request/{key}", asdict(who))
         return _append(
             transaction,
             request=key,
@@ -125,7 +121,7 @@ class Register:
         state = {**{name: entry[name] for name in _STATE}, **changes}
         key, status, vault = entry["request"], RequestStatus(state["status"]), transaction.vault
         if who:
-            vault.keep(entry["keeper"], f"request/{key}", asdict(who))
+            vault.put_sealed(entry["keeper"], f"request/{key}", asdict(who))
             state["about"] = self._about(who)
             if stale := sorted({*_leads(entry.fields)} - {*_leads(state)}):
                 state["clears"] = stale
@@ -133,7 +129,7 @@ class Register:
             state["closed"], who = date.today().isoformat(), self.who(transaction, entry)
             if status is RequestStatus.DONE and who.subject_ids:
                 state["keeper"] = subject_ref(self.ledger, who.subject_ids[0])
-                vault.keep(state["keeper"], f"request/{key}", asdict(who))
+                vault.put_sealed(state["keeper"], f"request/{key}", asdict(who))
             vault.shred_locator(_stand_in(key))
         return _append(transaction, **state)
 
@@ -155,9 +151,9 @@ class Register:
 
 def unname_requests(transaction: Transaction, refs: Sequence[str]) -> None:
     """Destroy what names a subject in its requests, and in unresolved ones from the same email."""
-    own = [entry for ref in refs for entry in transaction.standing_under(f"asked/{ref}")]
+    own = [entry for ref in refs for entry in transaction.facts_under(f"asked/{ref}")]
     emails = {email for entry in own for email in entry["about"]["emails"]}
-    alike = [entry for email in emails for entry in transaction.standing_under(f"asked/{email}")]
+    alike = [entry for email in emails for entry in transaction.facts_under(f"asked/{email}")]
     for entry in own + [entry for entry in alike if not entry["about"]["ids"]]:
         transaction.vault.drop(entry["keeper"], f"request/{entry['request']}")
         transaction.vault.shred_locator(_stand_in(entry["request"]))

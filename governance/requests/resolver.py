@@ -8,12 +8,12 @@ from pydantic import BaseModel, StrictInt, StrictStr, ValidationError
 
 from ...adapters.calls import error_class
 from ...ledger import QuietusError
-from ..services import secret_in
+from ..config.model import secret_in
 from ..subjects import alias_texts
-from .answering import Resolver
+from .processing import Resolver
 
 if TYPE_CHECKING:
-    from ..config import Config
+    from ..config.deployment import Config
 
 _TIMEOUT = 10
 

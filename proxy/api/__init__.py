@@ -6,7 +6,7 @@ from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 
 from ...governance import Governor
-from ...governance.access import Access
+from ...governance.auth import Access
 from ..settings import ServeSettings
 from . import audit, erasure, errors, holds, memories, receipts, requests, retention, subjects
 from .inputs import require_exact_input

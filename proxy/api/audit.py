@@ -8,9 +8,9 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from pydantic import BaseModel, Field
 
 from ...governance import InvalidInputError
-from ...ledger.checkpoint import Checkpoint
-from ...ledger.faults import Fault
-from ...ledger.note import to_base64
+from ...ledger.tlog.checkpoint import Checkpoint
+from ...ledger.tlog.note import to_base64
+from ...ledger.verify.faults import Fault
 from .auth import Reader
 from .errors import error_response
 from .work import TheGovernor

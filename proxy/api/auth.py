@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from ...governance.access import Access, Role
+from ...governance.auth import Access, Role
 
 _bearer = HTTPBearer(auto_error=False, description="From `quietus token create`, or `QUIETUS_ADMIN_TOKEN`.")
 

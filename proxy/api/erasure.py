@@ -8,10 +8,10 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from ...governance import Governor, Receipt, Verdict
+from ...governance.erasure.idempotency import ReceiptSupersededError, once
+from ...governance.erasure.preview import StorePreview
 from ...governance.governor import DEFAULT_TIMEOUT, MAX_TIMEOUT
-from ...governance.idempotency import ReceiptSupersededError, once
-from ...governance.preview import StorePreview
-from ...governance.receipt import Derived
+from ...governance.receipts.receipt import Derived
 from ...governance.subjects import MAX_ALIASES, alias_texts, subject_text
 from . import receipts
 from .auth import Admin

@@ -4,7 +4,7 @@ from functools import partial
 
 from fastapi import APIRouter
 
-from ...governance.holds import Hold
+from ...governance.state.holds import Hold
 from .auth import Admin
 from .inputs import Body, Subject
 from .work import TheGovernor, to_its_end

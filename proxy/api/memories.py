@@ -7,9 +7,9 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 from pydantic_core import to_jsonable_python
 
-from ...governance import provenance, store_calls
-from ...governance.citation import Citations
-from ...governance.threads import in_thread
+from ...governance import portable, provenance
+from ...governance.concurrency import in_thread
+from ...governance.history.citation import Citations
 from .auth import Admin, Reader, Writer
 from .errors import documented
 from .inputs import AboutSubject, Body
@@ -49,17 +49,17 @@ class Upstream(BaseModel):
 @router.post("/v1/wrap/add", response_model=Upstream, responses=documented({409: "A forgotten subject."}))
 async def add(actor: Writer, governor: TheGovernor, body: Addition) -> Response:
     """Record a write, then send it to the store. Needs the role `write`."""
-    store = store_calls.chosen(governor._stores, body.store)
+    store = portable.chosen(governor._stores, body.store)
     with provenance(**body.model_dump(exclude={"text", *InStore.model_fields})):
-        answer, _ = await in_thread(lambda: store_calls.add(store, body.text, body.subject_id, actor))
+        answer, _ = await in_thread(lambda: portable.add(store, body.text, body.subject_id, actor))
     return _upstream(answer)
 
 
 @router.post("/v1/wrap/search", response_model=Upstream)
 async def search(_: Reader, governor: TheGovernor, body: Search) -> Response:
     """Search one subject's memories. Needs the role `read`."""
-    store = store_calls.chosen(governor._stores, body.store)
-    return _upstream(await in_thread(lambda: store_calls.search(store, body.query, body.subject_id)))
+    store = portable.chosen(governor._stores, body.store)
+    return _upstream(await in_thread(lambda: portable.search(store, body.query, body.subject_id)))
 
 
 @router.post("/v1/wrap/cite")

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from ...governance.receipt import Certificate, Derived, Kind, StoreReport, Verdict
+from ...governance.receipts.receipt import Certificate, Derived, Kind, StoreReport, Verdict
 from .auth import Reader
 from .inputs import AboutSubject
 from .work import TheGovernor

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 from ...governance.export import Export
-from ...governance.history import AsOf, Axis, Provenance
+from ...governance.history.queries import AsOf, Axis, Provenance
+from ...governance.history.timeline import Event
 from ...governance.subjects import MAX_ALIASES
-from ...governance.timeline import Event
 from .auth import Admin
 from .erasure import RecheckOptions
 from .errors import documented

@@ -7,9 +7,9 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, Request
 
 from ...governance import Governor
-from ...governance.attribution import attributed
-from ...governance.config import Config
-from ...governance.threads import start
+from ...governance.actor import acting_as
+from ...governance.concurrency import start
+from ...governance.config.deployment import Config
 
 T = TypeVar("T")
 
@@ -33,6 +33,6 @@ TheConfig = Annotated[Config, Depends(_config)]
 
 async def to_its_end(actor: str | None, work: Callable[[], T]) -> T:
     """For work bound by a time-out. Neither a caller who hangs up nor the process's exit abandons it."""
-    with attributed(actor=actor):
+    with acting_as(actor=actor):
         running = start(work, daemon=False)
     return await asyncio.wrap_future(running)

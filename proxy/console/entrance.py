@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from ...governance.access import Role
+from ...governance.auth import Role
 from .pages import Pages, Visit, redirect
 from .session import ROOT
 

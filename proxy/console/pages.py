@@ -16,7 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
 from ...governance import Governor
-from ...governance.access import ForbiddenError, Role, UnauthenticatedError
+from ...governance.auth import ForbiddenError, Role, UnauthenticatedError
 from ...ledger import QuietusError
 from ..api.work import TheGovernor, to_its_end
 from ..refusals import status_of

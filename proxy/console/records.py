@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from ...governance.requests.certificate import printable
+from ...governance.receipts.certificate import printable
 from .pages import Pages, Visit, download
 
 pages = Pages()

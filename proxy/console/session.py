@@ -12,7 +12,7 @@ import time
 from fastapi import Request, Response
 
 from ...ledger import Ledger, QuietusError
-from ...ledger.keys import seal, unseal
+from ...ledger.keys.crypto import seal, unseal
 
 ROOT = "/v1/wrap/console"
 LIFETIME = 8 * 3600

@@ -8,12 +8,12 @@ import pytest
 
 from kit.api import api_client
 from kit.tsa import authority, make_root, openssl
-from quietus.governance.config import Deployment
-from quietus.governance.threads import patiently
-from quietus.governance.time_stamps import Authority
+from quietus.governance.anchors.timestamps import Authority
+from quietus.governance.concurrency import backoff_attempts
+from quietus.governance.config.deployment import Deployment
 from quietus.ledger import NotGenuineError
-from quietus.ledger.checkpoint import Checkpoint
-from quietus.ledger.tree import is_consistent
+from quietus.ledger.tlog.checkpoint import Checkpoint
+from quietus.ledger.tlog.tree import is_consistent
 from quietus.proxy.schedule import Schedule
 
 
@@ -153,10 +153,12 @@ def test_the_schedule_anchors_what_is_new(quietus, app, tsa):
     configure("[schedule]\nanchors_seconds = 0.01\n")
     deployment = Deployment()
     with deployment.governor() as governor, Schedule(governor, deployment.config):
-        assert any(kept("*.tsr") for _ in patiently(time.monotonic() + 30))
+        assert any(kept("*.tsr") for _ in backoff_attempts(time.monotonic() + 30))
         governor.forget("u1")
         head = governor.ledger.checkpoint()
-        stamped = (path.with_suffix("") for _ in patiently(time.monotonic() + 30) for path in kept("*.tsr"))
+        stamped = (
+            path.with_suffix("") for _ in backoff_attempts(time.monotonic() + 30) for path in kept("*.tsr")
+        )
         assert any(path.read_text() == head for path in stamped)
     report = quietus("verify", "--anchor", "kept", "--tsa-cert", tsa.root, "--json").json
     assert (report["ok"], report["unanchored_entries"]) == (True, 0)

@@ -6,7 +6,7 @@ import pytest
 
 from kit.stores import BlindStore
 from quietus.governance import Governor, SubjectForgottenError
-from quietus.governance.access import Access, UnauthenticatedError
+from quietus.governance.auth import Access, UnauthenticatedError
 from quietus.ledger import Ledger, LedgerUnavailableError
 from quietus.wrap import wrap
 

@@ -1,5 +1,5 @@
 from kit.stores import Store, texts
-from quietus.governance.config import Deployment
+from quietus.governance.config.deployment import Deployment
 from quietus.wrap import governor, provenance, wrap
 
 

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from kit.stores import Store, texts
-from quietus.governance import store_calls
-from quietus.governance.config import Deployment
+from quietus.governance import portable
+from quietus.governance.config.deployment import Deployment
 
 
 def configure(text):
@@ -28,7 +28,7 @@ def test_memories_go_by_id_and_by_age(quietus, app):
     app.notes = Store()
     with Deployment().governor() as governor:
         for text in ("one", "two"):
-            store_calls.add(governor._all[0], text, "u1")
+            portable.add(governor._all[0], text, "u1")
     assert quietus("retention").refused(2, "no rule")
     configure("older_than_days = 0")
     assert quietus("forget-memory", "m0").status == 0

@@ -146,7 +146,7 @@ def test_it_is_refused_while_a_write_is_in_flight(site):
 
 @slow
 def test_it_is_refused_while_a_process_has_copies_in_its_memory(site):
-    fields = {"name": "scratch", "process": site.ledger.presence.name(), "sets": ["instance/x"]}
+    fields = {"name": "scratch", "process": site.ledger.liveness.name(), "sets": ["instance/x"]}
     site.ledger.commit(lambda transaction: transaction.append("instance", **fields))
     assert_nothing_moved(site, site.migrate(), "copies of the store scratch")
 

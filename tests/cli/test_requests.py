@@ -10,7 +10,7 @@ import pytest
 from kit.mem0 import open_mem0, shut
 from kit.stores import Store
 from quietus.governance import verify_receipt
-from quietus.governance.config import Deployment
+from quietus.governance.config.deployment import Deployment
 
 
 def summary():

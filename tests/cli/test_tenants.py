@@ -18,9 +18,9 @@ from fastapi import FastAPI
 from kit.sidecar import free_port, serve_asgi
 from kit.stores import Gate, Store
 from quietus.governance import SubjectForgottenError
-from quietus.governance.access import Access, UnauthenticatedError
+from quietus.governance.auth import Access, UnauthenticatedError
 from quietus.ledger import Ledger, LedgerUnavailableError
-from quietus.ledger.keyring import make_keys
+from quietus.ledger.keys.keyring import make_keys
 from quietus.ledger.location import PostgresUrl
 from quietus.wrap import wrap
 

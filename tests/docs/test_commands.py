@@ -10,7 +10,7 @@ from typer.main import get_command
 
 from kit import manual
 from quietus.cli.app import app
-from quietus.governance.tenants import environment_kept
+from quietus.governance.config.tenants import environment_kept
 
 PROGRAM = get_command(app)
 _CALL = re.compile(r"(?:(?:^|[|&;] )(?:\w+=\S+ |uv run )*quietus|^docker run .*quietus:\d\S*) +([^|>&;]+)")

@@ -11,9 +11,9 @@ from pydantic import BaseModel
 
 from kit import manual
 from kit.manual import PAGES, ROOT
-from quietus.governance.config import Deployment, Tenant
-from quietus.governance.tenants import environment_kept
-from quietus.ledger.keyring import KEY_VARIABLES
+from quietus.governance.config.deployment import Deployment, Tenant
+from quietus.governance.config.tenants import environment_kept
+from quietus.ledger.keys.keyring import KEY_VARIABLES
 
 SOURCE = ("adapters", "cli", "governance", "ledger", "proxy", "wrap")
 INDEX = "docs/README.md"

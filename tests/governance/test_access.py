@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from quietus.cli.app import run
-from quietus.governance.access import Access, ForbiddenError, Role, UnauthenticatedError
+from quietus.governance.auth import Access, ForbiddenError, Role, UnauthenticatedError
 from quietus.ledger import Ledger
 
 pytestmark = pytest.mark.on_both

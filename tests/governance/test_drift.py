@@ -12,7 +12,7 @@ from kit.mem0 import files_holding, open_mem0
 from kit.mem0_platform import KEY, Platform
 from kit.stores import BlindStore, Store
 from quietus.adapters.http.api import Api
-from quietus.adapters.zep.cloud3 import ZepCloud3
+from quietus.adapters.zep.cloud3.store import ZepCloud3
 from quietus.governance import Governor
 from quietus.governance.subjects import subject_ref
 from quietus.wrap import InvalidSubjectError, governor, wrap

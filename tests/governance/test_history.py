@@ -10,7 +10,7 @@ from mem0 import AsyncMemory
 
 from kit.mem0 import files_holding, open_mem0
 from kit.postgres import ledger_in
-from quietus.ledger.vault import StoredObject
+from quietus.ledger.vault.vault import StoredObject
 from quietus.wrap import InvalidInputError, NotFoundError, RetentionRule, governor, provenance, wrap
 
 pytestmark = pytest.mark.on_both
@@ -169,7 +169,7 @@ def test_an_edit_of_the_sealed_words_shows(memory, tmp_path, edit):
     subject, name = write.subjects[0], f"declared/{write.index}"
     ledger.commit(
         {
-            "resealed": lambda t: t.vault.keep_content(subject, name, b'{"actor":"someone else"}'),
+            "resealed": lambda t: t.vault.put_content(subject, name, b'{"actor":"someone else"}'),
             "garbled": lambda t: t.sql.execute(
                 "UPDATE sealed SET value = ? WHERE name LIKE '%declared%'", (b"x",)
             ),

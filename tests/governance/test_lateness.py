@@ -6,7 +6,7 @@ from kit.sidecar import free_port, sidecar
 from kit.stores import Store
 from quietus.adapters.calls import Call, Effect, Outcome, Status
 from quietus.governance import Governor
-from quietus.governance.writes import admit
+from quietus.governance.gate.intents import admit
 from quietus.ledger import Ledger
 
 pytestmark = [pytest.mark.on_both, pytest.mark.slow]

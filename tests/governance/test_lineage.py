@@ -10,7 +10,7 @@ from kit.mem0 import files_holding, open_mem0
 from kit.postgres import ledger_in
 from kit.stores import Store, texts
 from quietus.governance import ManifestChangedError, verify_receipt
-from quietus.governance.requests.certificate import printable
+from quietus.governance.receipts.certificate import printable
 from quietus.ledger import NotGenuineError
 from quietus.wrap import governor, provenance, wrap
 

@@ -9,8 +9,8 @@ from openpyxl import Workbook
 from kit.needs import shared
 from quietus.governance.errors import InvalidInputError
 from quietus.governance.governor import Governor
-from quietus.governance.requests.lists import import_list, read_map
-from quietus.governance.requests.tables import MAX_BYTES, ListError
+from quietus.governance.requests.intake.lists import import_list, read_map
+from quietus.governance.requests.intake.tables import MAX_BYTES, ListError
 from quietus.ledger import Ledger
 
 HEADER = ["reference", "subject_id", "received"]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from kit.stores import Store
 from quietus.ledger import Ledger
-from quietus.ledger.proof import Proof
+from quietus.ledger.tlog.proof import Proof
 from quietus.wrap import NotGenuineError, governor, verify_receipt, wrap
 
 

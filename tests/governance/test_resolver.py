@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kit.endpoint import endpoint
-from quietus.governance.config import Config
+from quietus.governance.config.deployment import Config
 from quietus.governance.requests.resolver import configured_resolver
 from quietus.ledger import QuietusError
 

@@ -10,7 +10,7 @@ from zep_python.client import Zep
 from kit.mem0 import open_mem0, shut
 from kit.zep_community import KEY, Community
 from quietus.governance import Governor
-from quietus.governance.config import Deployment
+from quietus.governance.config.deployment import Deployment
 from quietus.wrap import wrap
 
 pytestmark = pytest.mark.parametrize("source", ["Governor", pytest.param("toml", marks=pytest.mark.slow)])

@@ -7,7 +7,7 @@ import httpx
 from kit.postgres import ledger_in
 from kit.sidecar import serve_asgi
 from quietus.governance import Governor
-from quietus.governance.access import Access, Role
+from quietus.governance.auth import Access, Role
 from quietus.ledger import Ledger
 from quietus.proxy.api import build_api
 from quietus.proxy.settings import ServeSettings

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from kit.needs import missing, postgres_url
 from kit.sidecar import free_port
-from quietus.governance.threads import patiently
+from quietus.governance.concurrency import backoff_attempts
 
 _PROGRAM = Path("/usr/sbin/pgbouncer")
 
@@ -41,7 +41,7 @@ def pgbouncer(pool_size):
             subprocess.run(["chown", "-R", user, folder], check=True)
         with subprocess.Popen([_PROGRAM, "-q", f"{folder}/ini"], user=user) as process:
             try:
-                for _ in patiently(time.monotonic() + 20):
+                for _ in backoff_attempts(time.monotonic() + 20):
                     with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
                         break
                 yield _through(port)

@@ -9,9 +9,9 @@ import psycopg
 from kit.needs import postgres_url
 from quietus.ledger import Ledger
 from quietus.ledger import ledger as ledgers
-from quietus.ledger.keyring import make_keys
+from quietus.ledger.backends.postgres.opening import grant_use
+from quietus.ledger.keys.keyring import make_keys
 from quietus.ledger.location import PostgresUrl
-from quietus.ledger.postgres.opening import grant_use
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def tenants(tmp_path_factory):
     for ledger in list(ledgers._open):  # Or their connections would add up to the server's limit.
         if getattr(ledger.location, "schema", None) in schemas:
             ledger.flush()
-            ledger.presence.leave()
+            ledger.liveness.leave()
             ledger.close()
     with psycopg.connect(server, autocommit=True) as connection:
         for schema in schemas:

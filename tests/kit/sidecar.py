@@ -11,8 +11,8 @@ import tomli_w
 import uvicorn
 
 from quietus.governance import Governor
-from quietus.governance.access import Access
-from quietus.governance.config import Deployment
+from quietus.governance.auth import Access
+from quietus.governance.config.deployment import Deployment
 from quietus.proxy.app import Sidecar
 from quietus.proxy.metrics import Metrics
 from quietus.proxy.server import bind, http_server

@@ -17,7 +17,7 @@ def write(ledger, writer, count):
     for n in range(count):
 
         def intent(log, subject=f"{writer}/{n}"):
-            log.vault.keep(subject, "id", subject)
+            log.vault.put_sealed(subject, "id", subject)
             return log.append("write", subjects=[subject])
 
         index = ledger.commit(intent).index
@@ -34,7 +34,7 @@ def assert_whole(ledger, writes):
     assert (result.faults, result.entries, result.unsettled_writes) == ((), 2 * writes, 0)
     subjects = {subject for entry in ledger.entries() for subject in entry.subjects}
     with ledger.read() as view:
-        assert sum(view.vault.recall(subject, "id") == subject for subject in subjects) == writes
+        assert sum(view.vault.get_sealed(subject, "id") == subject for subject in subjects) == writes
 
 
 def types(ledger):

@@ -20,7 +20,7 @@ def test_a_new_ledger_says_where_it_is_once(tmp_path, caplog):
 
 
 def test_only_the_owner_can_read_any_file(ledger, folder, append):
-    append(process=ledger.presence.name())
+    append(process=ledger.liveness.name())
     modes = {path: stat.S_IMODE(path.stat().st_mode) for path in [folder, *folder.rglob("*")]}
     assert {folder / name for name in FILES} < modes.keys()
     assert modes == {path: 0o700 if path.is_dir() else 0o600 for path in modes}
@@ -34,7 +34,7 @@ def test_any_folder_name_works(tmp_path, append, name):
 
 @pytest.mark.parametrize("lost", [*([name] for name in FILES), FILES[1:], FILES], ids="+".join)
 def test_a_lost_file_is_never_made_anew(ledger, folder, append, lost):
-    append(process=ledger.presence.name())
+    append(process=ledger.liveness.name())
     ledger.close()
     for name in lost:
         (folder / name).unlink()
@@ -78,7 +78,7 @@ def test_a_crash_while_making_a_ledger_is_not_a_loss(tmp_path):
 
 
 def test_a_stray_marker_does_not_wipe_a_used_ledger(ledger, folder, append):
-    append(process=ledger.presence.name())
+    append(process=ledger.liveness.name())
     (folder / "unfinished").touch()
     assert Ledger(folder).checkpoint() == ledger.checkpoint()
 

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from kit import needs
 from quietus.ledger import NotGenuineError
-from quietus.ledger.checkpoint import Checkpoint
-from quietus.ledger.entry import Entry, canonical, require_canonical, timestamp
-from quietus.ledger.note import Signer, VerifierKey, open_note, to_base64
-from quietus.ledger.proof import Proof
-from quietus.ledger.tree import (
+from quietus.ledger.tlog.checkpoint import Checkpoint
+from quietus.ledger.tlog.entry import Entry, canonical, require_canonical, timestamp
+from quietus.ledger.tlog.note import Signer, VerifierKey, open_note, to_base64
+from quietus.ledger.tlog.proof import Proof
+from quietus.ledger.tlog.tree import (
     EMPTY_ROOT,
     Frontier,
     consistency_proof,

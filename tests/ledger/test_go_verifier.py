@@ -4,7 +4,7 @@ import pytest
 
 from kit.sumdb import accepts_certificate, accepts_checkpoint, accepts_consistency
 from quietus.ledger import Ledger, NotGenuineError
-from quietus.ledger.proof import Proof
+from quietus.ledger.tlog.proof import Proof
 
 
 def certify(ledger, count):

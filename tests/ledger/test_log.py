@@ -19,9 +19,9 @@ def test_a_fact_stands_until_it_is_cleared(ledger, append):
     append(sets=["fence/b", "fence/d"])
     append(clears=["fence/a"])
     with ledger.read() as view:
-        assert view.standing("fence/a") is None
-        assert view.standing("fence/b").index == 1
-        assert indexes(view.standing_under("fence")) == [1]
+        assert view.fact("fence/a") is None
+        assert view.fact("fence/b").index == 1
+        assert indexes(view.facts_under("fence")) == [1]
     assert ledger.verify().ok
 
 

@@ -9,16 +9,16 @@ from quietus.ledger import Ledger, LedgerUnavailableError
 
 
 def test_a_process_is_alive_under_one_name_to_itself_and_to_others(ledger, fork):
-    name = ledger.presence.name()
+    name = ledger.liveness.name()
 
     def look():
-        assert ledger.presence.name() != name
-        assert ledger.presence.is_alive(name)
+        assert ledger.liveness.name() != name
+        assert ledger.liveness.is_alive(name)
 
     fork(look).finish()
-    assert ledger.presence.name() == name
-    assert Ledger(ledger.location).presence.is_alive(name)
-    assert not ledger.presence.is_alive("nobody")
+    assert ledger.liveness.name() == name
+    assert Ledger(ledger.location).liveness.is_alive(name)
+    assert not ledger.liveness.is_alive("nobody")
 
 
 def test_a_killed_process_is_dead_though_its_child_lives_on(location, fork):
@@ -26,11 +26,11 @@ def test_a_killed_process_is_dead_though_its_child_lives_on(location, fork):
     ours, theirs = multiprocessing.Pipe()
 
     def parent():
-        name = ledger.presence.name()
+        name = ledger.liveness.name()
         if os.fork():
             signal.pause()
         ours.close()
-        theirs.send((name, ledger.presence.name()))
+        theirs.send((name, ledger.liveness.name()))
         theirs.poll(60)
         os._exit(0)
 
@@ -38,27 +38,27 @@ def test_a_killed_process_is_dead_though_its_child_lives_on(location, fork):
     with ours:
         assert ours.poll(60)
         name, child = ours.recv()
-        assert ledger.presence.is_alive(name)
+        assert ledger.liveness.is_alive(name)
         process.kill()
         process.join()
         for _ in range(300):
-            if ledger.presence.is_alive(name):
+            if ledger.liveness.is_alive(name):
                 time.sleep(0.1)
-        assert (ledger.presence.is_alive(name), ledger.presence.is_alive(child)) == (False, True)
+        assert (ledger.liveness.is_alive(name), ledger.liveness.is_alive(child)) == (False, True)
 
 
 def test_the_dead_are_swept_away(ledger, folder, fork):
-    fork(ledger.presence.name).finish()
-    name = ledger.presence.name()
+    fork(ledger.liveness.name).finish()
+    name = ledger.liveness.name()
     assert os.listdir(folder / "running") == [name]
 
 
 def test_a_process_that_cannot_announce_itself_is_refused_clearly(ledger, folder):
     (folder / "running").touch()
     with pytest.raises(LedgerUnavailableError, match="cannot record"):
-        ledger.presence.name()
+        ledger.liveness.name()
 
 
 def test_a_process_whose_file_was_removed_does_not_write_as_a_dead_one(ledger, folder):
-    (folder / "running" / ledger.presence.name()).unlink()
-    assert ledger.presence.is_alive(ledger.presence.name())
+    (folder / "running" / ledger.liveness.name()).unlink()
+    assert ledger.liveness.is_alive(ledger.liveness.name())

@@ -6,24 +6,25 @@ import pytest
 
 from kit.stores import Store
 from quietus.governance import Governor, verify_receipt
-from quietus.ledger import Ledger, LedgerUnavailableError, NotGenuineError, QuietusError, rotation
-from quietus.ledger.checkpoint import Checkpoint
-from quietus.ledger.keyring import KeyKind, Keyring, make_keys
-from quietus.ledger.keys import WRAPPED_SIZE
-from quietus.ledger.rotation import list_keys
+from quietus.ledger import Ledger, LedgerUnavailableError, NotGenuineError, QuietusError
+from quietus.ledger.admin import rotation
+from quietus.ledger.admin.rotation import list_keys
+from quietus.ledger.keys.crypto import WRAPPED_SIZE
+from quietus.ledger.keys.keyring import KeyKind, Keyring, make_keys
+from quietus.ledger.tlog.checkpoint import Checkpoint
 from quietus.wrap import wrap
 
 SIGNING, ROOT = KeyKind
 
 
 def rotate(ledger, kind):
-    if (ring := ledger.custody.rings[kind]).supplied:
+    if (ring := ledger.key_set.rings[kind]).supplied:
         ring.add()
     return rotation.rotate(ledger, kind)
 
 
 def retire(ledger, kind):
-    if (ring := ledger.custody.rings[kind]).supplied:
+    if (ring := ledger.key_set.rings[kind]).supplied:
         with suppress(QuietusError):  # It says that the old key can go.
             rotation.retire(ledger, kind)
         ring.reload()
@@ -33,7 +34,7 @@ def retire(ledger, kind):
 
 def recall(ledger, subject):
     with ledger.read() as view:
-        return view.vault.recall(subject, "id")
+        return view.vault.get_sealed(subject, "id")
 
 
 def kinds(ledger, **against):
@@ -79,7 +80,7 @@ def test_a_chain_vouches_for_no_stranger(ledger, eras, tmp_path):
 
 
 def test_a_replaced_key_can_no_longer_sign_the_log(ledger, tamper, append):
-    old = ledger.custody.signers[0]
+    old = ledger.key_set.signers[0]
     rotate(ledger, SIGNING)
     tamper("UPDATE head SET checkpoint = ?", Checkpoint.open(ledger.checkpoint(), ledger.trusted).sign(old))
     assert kinds(ledger) == ["bad_checkpoint"]
@@ -88,13 +89,13 @@ def test_a_replaced_key_can_no_longer_sign_the_log(ledger, tamper, append):
 
 
 def test_a_running_process_follows_both_rotations(ledger, append):
-    ledger.commit(lambda log: log.vault.keep("a", "id", "ada"))
+    ledger.commit(lambda log: log.vault.put_sealed("a", "id", "ada"))
     other = Ledger(ledger.location)
     for kind in KeyKind:
         rotate(other, kind)
         assert len(retire(other, kind)) == 1
     append()
-    ledger.commit(lambda log: [log.vault.keep(str(n), "id", n) for n in range(300)])
+    ledger.commit(lambda log: [log.vault.put_sealed(str(n), "id", n) for n in range(300)])
     assert [recall(Ledger(ledger.location), subject) for subject in ("a", "299")] == ["ada", 299]
     assert kinds(ledger) == []
     assert [key.state for key in list_keys(ledger)] == ["retired", "in use"] * 2
@@ -102,7 +103,7 @@ def test_a_running_process_follows_both_rotations(ledger, append):
 
 
 def test_retiring_the_root_kills_the_keys_in_an_old_copy(ledger, folder, tmp_path):
-    ledger.commit(lambda log: [log.vault.keep(str(n), "id", n) for n in range(2100)])
+    ledger.commit(lambda log: [log.vault.put_sealed(str(n), "id", n) for n in range(2100)])
     reference = ledger.lookup.reference("subject", "ada")
     ledger.close()
     old = shutil.copytree(folder, tmp_path / "old")
@@ -150,7 +151,7 @@ def written(ledger):
 def test_a_wiped_key_is_reported_even_after_its_subject_writes_again(ledger, written, slot, junk):
     written.forget("erased")
     assert kinds(ledger) == []
-    ledger.commit(lambda log: log.vault.slots._shelf.put(slot, bytes([junk]) * WRAPPED_SIZE))
+    ledger.commit(lambda log: log.vault.slots._slot_storage.put(slot, bytes([junk]) * WRAPPED_SIZE))
     assert kinds(ledger) == ["key_destroyed"]
     if not junk:
         written.add("more", user_id="kept")

@@ -1,7 +1,7 @@
 import pytest
 
 from quietus.ledger import Ledger, LedgerUnavailableError
-from quietus.ledger.keyring import make_keys
+from quietus.ledger.keys.keyring import make_keys
 
 VARIABLES = {"signing.key": "QUIETUS_SIGNING_KEY", "root.key": "QUIETUS_ROOT_KEY"}
 

@@ -3,22 +3,22 @@ import os
 import pytest
 
 from quietus.ledger import Ledger, LedgerUnavailableError
-from quietus.ledger.keys import WRAPPED_SIZE
-from quietus.ledger.vault import StoredObject
+from quietus.ledger.keys.crypto import WRAPPED_SIZE
+from quietus.ledger.vault.vault import StoredObject
 
 MEMORY = StoredObject("memory", "object-of-ada", "replica")
 UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
 
 def remember(log, subject="a"):
-    log.vault.keep(subject, "id", "ada@example.com")
+    log.vault.put_sealed(subject, "id", "ada@example.com")
     log.vault.index(subject, "store", [MEMORY])
     return log.vault.commit_to(subject, b"I live in Berlin.")
 
 
 def known(ledger, subject="a"):
     with ledger.read() as view:
-        return view.vault.recall(subject, "id"), view.vault.objects(subject, "store")
+        return view.vault.get_sealed(subject, "id"), view.vault.objects(subject, "store")
 
 
 def shred(log, subject="a"):
@@ -109,7 +109,7 @@ def test_work_that_fails_shreds_nothing(ledger):
 
 def test_work_that_is_run_again_still_reads_what_it_then_shreds(ledger):
     ledger.commit(remember)
-    ledger.defer(lambda log: (log.append("note", found=bool(log.vault.recall("a", "id"))), shred(log)))
+    ledger.defer(lambda log: (log.append("note", found=bool(log.vault.get_sealed("a", "id"))), shred(log)))
     with pytest.raises(ZeroDivisionError):
         ledger.commit(lambda log: 1 / 0)
     assert [entry["found"] for entry in ledger.entries()] == [True]
@@ -120,12 +120,12 @@ def test_a_shred_that_a_crash_cut_short_stays_shredded(ledger, folder, fork):
     ledger.commit(remember)
     fork(ledger.commit, lambda log: (shred(log), log.vault.destroy_shredded(), os._exit(0))).finish()
     assert known(ledger) == (None, [])
-    ledger.commit(lambda log: log.vault.keep("a", "other", 1))
+    ledger.commit(lambda log: log.vault.put_sealed("a", "other", 1))
     assert known(ledger) == (None, [])
 
 
 def test_a_sealed_value_cannot_be_moved_to_another_row(ledger, tamper):
-    ledger.commit(lambda log: log.vault.keep("a", "reason", "text"))
+    ledger.commit(lambda log: log.vault.put_sealed("a", "reason", "text"))
     tamper("UPDATE sealed SET name = 'id'")
     with pytest.raises(LedgerUnavailableError, match="does not open"):
         known(ledger)

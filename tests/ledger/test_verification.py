@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from quietus.ledger import Ledger, LedgerUnavailableError
-from quietus.ledger.tree import Frontier, leaf_hash
+from quietus.ledger.tlog.tree import Frontier, leaf_hash
 
 EDIT = "UPDATE entries SET body = (SELECT body FROM entries WHERE idx = 3) WHERE idx = 2"
 FORGE = "INSERT INTO entries SELECT 7, body, hashes FROM entries WHERE idx = 6"

@@ -10,11 +10,11 @@ import pytest
 from kit.api import entries
 from kit.host import Files, host
 from kit.pgbouncer import Line, pgbouncer
-from quietus.governance.config import Config
+from quietus.governance.concurrency import backoff_attempts
+from quietus.governance.config.deployment import Config
+from quietus.governance.config.model import ScheduleSettings
 from quietus.governance.evidence.writing import write_evidence
-from quietus.governance.rounds import due
-from quietus.governance.services import ScheduleSettings
-from quietus.governance.threads import patiently
+from quietus.governance.jobs.rechecks import due
 from quietus.ledger import Ledger
 from quietus.proxy.schedule import Schedule
 from quietus.wrap import LedgerUnavailableError, governor, wrap
@@ -81,7 +81,7 @@ def test_a_killed_hosts_schedule_and_erasure_are_taken_over(memory, other, store
     other.stop_in("setattr(store, 'after_read', lambda _: pause()) or memory.forget('u1')")
     other.process.kill()
     with own:
-        assert any(governor(memory).receipts() for _ in patiently(time.monotonic() + 30))
+        assert any(governor(memory).receipts() for _ in backoff_attempts(time.monotonic() + 30))
     assert (governor(memory).receipts()[0].complete, store.get_all("u1")) == (True, [])
 
 
@@ -156,7 +156,7 @@ def test_a_commit_cut_in_doubt_leaves_no_write_unsettled(new_tenant, store, deli
         assert memory.forget("u1", timeout=10).complete
         errors = [each.get("error") for each in entries(governor(memory).ledger, "outcome")]
         assert errors.count("commit_in_doubt") == delivers
-        governor(memory).ledger.presence.leave()
+        governor(memory).ledger.liveness.leave()
 
 
 @pytest.mark.parametrize("pool_size", [1, 3])
@@ -179,4 +179,4 @@ def test_two_tenants_and_two_hosts_share_pgbouncer_in_transaction_mode(new_tenan
         assert [each.type for each in neighbour.entries()] == ["note"] * 8
         for ledger in neighbour, governor(memory).ledger:
             assert ledger.verify().ok
-            ledger.presence.leave()
+            ledger.liveness.leave()

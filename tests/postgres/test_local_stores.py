@@ -10,8 +10,8 @@ from fastapi import FastAPI, Header
 
 from kit.api import entries
 from kit.sidecar import serve_asgi, sidecar
-from quietus.governance.listening import listen
-from quietus.governance.threads import patiently
+from quietus.governance.concurrency import backoff_attempts
+from quietus.governance.jobs.replica_poller import listen
 
 pytestmark = pytest.mark.slow
 
@@ -59,7 +59,7 @@ def test_another_hosts_store_is_unknown_until_that_host_answers(start, rows):
     assert here.forget("u1").verdict == "unknown"
     assert len(rows["Bearer b"]) == 1
     listen(there)
-    assert any(entries(here.ledger, "listener") for _ in patiently(time.monotonic() + 60))
+    assert any(entries(here.ledger, "listener") for _ in backoff_attempts(time.monotonic() + 60))
     assert here.forget("u1").complete
     assert not any(rows.values())
 

@@ -16,9 +16,9 @@ from kit.sidecar import free_port
 from kit.stores import Store
 from quietus.cli.app import run
 from quietus.ledger import Ledger
-from quietus.ledger.keyring import make_keys
+from quietus.ledger.keys.keyring import make_keys
 from quietus.ledger.location import PostgresUrl, resolve
-from quietus.ledger.note import from_base64
+from quietus.ledger.tlog.note import from_base64
 from quietus.wrap import LedgerUnavailableError, SubjectForgottenError, governor, wrap
 
 pytestmark = pytest.mark.slow

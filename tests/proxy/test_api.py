@@ -200,7 +200,7 @@ def test_a_replay_is_not_verified_once_the_log_says_otherwise(api, store, since,
 def test_a_key_whose_process_died_is_taken_over(tmp_path, api, store):
     program = """
 import os, sys
-from quietus.governance.idempotency import once
+from quietus.governance.erasure.idempotency import once
 from quietus.ledger import Ledger
 options = dict(timeout=3600.0, requested_by="system", aliases=[], expected_manifest=None)
 once(Ledger(sys.argv[1]), sys.argv[2], "u1", options, 3600, lambda: os._exit(9))

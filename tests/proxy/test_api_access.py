@@ -7,7 +7,7 @@ from fastapi.routing import iter_route_contexts
 from kit.api import api_client, bearer, entries
 from kit.sidecar import sidecar
 from kit.stores import Store
-from quietus.governance.access import Access, Role
+from quietus.governance.auth import Access, Role
 from quietus.proxy.app import Sidecar
 from quietus.proxy.metrics import Metrics
 from quietus.proxy.settings import ServeSettings

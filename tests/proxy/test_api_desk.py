@@ -9,7 +9,7 @@ from kit.api import bearer
 from kit.endpoint import endpoint
 from kit.mem0 import open_mem0, shut
 from kit.sidecar import sidecar
-from quietus.governance.access import Access, Role
+from quietus.governance.auth import Access, Role
 
 RULES = [{"older_than_days": 1e-9, "tag": "brief"}]
 

@@ -10,8 +10,8 @@ from kit.api import entries
 from kit.sidecar import serve_asgi
 from kit.stores import Store
 from quietus.governance import Governor, provenance
-from quietus.governance.access import Access, Role
-from quietus.governance.requests.request import Submission
+from quietus.governance.auth import Access, Role
+from quietus.governance.requests.model import Submission
 from quietus.ledger import Ledger
 from quietus.proxy.app import Sidecar
 from quietus.proxy.console.session import ROOT, SESSION_COOKIE, sealed

@@ -12,7 +12,7 @@ from kit.mem0 import files_holding, open_mem0, shut
 from kit.needs import missing
 from kit.sidecar import serve_asgi
 from quietus.governance import Governor
-from quietus.governance.access import Access
+from quietus.governance.auth import Access
 from quietus.proxy.app import Sidecar
 from quietus.proxy.metrics import Metrics
 from quietus.proxy.settings import ServeSettings

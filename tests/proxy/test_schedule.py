@@ -11,12 +11,12 @@ from kit.endpoint import endpoint
 from kit.mem0 import open_mem0, shut
 from kit.stores import Store
 from quietus.governance import Governor, InvalidInputError
-from quietus.governance.config import Config
-from quietus.governance.outbox import CallbackFailedError, Outbox
-from quietus.governance.requests.lists import import_list
-from quietus.governance.rounds import due
-from quietus.governance.services import ScheduleSettings
-from quietus.governance.threads import patiently
+from quietus.governance.concurrency import backoff_attempts
+from quietus.governance.config.deployment import Config
+from quietus.governance.config.model import ScheduleSettings
+from quietus.governance.jobs.rechecks import due
+from quietus.governance.jobs.webhooks import CallbackFailedError, Outbox
+from quietus.governance.requests.intake.lists import import_list
 from quietus.ledger import Ledger
 from quietus.proxy.schedule import Schedule
 from quietus.wrap import wrap
@@ -65,7 +65,7 @@ def test_a_released_request_runs_and_returned_data_is_erased_past_a_dead_endpoin
         alert = event(live)
         assert alert["type"] == "alert.data_returned"
         assert governor.receipt(alert["data"]["receipt"]).verdict == "still_present"
-        assert any(not store.rows for _ in patiently(time.monotonic() + 30))
+        assert any(not store.rows for _ in backoff_attempts(time.monotonic() + 30))
     assert governor.ledger.verify().ok
 
 
@@ -80,7 +80,7 @@ def test_an_imported_request_waits_for_a_person_and_a_begun_one_does_not(governo
     governor.holds.release(hold.id)
     desk.submit("submitted", "cy", scheduled=True)
     with Schedule(governor, config(schedule={"requests_seconds": 0.02})):
-        assert any(desk.get("submitted").status == "done" for _ in patiently(time.monotonic() + 30))
+        assert any(desk.get("submitted").status == "done" for _ in backoff_attempts(time.monotonic() + 30))
     assert [each.status for each in desk.list()] == ["open", "done", "done"]
     assert [row["user_id"] for row in store.rows.values()] == ["ada"]
 
@@ -117,7 +117,8 @@ def test_an_unknown_receipt_is_due_before_a_verified_one(governor, store):
 @pytest.mark.slow
 def test_the_lease_passes_on_only_when_its_holder_dies(governor):
     script = (
-        "import sys; from quietus.governance import Governor; from quietus.governance.config import Config;"
+        "import sys; from quietus.governance import Governor;"
+        "from quietus.governance.config.deployment import Config;"
         "from quietus.proxy.schedule import Schedule; s = Schedule(Governor(sys.argv[1]), Config());"
         "print(s.holds_lease(), flush=True); input()"
     )
@@ -138,6 +139,6 @@ def test_the_schedule_applies_retention(tmp_path):
         Governor(tmp_path / "old", {"main": memory}) as governor,
         Schedule(governor, config(retention=rules, schedule={"retention_seconds": 0.05})),
     ):
-        assert any(governor.receipts() for _ in patiently(time.monotonic() + 30))
+        assert any(governor.receipts() for _ in backoff_attempts(time.monotonic() + 30))
     assert memory.get_all(filters={"user_id": "ada"})["results"] == []
     shut(memory)

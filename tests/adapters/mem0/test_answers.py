@@ -14,9 +14,9 @@ import tomli_w
 
 from kit.mem0 import files_holding, payloads_in
 from quietus.adapters.calls import Status
-from quietus.governance.lateness import DIED
-from quietus.governance.replicas import answer, owes_answer
-from quietus.governance.writes import record_outcome
+from quietus.governance.erasure.replicas import answer, owes_answer
+from quietus.governance.gate.intents import record_outcome
+from quietus.governance.gate.late_writes import DIED
 from quietus.wrap import governor, wrap
 
 pytestmark = pytest.mark.slow
@@ -75,7 +75,7 @@ def until(holds):
 
 def listeners(memory):
     with governor(memory).ledger.read() as view:
-        return view.standing_under("listener")
+        return view.facts_under("listener")
 
 
 def test_live_replicas_answer_and_one_that_was_down_catches_up(start, replica, ledger, table, tmp_path):
@@ -111,8 +111,8 @@ def test_a_replica_that_was_taken_for_dead_purges_its_memory_when_it_wakes(start
     until(lambda: len(listeners(here)) == 2)
     until(lambda: not governor(here).ledger.verify().unsettled_writes)  # Or it may stop in a commit.
     paused.send_signal(signal.SIGSTOP)
-    presence = governor(here).ledger.presence
-    until(lambda: not all(presence.is_alive(each["process"]) for each in listeners(here)))
+    liveness = governor(here).ledger.liveness
+    until(lambda: not all(liveness.is_alive(each["process"]) for each in listeners(here)))
     assert here.forget("ada").verdict == "unknown"
     paused.send_signal(signal.SIGCONT)
     until(lambda: len(governor(here).receipts("ada")) == 2)
@@ -128,7 +128,7 @@ def test_a_replica_that_exits_takes_the_copies_in_its_memory_along(start, replic
     leaving.stdin.close()
     leaving.stdin = None
     assert leaving.wait() == 0
-    until(lambda: any(governor(here).ledger.presence.has_ended(each["process"]) for each in listeners(here)))
+    until(lambda: any(governor(here).ledger.liveness.has_ended(each["process"]) for each in listeners(here)))
     assert here.forget("ada").complete
 
 
@@ -161,7 +161,7 @@ def test_a_replica_whose_copies_stay_unknown_stops_answering(replica, ledger):
     assert here.forget("ada").verdict == "unknown"
     until(lambda: "orphans" in governor(here).receipts("ada")[-1].downstream_error)
     with governor(here).ledger.read() as view:
-        [ref] = view.standing_under("fence")[0].subjects
+        [ref] = view.facts_under("fence")[0].subjects
     stores = governor(there)._all
     for _ in range(3):
         assert answer(stores, ref, 30).verdict == "unknown"

@@ -8,7 +8,7 @@ import pytest
 
 from kit.mem0 import add_entity, files_holding, keep_deleted_bytes, open_mem0, rows_in, shut
 from kit.sumdb import accepts_certificate
-from quietus.ledger.proof import Proof
+from quietus.ledger.tlog.proof import Proof
 from quietus.wrap import SubjectForgottenError, governor, wrap
 
 ADA, BOB = "ada-lovelace", "bob-babbage"

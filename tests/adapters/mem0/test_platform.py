@@ -26,8 +26,8 @@ from quietus.adapters.calls import Effect
 from quietus.adapters.http.api import Api
 from quietus.adapters.http.messages import Request
 from quietus.adapters.http.routes import Route, RouteTable
-from quietus.adapters.mem0.platform import Mem0Platform
-from quietus.adapters.mem0.platform_routes import ROUTES
+from quietus.adapters.mem0.platform.routes import ROUTES
+from quietus.adapters.mem0.platform.store import Mem0Platform
 from quietus.governance import Governor
 from quietus.governance.errors import UnsupportedStoreError
 from quietus.wrap import InvalidSubjectError, SubjectForgottenError, governor, wrap

@@ -16,9 +16,9 @@ from zep_cloud.core.api_error import ApiError
 from kit.sidecar import sidecar
 from kit.zep_cloud3 import KEY, SDK, Cloud3
 from quietus.adapters.calls import Effect
-from quietus.adapters.zep.cloud3 import ZepCloud3
+from quietus.adapters.zep.cloud3.store import ZepCloud3
 from quietus.governance import check_conformance
-from quietus.governance.threads import patiently
+from quietus.governance.concurrency import backoff_attempts
 from quietus.wrap import SubjectForgottenError, governor, wrap
 
 HELLO = [Message(role="user", content="I live in Berlin.")]
@@ -115,7 +115,7 @@ def test_the_sdks_own_delete_that_keeps_a_thread_is_still_present(zep, connect, 
     asyncio.run(scenario(client))
     zep.survives = {"threads"}
     client.user.delete("u1")
-    for _ in patiently(time.monotonic() + 60):
+    for _ in backoff_attempts(time.monotonic() + 60):
         if of_type(keeper, "receipt"):
             break
     assert [entry["verdict"] for entry in of_type(keeper, "receipt")] == ["still_present"]

@@ -14,7 +14,7 @@ from kit.sidecar import sidecar
 from kit.zep_cloud3 import KEY, Cloud3, sdk_folder
 from quietus.adapters.http.api import Api
 from quietus.adapters.http.sdk import Slot
-from quietus.adapters.zep.cloud3 import ZepCloud3
+from quietus.adapters.zep.cloud3.store import ZepCloud3
 from quietus.governance import Governor, check_conformance
 from quietus.wrap import SubjectForgottenError
 from quietus.wrap.transport import govern_transport

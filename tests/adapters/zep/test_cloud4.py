@@ -16,9 +16,9 @@ from zep_cloud.core.api_error import ApiError
 from kit.sidecar import sidecar
 from kit.zep_cloud4 import KEY, Cloud4
 from quietus import governance
-from quietus.adapters.zep.cloud4_routes import ROUTES
+from quietus.adapters.zep.cloud4.routes import ROUTES
+from quietus.governance.concurrency import backoff_attempts
 from quietus.governance.errors import UnsupportedStoreError
-from quietus.governance.threads import patiently
 from quietus.wrap import SubjectForgottenError, governor, wrap
 
 BERLIN = [{"role": "user", "content": "Lives in Berlin."}]
@@ -214,7 +214,7 @@ def test_the_users_own_delete_gets_its_subject_a_receipt(zep, connect, door, end
     client.user.delete(user.uuid_)
     first, *_, last = entries(keeper, "write")
     assert (last["effect"], last.subjects) == ("delete_subject", first.subjects)
-    any(keeper.receipts("u1") for _ in patiently(time.monotonic() + 60))
+    any(keeper.receipts("u1") for _ in backoff_attempts(time.monotonic() + 60))
     assert [receipt.verdict for receipt in keeper.receipts("u1")] == [verdict]
 
 

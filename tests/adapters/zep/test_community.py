@@ -12,8 +12,8 @@ from zep_python.core import ApiError
 from kit.sidecar import sidecar
 from kit.zep_community import KEY, Community
 from quietus.adapters.http.messages import Request
-from quietus.adapters.zep.community import under_sdk
-from quietus.adapters.zep.community_routes import ROUTES
+from quietus.adapters.zep.community.routes import ROUTES
+from quietus.adapters.zep.community.store import under_sdk
 from quietus.governance import check_conformance
 from quietus.governance.errors import UnsupportedStoreError
 from quietus.wrap import SubjectForgottenError, governor, wrap

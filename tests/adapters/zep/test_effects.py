@@ -1,7 +1,9 @@
 import pytest
 
 from quietus.adapters.calls import Effect
-from quietus.adapters.zep import cloud3_routes, cloud4_routes, community_routes
+from quietus.adapters.zep.cloud3 import routes as cloud3_routes
+from quietus.adapters.zep.cloud4 import routes as cloud4_routes
+from quietus.adapters.zep.community import routes as community_routes
 
 COMMUNITY = [route for each in community_routes.ROUTES._routes.values() for _, route in each]
 POSTS_THAT_CHANGE = {

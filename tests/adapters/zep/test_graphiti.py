@@ -9,7 +9,7 @@ from graphiti_core.nodes import EntityNode, EpisodeType, SagaNode
 from graphiti_core.utils.bulk_utils import RawEpisode
 
 from kit.graphiti import NOW, census, episode, fill, kuzu_driver, open_graphiti, triplet
-from quietus.adapters.zep.graphiti import EFFECTS, GraphitiLibrary
+from quietus.adapters.zep.graphiti.store import EFFECTS, GraphitiLibrary
 from quietus.governance import check_conformance
 from quietus.governance.errors import LegalHoldError
 from quietus.wrap import QuietusError, SubjectForgottenError, governor, wrap

@@ -14,13 +14,13 @@ from markdown_it import MarkdownIt
 from kit.postgres import ledger_in
 from kit.stores import Store
 from quietus.governance import Governor, InvalidInputError, LegalHoldError
-from quietus.governance.access import Access, Role
+from quietus.governance.auth import Access, Role
 from quietus.governance.evidence import verify_evidence, write_evidence
 from quietus.governance.evidence.manifest import FILES, MANIFEST, Manifest
 from quietus.ledger import Ledger, LedgerUnavailableError, NotGenuineError
-from quietus.ledger.checkpoint import Checkpoint
-from quietus.ledger.keyring import KeyKind
-from quietus.ledger.rotation import rotate
+from quietus.ledger.admin.rotation import rotate
+from quietus.ledger.keys.keyring import KeyKind
+from quietus.ledger.tlog.checkpoint import Checkpoint
 from quietus.wrap import wrap
 
 pytestmark = pytest.mark.on_both
@@ -61,7 +61,7 @@ class Site:
             return self.ledger.signer(view)
 
     def rotate(self):
-        if (ring := self.ledger.custody.rings[KeyKind.SIGNING]).supplied:
+        if (ring := self.ledger.key_set.rings[KeyKind.SIGNING]).supplied:
             ring.add()
         return rotate(self.ledger, KeyKind.SIGNING)
 

@@ -11,9 +11,9 @@ from kit.mem0 import files_holding
 from kit.postgres import ledger_in
 from kit.stores import Store
 from quietus.governance import Governor, NotFoundError, verify_receipt
-from quietus.governance.requests.certificate import printable
+from quietus.governance.receipts.certificate import printable
 from quietus.governance.requests.desk import RequestConflictError
-from quietus.governance.requests.request import Regulation
+from quietus.governance.requests.model import Regulation
 
 pytestmark = pytest.mark.on_both
 

@@ -1,0 +1,1 @@
+"""The Mem0 library: `Memory` and `AsyncMemory`."""

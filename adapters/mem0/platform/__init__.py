@@ -1,0 +1,1 @@
+"""The Mem0 Platform: `MemoryClient` and `AsyncMemoryClient`."""

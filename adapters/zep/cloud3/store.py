@@ -1,0 +1,165 @@
+"""Zep Cloud 3, and the `Zep` and `AsyncZep` of zep-cloud 3."""
+
+import json
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ...calls import Call, Outcome, Ref, Status
+from ...copies import CopyClass, ReadResult, SubjectQuery
+from ...http.api import doubting
+from ...http.routes import Reading, RouteTable
+from ...http.store import RoutedStore
+from ...store import NOT_COVERED, Owners
+from .. import sdk
+from .reads import ENDED, GRAPH_PATHS, Reads, project, thread_page
+from .routes import CLONE, PROCESS_BATCH, ROUTES
+
+_PROGRESS = {
+    "task": "GET /api/v2/tasks/{}",
+    "batch": "GET /api/v2/batches/{}",
+    "episode": "GET /api/v2/graph/episodes/{}",
+}
+_DELETE_CLONES = "A clone may hold other people's data by now. Delete that user or graph, then recheck"
+_DELETE_BATCH = "A batch is running, or has other people's items. Delete it or let it end, then forget again"
+
+
+class ZepCloud3(RoutedStore):
+    kind = "zep-cloud"
+    derives = True
+    routes = RouteTable(ROUTES)
+    settle_after = 300
+    queues = multi_tenant = True
+    not_covered = (
+        *NOT_COVERED,
+        "shared_graphs",
+        "clones_made_outside_quietus",
+        "per_user_settings",
+        "task_and_batch_records",
+        "batches_that_the_key_cannot_list",
+    )
+    credentials = staticmethod(sdk.credentials)
+
+    def project(self) -> str:
+        return project(self.api)
+
+    def add(self, text: Any, subject: str, **options: Any) -> Any:
+        if self.api("GET /api/v2/users/{}", subject, absent=[404]) is None:
+            # These say that another call has just made the user. If not, the add fails.
+            self.api("POST /api/v2/users", body={"user_id": subject}, absent=[400, 409])
+        kind, data = ("text", text) if isinstance(text, str) else ("json", json.dumps(text))
+        return self.api("POST /api/v2/graph", body={"type": kind, **options, "data": data, **_only(subject)})
+
+    def search(self, query: Any, subject: str, **options: Any) -> Any:
+        body = {**options, "query": query, **_only(subject)}
+        return self.api("POST /api/v2/graph/search", body=body, absent=[404]) or {"edges": []}
+
+    def succeeded(self, call: Call, answer: Any) -> Outcome:
+        if not isinstance(reading := call.reading, Reading):
+            return _queued(answer, (Ref("episode", answer["uuid"]),) if _has(answer, "uuid") else ())
+        made = tuple(ref for ref in reading.refs(reading.route.makes, answer) if ref.id)
+        if reading.route is PROCESS_BATCH:
+            return Outcome(Status.ACCEPTED, task=json.dumps([["batch", reading.path["batch_id"]]]))
+        return _queued(answer, made) if reading.route.queued else Outcome(Status.APPLIED, made or None)
+
+    def outcome(self, call: Call, answer: Any) -> Outcome:
+        return _with_possible_clone(call, super().outcome(call, answer))
+
+    def failure(self, call: Call, error: BaseException) -> Outcome:
+        return _with_possible_clone(call, super().failure(call, error))
+
+    def follow(self, task: str) -> Outcome:
+        states = []
+        for kind, name in json.loads(task):
+            row = self.api(_PROGRESS[kind], name, absent=[404]) or {}
+            states.append("succeeded" if row.get("processed") is True else row.get("status"))
+            if states[-1] not in ENDED:
+                return Outcome(Status.ACCEPTED, task=task)
+        if set(states) <= {"succeeded", "completed"}:
+            return Outcome(Status.APPLIED)
+        return Outcome(Status.INDETERMINATE, error="task_failed", ended=True)
+
+    def owners(self, objects: Collection[Ref]) -> Owners:
+        """Zep does not say whose a node or an edge is, nor an episode that came from no thread."""
+        found: dict[Ref, str | None] = {}
+        for ref in objects:
+            thread = ref.id if ref.kind == "thread" else None
+            if ref.kind == "episode":
+                thread = (self.api(_PROGRESS["episode"], ref.id, absent=[404]) or {}).get("thread_id")
+            if thread and (page := thread_page(self.api, thread)) and page.get("user_id"):
+                found[ref] = page["user_id"]
+            elif ref.kind == "graph_clone":
+                found[ref] = None
+        return found
+
+    def delete(self, search: SubjectQuery) -> Outcome:
+        self._remove("users", search.subject, search)
+        return Outcome(Status.APPLIED)
+
+    def copies(self) -> Sequence[CopyClass]:
+        def graph(kind: str, *, deletable: bool = True) -> CopyClass:
+            purge = partial(self._purge_graph, kind) if deletable else None
+            return CopyClass(f"{kind}s", self._finder(partial(Reads.graph, kind=kind)), purge, gives_ids=True)
+
+        return [
+            CopyClass("user", self._finder(Reads.user), gives_ids=True),
+            CopyClass("threads", self._finder(Reads.threads), self._purge_threads, gives_ids=True),
+            CopyClass("messages", self._finder(Reads.messages), gives_ids=True),
+            graph("episode"),
+            graph("edge"),
+            graph("node"),
+            graph("observation", deletable=False),
+            CopyClass("thread_summaries", self._finder(Reads.thread_summaries)),
+            CopyClass(
+                "batch_items", self._finder(Reads.batch_items), self._purge_drafts, remedy=_DELETE_BATCH
+            ),
+            CopyClass("clones", self._finder(Reads.clones), remedy=_DELETE_CLONES),
+        ]
+
+    def _finder(self, look: Callable[[Reads], ReadResult]) -> Callable[[SubjectQuery], ReadResult]:
+        return lambda search: doubting(partial(look, Reads(self.api, search)))
+
+    def _purge_threads(self, search: SubjectQuery) -> None:
+        for ref in Reads(self.api, search).threads().objects:
+            self._remove("threads", ref.id, search)
+
+    def _purge_graph(self, kind: str, search: SubjectQuery) -> None:
+        for ref in Reads(self.api, search).graph(kind).objects:
+            self._remove(f"graph/{GRAPH_PATHS[kind]}", ref.id, search)
+
+    def _purge_drafts(self, search: SubjectQuery) -> None:
+        for batch, theirs, total in Reads(self.api, search).open_batches():
+            if batch.get("status") in ("draft", "invalid") and len(theirs) == total:
+                self._remove("batches", batch["batch_id"], search)
+
+    def _remove(self, path: str, name: str, search: SubjectQuery) -> None:
+        self.api(f"DELETE /api/v2/{path}/{{}}", name, deadline=search.deadline, absent=[404])
+
+
+def under_sdk(client: Any) -> ZepCloud3:
+    return sdk.store_under(client, ZepCloud3)
+
+
+def _only(subject: str) -> dict[str, str | None]:
+    return {"user_id": subject, "graph_id": None}
+
+
+def _has(answer: Any, key: str) -> bool:
+    return isinstance(answer, dict) and bool(answer.get(key))
+
+
+def _queued(answer: Any, made: tuple[Ref, ...]) -> Outcome:
+    """Its end is that of its task, or else that of its episodes."""
+    parts = answer if isinstance(answer, list) else [answer]
+    tasks = dict.fromkeys(Ref("task", part["task_id"]) for part in parts if _has(part, "task_id"))
+    awaited = list(tasks) or [ref for ref in made if ref.kind == "episode"]
+    return Outcome(Status.ACCEPTED, made or None, task=json.dumps(awaited) if awaited else None)
+
+
+def _with_possible_clone(call: Call, outcome: Outcome) -> Outcome:
+    """A clone whose answer was lost may exist, and only the ledger can lead to it."""
+    reading = call.reading
+    if outcome.status is Status.INDETERMINATE and isinstance(reading, Reading) and reading.route is CLONE:
+        return replace(outcome, objects=tuple(ref for ref in reading.refs(CLONE.makes) if ref.id))
+    return outcome

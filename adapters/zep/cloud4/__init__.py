@@ -1,0 +1,1 @@
+"""Zep Cloud, API version 4."""

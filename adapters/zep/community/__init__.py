@@ -1,0 +1,1 @@
+"""Zep Community Edition."""

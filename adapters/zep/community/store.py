@@ -1,0 +1,154 @@
+"""Zep's Community Edition, and zep-python's `Zep` and `AsyncZep`.
+
+Only the delete of a user who exists empties the graph's groups, and it does that last. So what it
+left is removed by making the user and their sessions again, empty, and deleting once more. Facts
+are never deleted one by one: they are the only sign of the episodes and nodes beside them.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+from ...calls import Call, Effect, Outcome, Ref, Status
+from ...copies import CopyClass, ReadResult, SubjectQuery
+from ...http.api import Api, StrangeAnswer, doubting
+from ...http.routes import Reading
+from ...http.sdk import Slot
+from ...http.store import RoutedStore
+from ...store import NOT_COVERED, Owners
+from .. import sdk
+from . import reads as read
+from .routes import ROUTES
+
+
+class DeleteWouldEmptyAnotherGraph(Exception):
+    """The server would take this id for someone else's."""
+
+
+class GraphNotEmptied(Exception):
+    """The server did not empty the subject's groups, whose episodes and nodes nobody can read."""
+
+
+class ZepCommunity(RoutedStore):
+    kind = "zep-ce"
+    derives = True
+    routes = ROUTES
+    queues = True
+    not_covered = (*NOT_COVERED, "graph_episodes_and_nodes", "sessions_without_a_user", "server_logs")
+    credentials = staticmethod(sdk.credentials)
+
+    def __init__(self, api: Api, slots: Sequence[Slot] = ()) -> None:
+        api.url = sdk.origin(api.url)
+        super().__init__(api, slots)
+        self._half_deleted: set[str] = set()
+
+    def add(self, text: Any, subject: str, **options: Any) -> Any:
+        messages = [{"role_type": "user", "content": text}] if isinstance(text, str) else text
+        messages = [messages] if isinstance(messages, dict) else messages
+        session = _own_session(subject)
+        if not read.record(self.api, "session", session):
+            self._make(subject, [session])
+        if (read.record(self.api, "session", session) or {}).get("user_id") != subject:
+            raise StrangeAnswer(None)
+        turns = [{"role_type": message.get("role"), **message} for message in messages]
+        return self.api("POST /api/v2/sessions/{}/memory", session, body={**options, "messages": turns})
+
+    def search(self, query: Any, subject: str, **options: Any) -> Any:
+        body = {"text": query, "user_id": subject}
+        return self.api("POST /api/v2/sessions/search", query={"limit": options.get("limit", 10)}, body=body)
+
+    def succeeded(self, call: Call, answer: Any) -> Outcome:
+        if not isinstance(reading := call.reading, Reading):
+            return Outcome(Status.ACCEPTED, tuple(Ref("session", _own_session(s)) for s in call.subjects))
+        if call.effect is Effect.DELETE_SUBJECT:
+            self._half_deleted.difference_update(call.subjects)
+        status = Status.ACCEPTED if reading.route.queued else Status.APPLIED
+        return Outcome(status, reading.refs(reading.route.makes, answer) or None)
+
+    def outcome(self, call: Call, answer: Any) -> Outcome:
+        return self._noted(call, super().outcome(call, answer))
+
+    def failure(self, call: Call, error: BaseException) -> Outcome:
+        return self._noted(call, super().failure(call, error))
+
+    def owners(self, objects: Collection[Ref]) -> Owners:
+        """A message to a session that does not exist makes one with no user."""
+        found = {ref: read.record(self.api, "session", ref.id) for ref in objects if ref.kind == "session"}
+        return {ref: (row["user_id"] or None) if row else None for ref, row in found.items()}
+
+    def delete(self, search: SubjectQuery) -> Outcome:
+        subject, deadline = search.subject, search.deadline
+        if not search.known and subject not in self._half_deleted:
+            return Outcome(Status.APPLIED)  # Neither the ledger nor the inventory knows of them.
+        groups, sessions = read.groups(self.api, search), read.sessions_by_id(self.api, search)
+        self._spare_others(groups, deadline)
+        if subject in groups:
+            self._half_deleted.add(subject)
+            self._make(subject, [key for key in groups if key in sessions and not sessions[key]], deadline)
+            read.ask(self.api, "DELETE /api/v2/users/{}", subject, deadline=deadline)
+            self._half_deleted.discard(subject)
+        for ref in read.sessions(self.api, search).objects:
+            read.ask(self.api, "DELETE /api/v2/sessions/{}/memory", ref.id, deadline=deadline, absent=[404])
+        return Outcome(Status.APPLIED)
+
+    def copies(self) -> Sequence[CopyClass]:
+        return [
+            self._copy("user", read.user),
+            replace(self._copy("sessions", read.sessions), gives_ids=True),
+            self._copy("messages", read.messages),
+            self._copy("facts", self._facts),
+        ]
+
+    def _copy(self, name: str, look: Callable[[Api, SubjectQuery], ReadResult]) -> CopyClass:
+        return CopyClass(name, partial(self._find, look), partial(self._purge, look))
+
+    def _find(self, look: Callable[[Api, SubjectQuery], ReadResult], search: SubjectQuery) -> ReadResult:
+        find = partial(look, self.api, search)
+        return find() if look is read.sessions else doubting(find)  # Without their ids, delete nothing.
+
+    def _purge(self, look: Callable[[Api, SubjectQuery], ReadResult], search: SubjectQuery) -> None:
+        if search.subject in self._half_deleted or look(self.api, search).rows:
+            self.delete(search)
+
+    def _facts(self, api: Api, search: SubjectQuery) -> ReadResult:
+        finding = read.facts(api, search)
+        names = [search.subject, *search.ids("session")] if search.known else []
+        unreachable = any("/" in name or _as_the_graph_reads(name) != name for name in names)
+        if not finding.rows and (unreachable or search.subject in self._half_deleted):
+            raise GraphNotEmptied
+        return finding
+
+    def _noted(self, call: Call, outcome: Outcome) -> Outcome:
+        theirs = call.effect is Effect.DELETE_SUBJECT and call.reading
+        if theirs and outcome.status is Status.INDETERMINATE:
+            self._half_deleted.update(call.subjects)
+        return outcome
+
+    def _make(self, subject: str, sessions: Sequence[str], deadline: float | None = None) -> None:
+        """The server answers 400 for one that exists."""
+        self.api("POST /api/v2/users", body={"user_id": subject}, deadline=deadline, absent=[400])
+        for key in sessions:
+            body = {"session_id": key, "user_id": subject}
+            self.api("POST /api/v2/sessions", body=body, deadline=deadline, absent=[400])
+
+    def _spare_others(self, groups: list[str], deadline: float) -> None:
+        for name in set(filter(None, map(_as_the_graph_reads, groups))) - set(groups):
+            if any(read.record(self.api, kind, name, deadline) for kind in ("user", "session")):
+                raise DeleteWouldEmptyAnotherGraph
+
+
+def under_sdk(client: Any) -> ZepCommunity:
+    return sdk.store_under(client, ZepCommunity)
+
+
+def _own_session(subject: str) -> str:
+    return f"quietus_{hashlib.sha256(subject.encode()).hexdigest()[:32]}"
+
+
+def _as_the_graph_reads(name: str) -> str:
+    """The server puts a group's name into its graph service's URL unescaped."""
+    return unquote(re.split("[#?]", name)[0]).rstrip("/")

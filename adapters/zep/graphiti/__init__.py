@@ -1,0 +1,1 @@
+"""Graphiti, Zep's open-source engine."""

@@ -1,0 +1,192 @@
+"""`graphiti_core.Graphiti`. The subject is the `group_id`.
+
+Only episodes have their group checked, so an id that is no valid group is looked for like any other.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from importlib.metadata import version
+from operator import attrgetter
+from typing import Any
+
+from graphiti_core.errors import GroupIdValidationError
+from graphiti_core.helpers import get_default_group_id
+
+from ...calls import Call, Effect, Outcome, Ref, Status, error_class
+from ...copies import CopyClass, ReadResult, SubjectQuery
+from ...loop import HomeLoop
+from ...methods import Arguments, MethodStore, content, parameters
+from ...store import NOT_COVERED, Owners, UnsupportedStore
+from .graph import KINDS, Graph, Kind
+
+DEFAULT_GROUP = "(default)"
+"""The subject that stands for Graphiti's default group, whose own id is empty on most databases."""
+
+_TESTED_VERSION = re.compile(r"0\.31\.([2-9]|[1-9]\d+)")
+_READS = ("search", "search_", "retrieve_episodes", "get_nodes_and_edges_by_episode", "close")
+_EPISODE_ADDS = ("add_episode", "add_episode_bulk")
+_ID_ARGUMENTS = {
+    "uuid": "episode",
+    "episode_uuid": "episode",
+    "saga_previous_episode_uuid": "episode",
+    "saga_id": "saga",
+}
+_OBJECT_ARGUMENTS = {"source_node": "entity", "target_node": "entity", "edge": "fact", "saga": "saga"}
+_RESULTS = {"episode": "episode", "episodes": "episode", "nodes": "entity", "edges": "fact"}
+_NAMESPACES = {
+    **{f"nodes.{kind}": kind for kind in ("entity", "episode", "community", "saga")},
+    "edges.entity": "fact",
+    "edges.episodic": "mention",
+    "edges.community": "community_member",
+    "edges.has_episode": "saga_episode",
+    "edges.next_episode": "episode_order",
+}
+_NAMESPACE_VERBS = {
+    "save": Effect.UPDATE,  # It replaces whatever has that id.
+    "delete": Effect.DELETE,
+    **dict.fromkeys(("get", "load", "retrieve"), Effect.READ),
+}
+
+EFFECTS = {
+    **dict.fromkeys(_READS, Effect.READ),
+    **dict.fromkeys((*_EPISODE_ADDS, "add_triplet"), Effect.WRITE),
+    "build_communities": Effect.UPDATE,  # It deletes the old ones first.
+    "summarize_saga": Effect.UPDATE,
+    "remove_episode": Effect.DELETE,
+    "build_indices_and_constraints": Effect.ADMIN,
+}
+
+
+class GraphitiLibrary(MethodStore):
+    kind = default_name = "graphiti"
+    derives = True
+    effects = EFFECTS
+    parts = ("nodes", "edges", *_NAMESPACES)
+    not_covered = (*NOT_COVERED, "database_storage")
+    delete_leaves_copies = True  # `remove_episode` saves again the entities that it spares.
+
+    def __init__(self, client: Any) -> None:
+        super().__init__(client)
+        self.version = version("graphiti-core")
+        if not _TESTED_VERSION.fullmatch(self.version):
+            raise UnsupportedStore(
+                f"Quietus has not been tested with graphiti-core {self.version}, which may keep other types "
+                "of node or edge: install 'graphiti-core>=0.31.2,<0.32'"
+            )
+        self.loop = HomeLoop()
+        self._graph = Graph(client.driver)
+        self._default_ids = ("", get_default_group_id(client.driver.provider))
+        self.location, self.on_this_host = self._graph.location(), self._graph.is_on_this_host()
+        if not self.location:
+            self.replica, self.volatile = self._graph.memory_identity(), True
+
+    def normalize_subject(self, subject: str) -> str:
+        return DEFAULT_GROUP if subject in self._default_ids else subject
+
+    def effect(self, method: str) -> Effect:
+        namespace, _, name = method.rpartition(".")
+        if namespace in _NAMESPACES:
+            return _NAMESPACE_VERBS.get(name.partition("_")[0], Effect.UNCLASSIFIED)
+        return super().effect(method)
+
+    def call(self, method: str, args: tuple[Any, ...], kwargs: Arguments) -> Call:
+        names, defaults = parameters(attrgetter(method)(self.client))
+        return self.describe(method, {**dict(zip(names, args, strict=False)), **kwargs}, defaults)
+
+    def describe(self, method: str, given: Arguments, defaults: Arguments) -> Call:
+        if any(isinstance(value, Iterator) for value in given.values()):
+            raise UnsupportedStore("Quietus cannot read an iterator without using it up: pass a list")
+        effect = self.effect(method)
+        groups = list(_groups_named(given))
+        if method in _EPISODE_ADDS and given.get("group_id") is None:
+            groups.append(DEFAULT_GROUP)
+        subjects = tuple(dict.fromkeys(self.normalize_subject(str(group)) for group in groups))
+        kind = _NAMESPACES.get(method.rpartition(".")[0])
+        objects = tuple(dict.fromkeys(_objects_of(kind, given) if kind else _objects_named(given)))
+        anybody = effect.adds and not subjects and not objects
+        return Call(method, effect, subjects, objects, content(given) if effect.adds else b"", anybody)
+
+    def outcome(self, call: Call, answer: Any) -> Outcome:
+        made = [
+            (Ref(kind, each.uuid), self.normalize_subject(each.group_id))
+            for field, kind in _RESULTS.items()
+            for each in _listed(getattr(answer, field, None))
+            if hasattr(each, "group_id")
+        ]
+        has_one_owner = len({*call.subjects, *(owner for _, owner in made)}) == 1
+        return Outcome(Status.APPLIED, tuple(ref for ref, _ in made) if made and has_one_owner else None)
+
+    def failure(self, call: Call, error: BaseException) -> Outcome:
+        if call.operation in (*_EPISODE_ADDS, "add") and isinstance(error, GroupIdValidationError):
+            return Outcome(Status.REJECTED, error=error_class(error))
+        return super().failure(call, error)
+
+    def owners(self, objects: Collection[Ref]) -> Owners:
+        owners: dict[Ref, str | None] = {}
+        for kind in KINDS:
+            if uuids := [ref.id for ref in objects if ref.kind == kind.name]:
+                for uuid, group in self.resolve(self._graph.groups_of(kind, uuids)).items():
+                    owners[Ref(kind.name, uuid)] = None if group is None else self.normalize_subject(group)
+        return owners
+
+    def add(self, text: Any, subject: str, **options: Any) -> Any:
+        usual = {"name": "episode", "source_description": "", "reference_time": datetime.now(UTC)}
+        group = None if subject == DEFAULT_GROUP else subject
+        return self.client.add_episode(episode_body=text, group_id=group, **{**usual, **options})
+
+    def search(self, query: Any, subject: str, **options: Any) -> Any:
+        if subject == DEFAULT_GROUP:
+            raise UnsupportedStore("Graphiti may read the default group as every group: name a group")
+        return self.client.search(query, group_ids=[subject], **options)
+
+    def copies(self) -> Sequence[CopyClass]:
+        return [CopyClass(kind.copy, partial(self._find, kind), partial(self._purge, kind)) for kind in KINDS]
+
+    def delete(self, search: SubjectQuery) -> Outcome:
+        self.resolve(self._graph.clear(self._groups(search)))
+        return Outcome(Status.APPLIED)
+
+    def _groups(self, search: SubjectQuery) -> list[str]:
+        return [search.subject, *(self._default_ids if search.subject == DEFAULT_GROUP else ())]
+
+    def _find(self, kind: Kind, search: SubjectQuery) -> ReadResult:
+        rows = self.resolve(self._graph.rows(kind, self._groups(search)))
+        return ReadResult(rows, [Ref(kind.name, str(row["id"])) for row in rows])
+
+    def _purge(self, kind: Kind, search: SubjectQuery) -> None:
+        self.resolve(self._graph.remove(kind, self._groups(search)))
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+
+
+def _groups_named(given: Arguments) -> Iterator[Any]:
+    for name, value in given.items():
+        for each in _listed(value):
+            if name in ("group_id", "group_ids"):
+                yield each
+            elif (group := getattr(each, "group_id", None)) is not None:
+                yield group
+
+
+def _objects_of(kind: str, given: Arguments) -> Iterator[Ref]:
+    """Those given to a namespace, which has one kind."""
+    for name in ("node", "nodes", "edge", "edges", "uuids"):
+        yield from (Ref(kind, str(getattr(each, "uuid", each))) for each in _listed(given.get(name)))
+
+
+def _objects_named(given: Arguments) -> Iterator[Ref]:
+    """Graphiti takes a stored object by its id alone, whatever group the call names."""
+    for name, value in given.items():
+        if name in _ID_ARGUMENTS and value is not None:
+            yield Ref(_ID_ARGUMENTS[name], str(value))
+        elif name in _OBJECT_ARGUMENTS and hasattr(value, "uuid"):
+            yield Ref(_OBJECT_ARGUMENTS[name], str(value.uuid))
+        elif name == "bulk_episodes":
+            uuids = (getattr(episode, "uuid", None) for episode in _listed(value))
+            yield from (Ref("episode", str(uuid)) for uuid in uuids if uuid)

@@ -1,0 +1,69 @@
+"""`verify` and `verify-receipt`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from ...governance import verify_receipt
+from ...governance.receipts.check import MAX_RECEIPT_BYTES
+from ..command import Target, command
+from ..inputs import about_stamps, checked_keys, named_anchors, read_start
+from ..options import AnchorsOption, KeysOption, TsaCertOption
+from ..output import Output, styled
+from ..status import Status
+from .erasure import report_receipt
+
+commands = Typer()
+
+
+@command(commands)
+def verify(
+    out: Output,
+    target: Target,
+    keys: KeysOption = None,
+    anchors: AnchorsOption = None,
+    tsa_cert: TsaCertOption = None,
+) -> None:
+    """Check the whole ledger."""
+    with target.ledger_only() as governor:
+        trusted, outside = checked_keys(keys), named_anchors(anchors, tsa_cert)
+        notes = [anchor.note for anchor in outside]
+        with out.progress("Checking entries") as advance:
+            result = governor.ledger.verify(keys=trusted, anchors=notes, progress=advance)
+        newer = result.entries - max((each.size for each in outside), default=0) if result.ok else None
+        files = [anchor.to_dict() for anchor in outside]
+        out.document({"ok": result.ok, **asdict(result), "unanchored_entries": newer, "anchor_files": files})
+        if not result.ok:
+            out.status = Status.REFUSED
+            out.line(styled("The ledger failed verification.", "red"))
+            out.table(["fault", "entry", "detail"], [(f.kind, f.entry, f.detail) for f in result.faults])
+            return
+        out.line(styled("The ledger is intact.", "green"))
+        out.line(
+            f"Entries: {result.entries:,}. Anchors: {result.anchors}. "
+            f"Writes without an outcome: {result.unsettled_writes:,}."
+        )
+        if outside:
+            caveat = " A rollback or a rewrite of those would not show." if newer else ""
+            out.line(f"Entries newer than the latest anchor: {newer:,}.{caveat}")
+        for line in about_stamps(outside):
+            out.line(line)
+        if not trusted:
+            out.line("It was checked with its own key. Pass --key to rule out a substituted ledger.")
+        if not notes:
+            out.line("Pass --anchor with a checkpoint kept elsewhere to rule out a rollback.")
+
+
+@command(commands, "verify-receipt")
+def check_receipt(
+    out: Output,
+    file: Annotated[str, Argument(metavar="FILE", help="The receipt, or - for standard input.")],
+    keys: KeysOption,
+    subject: Annotated[str | None, Option(metavar="ID", help="It must be this person's.")] = None,
+) -> None:
+    """Check a receipt offline, with no ledger."""
+    trusted = checked_keys(keys)
+    receipt = verify_receipt(read_start(file, MAX_RECEIPT_BYTES), trusted, subject_id=subject)
+    out.line("The receipt is genuine. It says:")
+    report_receipt(out, receipt)

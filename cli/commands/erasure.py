@@ -1,0 +1,112 @@
+"""`forget`, `recheck` and `readmit`."""
+
+from typing import Annotated
+
+from typer import Option, Typer
+
+from ...governance import Governor, Preview, Receipt, Verdict
+from ...governance.governor import DEFAULT_TIMEOUT
+from ...governance.jobs.rechecks import SecondLook, due, second_look, try_second_look
+from ...governance.subjects import alias_texts, subject_text
+from ..command import Target, command
+from ..options import AliasesOption, OptionalSubject, RequestedByOption, Subject, TimeoutOption
+from ..output import Output
+from ..status import Status
+from ..views import show_preview, show_receipt, show_receipts
+
+commands = Typer()
+
+
+@command(commands)
+def forget(
+    out: Output,
+    target: Target,
+    subject: Subject,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what is there, and change nothing.")] = False,
+    aliases: AliasesOption = None,
+    derived: Annotated[
+        bool, Option("--derived", help="Also erase what was derived from their memories, under others.")
+    ] = False,
+    requested_by: RequestedByOption = "system",
+    expected_manifest: Annotated[
+        str | None, Option(metavar="HASH", help="Erase only if the data is as that dry run showed.")
+    ] = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+) -> None:
+    """Erase a person from every store, and sign a receipt."""
+    subject, aliases = subject_text(subject), alias_texts(aliases or ())
+    with target.with_stores() as governor:
+        with out.progress("Looking" if dry_run else "Erasing and reading back"):
+            result = governor.forget(
+                subject,
+                dry_run=dry_run,
+                aliases=aliases,
+                derived=derived,
+                requested_by=requested_by,
+                expected_manifest=expected_manifest,
+                timeout=timeout,
+            )
+        if isinstance(result, Preview):
+            out.document(result.to_dict())
+            show_preview(out, result)
+        else:
+            report_receipt(out, result)
+
+
+@command(commands)
+def recheck(
+    out: Output,
+    target: Target,
+    subject: OptionalSubject = None,
+    erase: Annotated[bool, Option("--erase", help="Erase again what has come back.")] = False,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+) -> None:
+    """Look again for one erased person, or for all on watch."""
+    deployment = target.deployment
+    erase = erase or deployment.config.on_return == "erase"
+    with target.with_stores() as governor:
+        if subject is None:
+            _recheck_watched(out, governor, timeout, erase)
+            if expired := governor.requests.expire(deployment.config.register_months):
+                out.note(f"Closed requests that have left the register: {expired}.")
+            return
+        with out.progress("Reading back"):
+            look = second_look(governor, subject, erase=erase, timeout=timeout)
+        if look.problem:
+            out.note(look.problem)
+        report_receipt(out, look.receipts[-1])
+
+
+@command(commands)
+def readmit(out: Output, target: Target, subject: Subject) -> None:
+    """Let an erased person who came back write again."""
+    with target.ledger_only(subject) as governor:
+        readmitted = governor.readmit(subject)
+        out.document({"subject_id": subject, "readmitted": readmitted})
+        out.line(subject, " may write again." if readmitted else " was not fenced: nothing changed.")
+
+
+def report_receipt(out: Output, receipt: Receipt) -> None:
+    out.status = Status.of_receipt(receipt)
+    out.document(receipt.to_dict())
+    show_receipt(out, receipt)
+
+
+def _recheck_watched(out: Output, governor: Governor, timeout: float, erase: bool) -> None:
+    subjects, looks = due(governor), list[SecondLook]()
+    with out.progress("Reading back") as advance:
+        for done, subject in enumerate(subjects):
+            advance(done, len(subjects))
+            looks += filter(None, [try_second_look(governor, subject, erase=erase, timeout=timeout)])
+    receipts = [receipt for look in looks for receipt in look.receipts]
+    out.document([receipt.to_dict() for receipt in receipts])
+    if not looks:
+        out.line("Nobody is on watch.")
+        return
+    out.status = Status.of_verdict(Verdict.worst(look.verdict for look in looks))
+    show_receipts(out, receipts)
+    for look in looks:
+        if look.problem:
+            out.note(f"{look.subject}: {look.problem}")
+        if look.receipts and (error := look.receipts[-1].downstream_error):
+            out.line("! ", look.subject, f" - {error}")

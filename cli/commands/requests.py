@@ -1,0 +1,240 @@
+"""`requests ...`: the request desk."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+from ...governance import InvalidInputError
+from ...governance.governor import DEFAULT_TIMEOUT
+from ...governance.requests.desk import Desk
+from ...governance.requests.intake.lists import import_list, read_map
+from ...governance.requests.intake.tables import MAX_BYTES, ListError
+from ...governance.requests.model import Request, RequestStatus
+from ...governance.requests.output import Folder
+from ...governance.requests.processing import Answer, Resolver
+from ...governance.requests.resolver import configured_resolver
+from ..command import Target, command
+from ..inputs import read_start
+from ..options import TimeoutOption
+from ..output import Output
+from ..status import Status
+
+commands = Typer(help="Answer erasure and access requests.")
+
+Reference = Annotated[str, Argument(metavar="REF", help="The request's reference.")]
+MapOption = Annotated[str | None, Option("--map", metavar="FILE", help="A list of emails and their ids.")]
+RegulationOption = Annotated[str, Option(metavar="GDPR|CCPA", help="Sets the due date, unless a row does.")]
+
+_EXITS = {
+    RequestStatus.STILL_PRESENT: Status.STILL_PRESENT,
+    RequestStatus.UNKNOWN: Status.UNKNOWN,
+    RequestStatus.HELD: Status.REFUSED,
+    RequestStatus.OPEN: Status.REFUSED,
+    RequestStatus.UNMATCHED: Status.NO_PROOF,
+}
+"""The exit status is that of the first of these that any request has."""
+
+
+@command(commands, "import")
+def import_(
+    out: Output,
+    target: Target,
+    file: Annotated[str, Argument(metavar="FILE", help="A CSV or xlsx list.")],
+    map_file: MapOption = None,
+    date_order: Annotated[Literal["dmy", "mdy"] | None, Option(help="How to read 03/04/2026.")] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="Of a CSV file, such as cp1252.")] = None,
+    regulation: RegulationOption = "GDPR",
+) -> None:
+    """Enter a list of requests: all of its rows, or none."""
+    with target.ledger_only() as governor:
+        desk, name = governor.requests, map_file
+        try:
+            resolver, name = _mapped(map_file), file
+            with out.progress("Importing") as advance:
+                intake = import_list(
+                    desk,
+                    read_start(file, MAX_BYTES),
+                    file,
+                    date_order=date_order,
+                    encoding=encoding,
+                    regulation=regulation,
+                    progress=advance,
+                )
+        except ListError as error:
+            _refuse(out, str(name), error)
+            return
+        if resolver:
+            _resolve_all(out, desk, resolver)
+        out.document(vars(intake))
+        out.line(f"{intake.new:,} new, {intake.known:,} entered before. Next: quietus requests run --dry-run")
+
+
+@command(commands)
+def run(
+    out: Output,
+    target: Target,
+    folder: Annotated[Path | None, Option("--out", metavar="DIR", help="For the certificates.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what would happen; change nothing.")] = False,
+    map_file: MapOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+) -> None:
+    """Answer every open request. Run it again to finish what is left."""
+    if not (folder or dry_run):
+        raise InvalidInputError("give --out DIR for the certificates, or --dry-run")
+    deployment = target.deployment
+    try:
+        resolver = _mapped(map_file) or configured_resolver(deployment.config)
+    except ListError as error:
+        _refuse(out, str(map_file), error)
+        return
+    with target.with_stores() as governor:
+        desk, files = governor.requests, Folder(governor, folder) if folder and not dry_run else None
+        if not dry_run:
+            desk.expire(deployment.config.register_months)
+        waiting = [request.reference for request in desk.list() if not request.status.closed]
+        answers: list[Answer] = []
+        deliver = files.deliver if files else None
+        try:
+            with out.progress("Looking" if dry_run else "Answering") as advance:
+                for each in desk.run(
+                    waiting, resolver=resolver, dry_run=dry_run, timeout=timeout, deliver=deliver
+                ):
+                    answers.append(Answer(each.request, each.problem))
+                    advance(len(answers), len(waiting))
+        finally:
+            if files:
+                with out.progress("Writing certificates") as advance:
+                    files.make_whole({a.request.reference: a.problem or "" for a in answers}, advance)
+    _report_run(out, answers, None if dry_run else folder)
+
+
+@command(commands, "list")
+def list_(out: Output, target: Target) -> None:
+    """List the requests by due date."""
+    with target.ledger_only() as governor:
+        requests = governor.requests.list()
+        out.array(request.to_dict() for request in requests)
+        out.table(
+            ["reference", "kind", "person", "received", "due", "status"],
+            ((r.reference, r.kind, r.subject_id or r.email, r.received, r.due, _status(r)) for r in requests),
+        )
+
+
+@command(commands)
+def show(out: Output, target: Target, reference: Reference) -> None:
+    """Show one request."""
+    with target.ledger_only() as governor:
+        _show(out, governor.requests.get(reference))
+
+
+@command(commands)
+def add(
+    out: Output,
+    target: Target,
+    reference: Reference,
+    subject: Annotated[str | None, Argument(metavar="[ID]", help="The person's id in the stores.")] = None,
+    email: Annotated[str | None, Option(help="In place of an id, or beside it.")] = None,
+    name: Annotated[str | None, Option(help="The person's name.")] = None,
+    received: Annotated[datetime | None, Option(formats=["%Y-%m-%d"], help="Default: today.")] = None,
+    kind: Annotated[str, Option(metavar="erasure|access", help="What is asked for.")] = "erasure",
+    regulation: RegulationOption = "GDPR",
+) -> None:
+    """Enter one request."""
+    with target.ledger_only() as governor:
+        day = received.date() if received else None
+        request = governor.requests.submit(
+            reference, subject, email=email, name=name, received=day, kind=kind, regulation=regulation
+        )
+        _show(out, request)
+
+
+@command(commands)
+def resolve(
+    out: Output,
+    target: Target,
+    reference: Reference,
+    subjects: Annotated[list[str], Argument(metavar="ID...", help="Every id that the person has.")],
+) -> None:
+    """Say who a request is about."""
+    with target.ledger_only() as governor:
+        _show(out, governor.requests.resolve(reference, *subjects))
+
+
+@command(commands)
+def extend(
+    out: Output,
+    target: Target,
+    reference: Reference,
+    reason: Annotated[str, Option(metavar="TEXT", help="Why more time is needed. Name nobody in it.")],
+) -> None:
+    """Record the one extension of a deadline."""
+    with target.ledger_only() as governor:
+        _show(out, governor.requests.extend(reference, reason=reason))
+
+
+@command(commands)
+def close(out: Output, target: Target, reference: Reference) -> None:
+    """Close a request that matched nobody as "no data held"."""
+    with target.ledger_only() as governor:
+        _show(out, governor.requests.close_unmatched(reference))
+
+
+def _mapped(name: str | None) -> Resolver | None:
+    if name is None:
+        return None
+    ids = read_map(read_start(name, MAX_BYTES), name)
+    return lambda email: ids.get(email, [])
+
+
+def _resolve_all(out: Output, desk: Desk, resolver: Resolver) -> None:
+    waiting = [request for request in desk.list() if not request.status.closed]
+    with out.progress("Matching emails") as advance:
+        for done, request in enumerate(waiting):
+            advance(done, len(waiting))
+            ids = resolver(request.email.casefold()) if request.email else ()
+            if set(ids) - set(request.subject_ids):
+                desk.resolve(request.reference, *request.subject_ids, *ids)
+
+
+def _refuse(out: Output, name: str, error: ListError) -> None:
+    for line, problem in error.rows:
+        out.note(f"{name}, line {line}: {problem}")
+    out.note("quietus: nothing was changed. Mend these rows, and try again.")
+    rows = [{"line": line, "problem": problem} for line, problem in error.rows]
+    out.document({"error": {"code": error.code, "message": str(error), "rows": rows}})
+    out.status = Status.BAD_INPUT
+
+
+def _report_run(out: Output, answers: Sequence[Answer], folder: Path | None) -> None:
+    """Without a folder it was a dry run, which lists every request. A real one lists what is left."""
+    out.array({**each.request.to_dict(), "problem": each.problem} for each in answers)
+    if rows := [
+        (a.request.reference, a.request.kind, " ".join(a.request.subject_ids), _status(a.request), a.problem)
+        for a in answers
+        if not a.request.status.closed
+    ]:
+        out.table(["reference", "kind", "ids", "status", "note"], rows)
+    counts = Counter(each.request.status for each in answers)
+    tally = ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in counts.most_common())
+    out.line(tally or "No request is open", ".")
+    if folder:
+        out.line("Summary: ", folder / "summary.csv")
+        out.status = next((code for status, code in _EXITS.items() if counts[status]), Status.OK)
+    else:
+        out.line("Dry run: nothing was changed. A run would answer those that are open.")
+
+
+def _status(request: Request) -> str:
+    return request.status.replace("_", " ") + ", overdue" * request.overdue
+
+
+def _show(out: Output, request: Request) -> None:
+    out.document(fields := request.to_dict())
+    for name, value in {**fields, "status": _status(request)}.items():
+        if value and name not in ("subject_id", "overdue"):
+            text = ", ".join(value) if isinstance(value, tuple) else value
+            out.line(name.replace("_", " ").capitalize(), ": ", text)

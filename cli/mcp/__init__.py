@@ -1,0 +1,1 @@
+"""`quietus mcp`: the Model Context Protocol server."""

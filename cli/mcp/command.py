@@ -1,0 +1,61 @@
+"""`mcp`: Quietus as tools for an agent. Who acts, and where files may go, are fixed here at the start."""
+
+import asyncio
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from ...governance import InvalidInputError
+from ...governance.auth import Access, ForbiddenError, Role
+from ...governance.config.deployment import Tenant
+from ...governance.validation import require_name
+from ..command import Target, command
+from ..output import Output
+
+commands = Typer()
+
+_TOKEN = "QUIETUS_MCP_TOKEN"
+
+
+@command(commands, json=False)
+def mcp(
+    out: Output,
+    target: Target,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help=f"Who acts. Default: the holder of ${_TOKEN}.")
+    ] = None,
+    role: Annotated[Role | None, Option(help="What --name may do. Default: read.")] = None,
+    evidence_dir: Annotated[
+        str | None, Option(metavar="DIR", help="The one folder that the evidence tool may write under.")
+    ] = None,
+) -> None:
+    """Serve MCP tools over standard input and output."""
+    if not find_spec("mcp"):
+        raise InvalidInputError("this needs the MCP SDK: install Quietus with its `mcp` extra")
+    from .server import serve
+    from .tools import Session
+
+    config = target.deployment.config
+    variable = config.mcp_token_env if isinstance(config, Tenant) else _TOKEN
+    token = os.environ.get(variable) if variable else None
+    if (token is None) == (name is None) or (role and name is None):
+        setting = variable or "the tenant's `mcp_token_env`"
+        raise InvalidInputError(f"say who acts, in one way: set {setting}, or pass --name and --role")
+    if evidence_dir is not None and not os.path.isdir(evidence_dir):
+        raise InvalidInputError("--evidence-dir must be a folder that exists")
+    with target.with_stores() as governor:
+        access, granted = Access(governor.ledger), role or Role.READ
+
+        def authorize(needed: Role, tool: str) -> str:
+            if name is None:
+                return access.authorize((token or "").strip(), needed, f"mcp {tool}")
+            if not granted.covers(needed):
+                raise ForbiddenError(f"this needs the role {needed}, and the server has {granted}")
+            return require_name("a principal", name)
+
+        folder = Path(evidence_dir).resolve() if evidence_dir else None
+        session = Session(governor, authorize(Role.READ, "start"), folder)
+        asyncio.run(serve(session, authorize, out.stream))

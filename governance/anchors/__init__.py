@@ -1,0 +1,1 @@
+"""Anchors: checkpoints kept outside the ledger, and their time stamps."""

@@ -1,0 +1,164 @@
+"""Anchors: checkpoints kept outside the ledger, each perhaps with a time stamp beside it.
+
+Publishing records nothing in the log, and a file is named after its content, so an idle ledger neither
+grows nor adds files. No file is ever replaced. Reading passes over no file that might be a checkpoint.
+"""
+
+import os
+import re
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import sha256
+from pathlib import Path
+
+from ...ledger import Ledger, NotGenuineError, QuietusError
+from ...ledger.files import sync_folder
+from ...ledger.tlog.checkpoint import DECIMAL, Checkpoint
+from ...ledger.tlog.tree import is_consistent
+from ..config.model import AnchorSettings
+from ..errors import InvalidInputError
+from .timestamps import Authority
+
+MAX_BYTES = 100_000
+_STAMP = ".tsr"
+_PUBLISHED = "[0-9]" * 15 + "-*.checkpoint"
+_SIZE = re.compile(rf"[^\n]+\n({DECIMAL})\n")
+
+
+class AnchorConflictError(QuietusError):
+    code = "anchor_conflict"
+
+
+@dataclass(frozen=True)
+class Anchor:
+    file: str
+    note: str
+    has_stamp: bool = False
+    stamped_at: datetime | None = None
+    """Only of a time stamp that was checked."""
+
+    @property
+    def size(self) -> int:
+        """As the note claims. Verifying the ledger or the bundle checks the claim."""
+        return int(match[1]) if (match := _SIZE.match(self.note)) else 0
+
+    @property
+    def time_stamp(self) -> str:
+        return "checked" if self.stamped_at else "not_checked" if self.has_stamp else "none"
+
+    def to_dict(self) -> dict[str, object]:
+        at = self.stamped_at and f"{self.stamped_at:%Y-%m-%dT%H:%M:%SZ}"
+        return {"file": self.file, "entries": self.size, "time_stamp": self.time_stamp, "stamped_at": at}
+
+
+class Publisher:
+    def __init__(self, ledger: Ledger, settings: AnchorSettings) -> None:
+        self._ledger, self._folder, self._url = ledger, Path(settings.folder), str(settings.tsa_url)
+        self._authority = Authority(settings.tsa_cert) if settings.tsa_cert else None
+
+    def publish(self) -> tuple[Anchor, bool]:
+        """The latest checkpoint's anchor, and whether it is new. It stays if the authority then fails."""
+        try:
+            self._folder.mkdir(exist_ok=True)  # Not its parents, which may be a volume that is not mounted.
+            last = max(self._folder.glob(_PUBLISHED), default=None)
+            note = self._ledger.checkpoint()
+            head = Checkpoint.open(note, self._ledger.trusted)
+            if last:
+                self._require_extends(last, head)
+            path = self._folder / f"{head.size:015}-{sha256(note.encode()).hexdigest()[:16]}.checkpoint"
+            if new := not path.exists():
+                _write(path, note.encode())
+            if self._authority and not _stamp_of(path).exists():
+                _write(_stamp_of(path), self._authority.stamp(self._url, note.encode()))
+                new = True
+        except OSError as error:
+            raise QuietusError(f"no anchor can be written to {self._folder}: {error.strerror}") from None
+        return _read(path, self._authority), new
+
+    def _require_extends(self, last: Path, head: Checkpoint) -> None:
+        """Otherwise new anchors would bury the one that shows a rollback."""
+        try:
+            old = Checkpoint.open(_read(last, None).note, self._ledger.trusted)
+        except NotGenuineError as error:
+            raise AnchorConflictError(f"{last} is no anchor of this ledger: {error}") from None
+        if old.size and not (
+            old.size <= head.size
+            and is_consistent(
+                old.size, head.size, self._ledger.consistency_proof(old.size, head.size), old.root, head.root
+            )
+        ):
+            raise AnchorConflictError(
+                f"the ledger does not extend {last}: it was rolled back or rewritten. "
+                "Keep this folder as evidence, and run `quietus verify --anchor` on it"
+            )
+
+
+def anchors_at(path: Path, authority: Authority | None = None) -> list[Anchor]:
+    """A checkpoint's file, or all in a folder and its folders. A time stamp stands for its checkpoint."""
+    files = _files_in(path) if path.is_dir() else [path]
+    if not files:
+        raise InvalidInputError(f"{path} holds no checkpoint: `quietus anchor` writes one")
+    stamps = {file.with_suffix(""): file for file in files if file.suffix.lower() == _STAMP}
+    for checkpoint, stamp in stamps.items():
+        if not checkpoint.is_file():
+            raise NotGenuineError(f"{stamp} is the time stamp of a checkpoint that is missing")
+    checkpoints = sorted({*files, *stamps} - {*stamps.values()})
+    return [_read(file, authority, stamps.get(file)) for file in checkpoints]
+
+
+def note_in(name: str, data: bytes) -> str:
+    """Mail and shells change line endings and pad lines, which is no sign of tampering."""
+    if len(data) > MAX_BYTES:
+        raise InvalidInputError(f"{name} is too large to be a checkpoint")
+    try:
+        note = "".join(f"{line.rstrip()}\n" for line in data.decode("utf-8-sig").strip().splitlines())
+    except UnicodeDecodeError:
+        raise InvalidInputError(f"{name} is not UTF-8 text: save it as UTF-8") from None
+    if not _SIZE.match(note):
+        raise InvalidInputError(f"{name} is not a checkpoint, as `quietus checkpoint` prints one")
+    return note
+
+
+def _files_in(folder: Path) -> list[Path]:
+    try:
+        paths = [path for path in folder.iterdir() if not path.name.startswith((".", "lost+found"))]
+    except OSError as error:
+        raise InvalidInputError(f"{folder} cannot be read: {error.strerror}") from None
+    return [file for path in paths for file in (_files_in(path) if path.is_dir() else [path])]
+
+
+def _read(path: Path, authority: Authority | None, stamp: Path | None = None) -> Anchor:
+    note, stamp = note_in(str(path), _start_of(path)), stamp or _stamp_of(path)
+    if not (authority and stamp.exists()):
+        return Anchor(str(path), note, stamp.exists())
+    try:
+        return Anchor(str(path), note, True, authority.check(_start_of(stamp), note.encode()))
+    except NotGenuineError as error:
+        raise NotGenuineError(f"{stamp}: {error}") from None
+
+
+def _stamp_of(checkpoint: Path) -> Path:
+    return checkpoint.with_name(checkpoint.name + _STAMP)
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InvalidInputError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Whole or not at all, beside other publishers, and readable by others: it holds no secret."""
+    draft = path.with_name(f".{secrets.token_hex(8)}")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)

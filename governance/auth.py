@@ -1,0 +1,160 @@
+"""Tokens, and what their holders may do.
+
+A grant is a standing fact, so verification covers it, and every process sees a revocation at once.
+The ledger holds a keyed digest of a token, never the token.
+"""
+
+import hmac
+import os
+import secrets
+import threading
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ..ledger import Ledger, QuietusError
+from ..ledger.tlog.entry import Entry
+from ..ledger.transaction import Transaction
+from .errors import InvalidInputError, NotFoundError
+from .validation import require_name
+
+FROM_ENVIRONMENT = "environment"
+"""The name of whoever holds `QUIETUS_ADMIN_TOKEN`."""
+DENIAL_SECONDS = 60
+_EVER_GRANTED = "access/granted"
+
+
+class Role(StrEnum):
+    """In order. Each may do all that the ones before it may."""
+
+    READ = "read"
+    WRITE = "write"
+    ADMIN = "admin"
+
+    def covers(self, needed: "Role") -> bool:
+        return list(Role).index(self) >= list(Role).index(needed)
+
+
+class UnauthenticatedError(QuietusError):
+    code = "unauthenticated"
+
+
+class ForbiddenError(QuietusError):
+    code = "forbidden"
+
+
+@dataclass(frozen=True)
+class Grant:
+    name: str
+    role: Role
+    created: str | None = None
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Grant":
+        return cls(entry["name"], Role(entry["role"]), entry["at"])
+
+
+class Access:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        token = os.environ.get("QUIETUS_ADMIN_TOKEN", "").strip()
+        self._from_environment = token and self._fact(token)
+        self._denials = _Denials(ledger)
+
+    def create(self, name: str, role: Role) -> str:
+        """Returns the token, which cannot be had again."""
+        if require_name("a token", name) == FROM_ENVIRONMENT:
+            raise InvalidInputError(f"the name {name} stands for QUIETUS_ADMIN_TOKEN: choose another")
+        token = _new_token()
+        self._ledger.commit(lambda transaction: self._grant(transaction, name, role, token))
+        return token
+
+    def bootstrap(self) -> str | None:
+        """An admin token, for the one caller that finds that there has never been a token."""
+        if self._from_environment:
+            return None
+        token = _new_token()
+
+        def work(transaction: Transaction) -> str | None:
+            if transaction.fact(_EVER_GRANTED):
+                return None
+            self._grant(transaction, "admin", Role.ADMIN, token)
+            return token
+
+        return self._ledger.commit(work)
+
+    def grants(self) -> list[Grant]:
+        with self._ledger.read() as view:
+            return [Grant.of(entry) for entry in view.facts_under("token")]
+
+    def revoke(self, name: str) -> None:
+        require_name("a token", name)
+
+        def work(transaction: Transaction) -> None:
+            if not (grant := transaction.fact(f"principal/{name}")):
+                raise NotFoundError("no token has this name: see `quietus token list`")
+            facts = [fact for fact in grant["sets"] if fact != _EVER_GRANTED]
+            transaction.append("revocation", name=name, clears=facts)
+
+        self._ledger.commit(work)
+
+    def identify(self, token: str) -> str:
+        """The name of the token's holder, whatever its role."""
+        return self.authorize(token, Role.READ)
+
+    def authorize(self, token: str | None, needed: Role, route: str | None = None) -> str:
+        """The holder's name, or a refusal that is recorded. `route` is a template, never a path."""
+        if not (grant := self._find(token)):
+            self._denials.note(UnauthenticatedError.code, None, route)
+            raise UnauthenticatedError(
+                "the token is missing, unknown or revoked. `quietus token create` makes one"
+            )
+        if not grant.role.covers(needed):
+            self._denials.note(ForbiddenError.code, grant.name, route)
+            raise ForbiddenError(f"this needs the role {needed}, and the token has {grant.role}")
+        return grant.name
+
+    def _find(self, token: str | None) -> Grant | None:
+        if not token:
+            return None
+        fact = self._fact(token)
+        if hmac.compare_digest(fact, self._from_environment):
+            return Grant(FROM_ENVIRONMENT, Role.ADMIN)
+        with self._ledger.read() as view:
+            entry = view.fact(fact)
+        return Grant.of(entry) if entry and fact in entry.get("sets", ()) else None
+
+    def _grant(self, transaction: Transaction, name: str, role: Role, token: str) -> None:
+        if transaction.fact(f"principal/{name}"):
+            raise InvalidInputError(f"a token is already named {name}: revoke it, or choose another name")
+        facts = [self._fact(token), f"principal/{name}", _EVER_GRANTED]
+        transaction.append("grant", name=name, role=role, sets=facts)
+
+    def _fact(self, token: str) -> str:
+        return f"token/{self._ledger.lookup.digest('token', token).hex()}"
+
+
+class _Denials:
+    """One entry a minute for each holder, and one for all strangers, so that nobody can fill the log."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._lock = ledger, threading.Lock()
+        self._quiet: dict[str | None, tuple[float, int]] = {}
+
+    def note(self, code: str, actor: str | None, route: str | None) -> None:
+        with self._lock:
+            now = time.monotonic()
+            until, skipped = self._quiet.get(actor, (now, 0))
+            if now < until:
+                self._quiet[actor] = until, skipped + 1
+                return
+            self._quiet[actor] = now + DENIAL_SECONDS, 0
+        self._ledger.defer(
+            lambda transaction: transaction.append(
+                "denial", code=code, actor=actor, route=route, skipped=skipped
+            )
+        )
+
+
+def _new_token() -> str:
+    return f"quietus_{secrets.token_hex(32)}"

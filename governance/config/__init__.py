@@ -1,0 +1,1 @@
+"""`quietus.toml`: its settings, and the ledger and stores that it opens."""

@@ -1,0 +1,1 @@
+"""The erasure: its steps, what they observe, and the verdict."""

@@ -1,0 +1,1 @@
+"""The write gate: every write is recorded before it is sent, and settled after."""

@@ -1,0 +1,1 @@
+"""What the log says happened: timelines, versions and citations."""

@@ -1,0 +1,103 @@
+"""Callbacks, signed per Standard Webhooks. The log is the outbox, and each endpoint has a cursor in it.
+
+A cursor passes an event only after a 2xx, so each is sent at least once, in order, under one id.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import httpx
+import orjson
+from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
+
+from ...adapters.calls import error_class
+from ...ledger import Ledger, QuietusError
+from ...ledger.tlog.entry import Entry
+from ...ledger.transaction import View
+from ..config.model import WebhookSettings, secret_in
+from ..errors import InvalidInputError
+
+_PAGE = 500
+_UNSAVED = 50_000
+"""How far a cursor may pass entries that are no events before it is recorded."""
+_TIMEOUT = 15
+
+
+class CallbackFailedError(QuietusError):
+    code = "callback_failed"
+
+
+class Outbox:
+    def __init__(self, ledger: Ledger, endpoint: WebhookSettings) -> None:
+        self._ledger, self._url, self._next = ledger, str(endpoint.url), 0
+        self._cursor = f"callback/{ledger.lookup.reference('endpoint', self._url)}"
+        secret = secret_in(endpoint.secret_env)
+        try:
+            self._signer = Webhook(secret)
+        except (ValueError, EmptyWebhookSecretError):
+            raise InvalidInputError(f"{endpoint.secret_env} must hold whsec_ and a key in base64") from None
+
+    def send(self, stopping: Callable[[], bool] = bool) -> None:
+        """All that waits, up to the first failure."""
+        while not stopping():
+            with self._ledger.read() as view:
+                saved = cursor["next"] if (cursor := view.fact(self._cursor)) else 0
+                page = view.entries(max(self._next, saved), _PAGE)
+                events = {entry.index: event for entry in page if (event := _event(view, entry))}
+            if not page:
+                return
+            if events:
+                self._deliver(events, stopping)
+            if not stopping():
+                self._next = page[-1].index + 1
+            if self._next - saved > _UNSAVED:
+                self._save(self._next)
+
+    def _deliver(self, events: dict[int, dict[str, Any]], stopping: Callable[[], bool]) -> None:
+        delivered = None
+        try:
+            with httpx.Client(timeout=_TIMEOUT) as client:
+                for index, event in events.items():
+                    if stopping():
+                        return
+                    self._post(client, index, orjson.dumps(event).decode())
+                    delivered = index
+        finally:
+            if delivered is not None:
+                self._save(delivered + 1)
+
+    def _post(self, client: httpx.Client, index: int, body: str) -> None:
+        name, now = f"msg_{self._ledger.lookup.digest('callback', str(index))[:16].hex()}", datetime.now(UTC)
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": name,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": self._signer.sign(name, now, body),
+        }
+        try:
+            with client.stream("POST", self._url, content=body, headers=headers) as reply:
+                if not reply.is_success:
+                    raise CallbackFailedError(f"the endpoint answered {reply.status_code}")
+        except httpx.HTTPError as error:
+            raise CallbackFailedError(f"the endpoint did not answer ({error_class(error)})") from None
+
+    def _save(self, index: int) -> None:
+        self._ledger.commit(
+            lambda transaction: transaction.append("callback", next=index, sets=[self._cursor])
+        )
+
+
+def _event(view: View, entry: Entry) -> dict[str, Any] | None:
+    if entry.type == "alert":
+        data = {"receipt": entry["id"], "verified_by": entry["verified_by"], "stores": entry["stores"]}
+        return {"type": f"alert.{entry['code']}", "timestamp": entry["at"], "data": data}
+    if entry.type != "request" or "list" in entry.fields:
+        return None
+    key = entry["request"]
+    earlier = [each.get("status") for each in view.trail([key]) if each.index < entry.index]
+    if not earlier or earlier[-1] in (None, entry["status"]):
+        return None
+    data = {name: entry[name] for name in ("kind", "status", "due", "receipts")}
+    data.update(reference=view.vault.get_sealed(key, "reference"), previous_status=earlier[-1])
+    return {"type": "request.status_changed", "timestamp": entry["at"], "data": data}

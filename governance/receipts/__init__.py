@@ -1,0 +1,1 @@
+"""Receipts: their form, filing them in the ledger, and checking them."""

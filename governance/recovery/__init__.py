@@ -1,0 +1,1 @@
+"""Restoring a ledger from a backup, and replaying its journal."""

@@ -1,0 +1,180 @@
+"""Starting a journal, and replaying one onto a ledger that was put back, by whatever means.
+
+A replay is one transaction, which ends with the `restore` entry. The log's mark then says that it
+has every record, so a second replay finds nothing to do.
+"""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from ...ledger import Ledger, LedgerUnavailableError, NotGenuineError, QuietusError
+from ...ledger.admin.rotation import change_root, rewrap
+from ...ledger.commit.journal import MARK, PATH, NotingTransaction
+from ...ledger.commit.journal_file import Contents, Record
+from ...ledger.tlog.checkpoint import Checkpoint
+from ...ledger.tlog.entry import Entry
+from ...ledger.tlog.note import from_base64
+from ...ledger.transaction import Transaction, View
+from ..actor import actor_fields
+from ..errors import InvalidInputError
+from ..receipts.receipt import Kind, Verdict
+from ..state.fence import presume_lost_writes
+
+WITHOUT_JOURNAL = (
+    "erased people could write again, their keys would come back, later holds would be lifted "
+    "and revoked tokens would work"
+)
+
+
+@dataclass(frozen=True)
+class Restored:
+    entry: int
+    """The index of the `restore` entry."""
+    replayed: int
+    journal: str
+    """`whole`, `partial` or `none`."""
+    backup: str
+    lost: str | None
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Restored":
+        return cls(entry.index, entry["records"], entry["journal"], entry["backup"], entry["lost"])
+
+
+def keep_journal(ledger: Ledger, path: Path, *, anew: bool = False) -> None:
+    """Start one there. If the ledger has one already, this is where this process finds it."""
+    path = path.resolve()
+    if isinstance(ledger.location, Path) and path.is_relative_to(ledger.location):
+        raise InvalidInputError("the journal must be kept apart from the ledger's folder: name another file")
+    ledger.journal.local_path = path
+
+    def start(transaction: Transaction) -> None:
+        assert isinstance(transaction, NotingTransaction)
+        if transaction.fact(PATH):
+            if not anew:
+                return
+            transaction.append("journal_end", clears=[PATH, MARK])
+        transaction.starts_journal = True
+        ledger.journal.name_path(transaction, path)
+
+    with ledger.read() as view:
+        started = view.fact(PATH)
+    if anew or not started:
+        ledger.commit(start)
+
+
+def replay(
+    ledger: Ledger, path: Path | None = None, *, accept_loss: bool = False, seen: Sequence[str] | None = None
+) -> Restored:
+    """Whoever has just put the ledger back gives `seen`: the checkpoints that it found there."""
+    if path:
+        ledger.journal.local_path = path.resolve()
+    by = actor_fields()
+
+    def work(transaction: Transaction) -> Entry:
+        assert isinstance(transaction, NotingTransaction)
+        source = ledger.journal.local_path or ledger.journal.path(transaction)
+        contents, records, problem = _pending(ledger, transaction, source)
+        if problem and not accept_loss:
+            raise QuietusError(
+                f"{problem}. Without it {WITHOUT_JOURNAL}. Name it with --journal, or pass --accept-loss"
+            )
+        if not records and seen is None and (done := _just_restored(transaction)):
+            return done
+        size, backup = transaction.frontier.size, transaction.checkpoint()
+        lost = _latest(ledger, size, [*(seen or ()), *(record["checkpoint"] for record in records[-1:])])
+        for record in records:
+            sealed = from_base64(record["steps"])
+            for step in orjson.loads(ledger.key_set.root_of(sealed).unwrap(sealed, record["id"])):
+                _redo(ledger, transaction, step)
+        transaction.discard_steps()
+        if source and (records or not problem):
+            transaction.caught_up_to = next(reversed(contents.records))
+            ledger.journal.name_path(transaction, source)
+        elif transaction.fact(PATH):
+            transaction.append("journal_end", clears=[PATH, MARK])
+        return transaction.append(
+            "restore",
+            size=size,
+            backup=backup,
+            lost=lost,
+            records=len(records),
+            journal="whole" if not problem else "partial" if records else "none",
+            accepted_loss=bool(problem),
+            sets=[f"restore/{secrets.token_hex(8)}"],
+            **by,
+        )
+
+    ledger.key_set.reload()
+    entry = ledger.commit(work)
+    rewrap(ledger)
+    return Restored.of(entry)
+
+
+def _pending(ledger: Ledger, view: View, path: Path | None) -> tuple[Contents, list[Record], str | None]:
+    """The records that the log lacks, and why those may not be all."""
+    if not path:
+        return Contents(), [], "this ledger kept no journal when it was backed up"
+    if not path.is_file():
+        return Contents(), [], f"there is no journal at {path}"
+    contents, mark = ledger.journal.read(path), view.fact(MARK)
+    if mark and mark["record"] in contents.records:
+        records, whole = contents.after(mark["record"])
+        if whole:
+            return contents, records, None
+        every = list(contents.records.values())
+        later = every[every.index(contents.records[mark["record"]]) + 1 :]
+        return contents, later, f"the journal at {path} has lost or altered lines"
+    ended = max((entry["at"] for entry in view.entries(view.size() - 1, 1)), default="")
+    later = [record for record in contents.records.values() if record["at"] >= ended]
+    return contents, later, f"the journal at {path} began after this backup, or is not its journal"
+
+
+def _just_restored(view: View) -> Entry | None:
+    last = [each for each in view.entries(view.size() - 2, 2) if each.type != "journal_mark"][-1:]
+    return last[0] if last and last[0].type == "restore" else None
+
+
+def _latest(ledger: Ledger, size: int, notes: Sequence[str]) -> str | None:
+    found = {}
+    for note in notes:
+        with suppress(NotGenuineError):
+            found[Checkpoint.open(note, ledger.key_set.public).size] = note
+    return found[max(found)] if max(found, default=0) > size else None
+
+
+def _redo(ledger: Ledger, transaction: Transaction, step: list[Any]) -> None:
+    match step:
+        case ["entry", _, {"type": "journal"}]:
+            pass
+        case ["entry", _, {"type": "key_rotation", "key": key}]:
+            transaction.hand_over(ledger.key_set.signer(key, ""))
+        case ["entry", _, {"type": "root_rotation", "key": key}]:
+            change_root(transaction, ledger.key_set.root_of(bytes.fromhex(key)))
+        case ["entry", index, fields]:
+            _append_again(transaction, index, fields)
+        case ["keep", *arguments]:  # The journal's name for it.
+            transaction.vault.put_sealed(*arguments)
+        case ["drop" | "erase_content" | "shred_content" | "shred_locator" as method, *arguments]:
+            getattr(transaction.vault, method)(*arguments)
+        case _:
+            raise LedgerUnavailableError("the journal was written by a newer Quietus: upgrade it")
+
+
+def _append_again(transaction: Transaction, index: int, first: dict[str, Any]) -> None:
+    fields = {"replays": {"index": index, "at": first["at"]}, **first}
+    if first["type"] != "receipt":
+        transaction.append(first["type"], **fields)
+        return
+    if first["of"] == Kind.ERASURE:
+        unclear = [each["instance"] for each in first["stores"] if each["verdict"] != Verdict.VERIFIED]
+        presume_lost_writes(transaction, first["subjects"], unclear)
+    if "deletes" in fields:
+        fields["deletes"] = []  # Those indexes are other entries' now.
+    transaction.certify("receipt", **fields)

@@ -1,0 +1,33 @@
+"""Restoring a ledger's folder. The copy is verified and has caught up before anyone can open it."""
+
+from contextlib import closing
+from pathlib import Path
+
+from ...ledger import Ledger, QuietusError
+from ...ledger.admin.backup import install, last_checkpoint, require_intact, staged
+from ...ledger.backends.sqlite.folder import LOG
+from .replay import Restored, replay
+
+
+def restore(
+    backup: Path,
+    target: Path,
+    *,
+    keys: Path | None = None,
+    journal: Path | None = None,
+    replace: bool = False,
+    accept_loss: bool = False,
+) -> tuple[Restored, Path | None]:
+    """Also returns where the files that it replaced are now."""
+    if target.resolve() == backup.resolve():
+        raise QuietusError("a backup is not restored onto itself: name the ledger's folder with --ledger")
+    if (target / LOG).exists() and not replace:
+        raise QuietusError(
+            f"{target} holds a ledger: pass --replace to move it aside, or name another folder"
+        )
+    with staged(backup, target, keys) as stage:
+        with closing(Ledger(stage, create=False)) as ledger:
+            require_intact(ledger.verify(), "the backup")
+            seen = last_checkpoint(target)
+            restored = replay(ledger, journal, accept_loss=accept_loss, seen=[seen] if seen else [])
+        return restored, install(stage, target)

@@ -1,0 +1,1 @@
+"""Reading lists of requests from CSV and xlsx files."""

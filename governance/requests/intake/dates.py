@@ -1,0 +1,81 @@
+"""Dates as people write them. Day and month are never guessed, since a deadline hangs on them."""
+
+import re
+from collections.abc import Iterable
+from datetime import date
+from typing import Literal
+
+from dateutil.parser import parserinfo
+
+from ...errors import InvalidInputError
+from .cells import Cell, text
+
+DateOrder = Literal["dmy", "mdy"]
+
+_WORDS = parserinfo()
+_TIME = re.compile(
+    r"(T|,? (at )?)\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([AP]M)? ?(Z|UTC|GMT)?([+-]\d\d(:?\d\d)?)?$", re.I
+)
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.] ?(\d\d?)[-/.] ?(\d\d?)\.?|(\d{4})(\d\d)(\d\d)")
+_YEAR_LAST = re.compile(r"(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d)")
+_OPTION = "give --date-order dmy or --date-order mdy"
+
+
+def order_shown(cells: Iterable[Cell]) -> DateOrder | None:
+    """The order that a column's own dates prove, if they agree."""
+    shown = set[DateOrder]()
+    for cell in cells:
+        if isinstance(cell, str) and (match := _YEAR_LAST.fullmatch(_day_part(cell))):
+            first, second = int(match[1]), int(match[2])
+            if len(match[3]) == 4 and min(first, second) <= 12 < max(first, second):
+                shown.add("dmy" if first > 12 else "mdy")
+    return shown.pop() if len(shown) == 1 else None
+
+
+def read_date(cell: Cell, order: DateOrder | None) -> date:
+    if isinstance(cell, date):
+        return cell
+    if not (written := _day_part(text("received date", cell))):
+        raise InvalidInputError("no received date, which the deadline is counted from")
+    try:
+        if match := _YEAR_FIRST.fullmatch(written):
+            return date(*map(int, filter(None, match.groups())))
+        if match := _YEAR_LAST.fullmatch(written):
+            return _in_numbers(match, order)
+        return _in_words(written)
+    except InvalidInputError:
+        raise
+    except (ValueError, OverflowError):
+        read_as = f" in the order {order}" if order and _YEAR_LAST.fullmatch(written) else ""
+        raise InvalidInputError(f"the received date is no date{read_as}: write it like 2026-01-31") from None
+
+
+def _day_part(written: str) -> str:
+    return _TIME.sub("", " ".join(written.split()))
+
+
+def _in_numbers(match: re.Match[str], order: DateOrder | None) -> date:
+    first, second = int(match[1]), int(match[2])
+    if order is None:
+        if len(match[3]) == 2:
+            raise InvalidInputError(f"day, month and year cannot be told apart in {match[0]}: {_OPTION}")
+        if first != second and max(first, second) <= 12:
+            raise InvalidInputError(f"day and month cannot be told apart in {match[0]}: {_OPTION}")
+        order = "dmy" if first > 12 else "mdy"
+    day, month = (first, second) if order == "dmy" else (second, first)
+    return date(_year(match[3]), month, day)
+
+
+def _in_words(written: str) -> date:
+    """Unlike dateutil's parser, this fills in no missing part."""
+    parts = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", written))
+    words = [part for part in parts if not part.isdigit() and part != "of" and _WORDS.weekday(part) is None]
+    [month] = [_WORDS.month(word) or 0 for word in words]
+    day, year = [part for part in parts if part.isdigit()]
+    if len(day) == 4:
+        day, year = year, day
+    return date(_year(year), month, int(day))
+
+
+def _year(digits: str) -> int:
+    return int(digits) + (2000 if len(digits) == 2 else 0)

@@ -1,0 +1,140 @@
+"""A data subject request, and its deadline."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date, timedelta
+from enum import StrEnum
+from typing import TypeVar
+
+from dateutil.relativedelta import relativedelta
+
+from ..errors import InvalidInputError
+from ..subjects import SubjectId, alias_texts
+from ..validation import require_text
+
+E = TypeVar("E", bound=StrEnum)
+
+MAX_REFERENCE = 200
+_EARLIEST = date(2000, 1, 1)
+
+
+class RequestKind(StrEnum):
+    ERASURE = "erasure"
+    ACCESS = "access"
+
+
+class Regulation(StrEnum):
+    GDPR = "GDPR"
+    CCPA = "CCPA"
+
+    def due(self, received: date, *, extended: bool = False) -> date:
+        """Never moved later for a weekend. GDPR allows two more months, and CCPA 45 more days."""
+        if self is Regulation.GDPR:
+            return received + relativedelta(months=3 if extended else 1)
+        return received + timedelta(days=90 if extended else 45)
+
+
+class RequestStatus(StrEnum):
+    OPEN = "open"
+    UNMATCHED = "unmatched"
+    """It names nobody that the ledger or a store knows. Resolve it, or close it."""
+    HELD = "held"
+    UNKNOWN = "unknown"
+    STILL_PRESENT = "still_present"
+    DONE = "done"
+    NO_DATA_HELD = "no_data_held"
+
+    @property
+    def closed(self) -> bool:
+        return self in (RequestStatus.DONE, RequestStatus.NO_DATA_HELD)
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A request as it is handed in, checked."""
+
+    reference: str
+    kind: RequestKind
+    regulation: Regulation
+    received: date
+    subject_ids: tuple[str, ...]
+    email: str | None
+    name: str | None
+
+    @classmethod
+    def checked(
+        cls,
+        reference: str,
+        *,
+        received: date,
+        subject_ids: Iterable[SubjectId] = (),
+        email: str | None = None,
+        name: str | None = None,
+        kind: str = "erasure",
+        regulation: str = "GDPR",
+    ) -> "Submission":
+        ids = tuple(dict.fromkeys(alias_texts(subject_ids)))
+        if email is not None and "@" not in require_text("email", email).strip()[1:-1]:
+            raise InvalidInputError("the email is no address")
+        if not ids and email is None:
+            raise InvalidInputError("no subject: a request needs a subject id or an email")
+        if type(received) is not date or not _EARLIEST <= received <= date.today() + timedelta(days=1):
+            raise InvalidInputError("received must be a date from the year 2000 up to today")
+        return cls(
+            reference_text(reference),
+            _choice(RequestKind, "kind", kind),
+            _choice(Regulation, "regulation", regulation),
+            received,
+            ids,
+            email and email.strip(),
+            None if name is None else require_text("name", name).strip(),
+        )
+
+
+@dataclass(frozen=True)
+class Request:
+    reference: str
+    kind: RequestKind
+    regulation: Regulation
+    received: date
+    due: date
+    status: RequestStatus
+    subject_ids: tuple[str, ...]
+    """Empty until it is resolved. Like `email` and `name`, gone once the subject's keys are."""
+    email: str | None
+    name: str | None
+    extension: str | None
+    """The reason, if the deadline was extended."""
+    receipts: tuple[str, ...]
+    """Certificate ids, oldest first."""
+    closed: date | None
+    scheduled: bool = False
+    """Whether the sidecar may begin it with nobody's confirmation."""
+
+    @property
+    def subject_id(self) -> str | None:
+        return self.subject_ids[0] if self.subject_ids else None
+
+    @property
+    def overdue(self) -> bool:
+        return not self.status.closed and self.due < date.today()
+
+    def to_dict(self) -> dict[str, object]:
+        fields = {**vars(self), "subject_id": self.subject_id, "overdue": self.overdue}
+        return {
+            name: value.isoformat() if isinstance(value, date) else value for name, value in fields.items()
+        }
+
+
+def reference_text(reference: str) -> str:
+    text = require_text("a reference", reference).strip()
+    if len(text) > MAX_REFERENCE or not text.isprintable():
+        raise InvalidInputError(f"a reference is one line of at most {MAX_REFERENCE} characters")
+    return text
+
+
+def _choice(choices: type[E], what: str, text: str) -> E:
+    for choice in choices:
+        if isinstance(text, str) and choice.casefold() == text.strip().casefold():
+            return choice
+    raise InvalidInputError(f"{what} must be {' or '.join(choices)}")

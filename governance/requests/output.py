@@ -1,0 +1,106 @@
+"""The folder that a run fills: certificates, access exports and a summary sheet.
+
+All but the exports is derived from the register, so a run mends whatever an earlier one left undone.
+A receipt that proves nothing is kept apart, lest it be sent out as a certificate.
+"""
+
+import csv
+import hashlib
+import io
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..receipts.certificate import printable
+from ..receipts.receipt import Kind
+from .model import Request, RequestKind, RequestStatus
+from .processing import Answer
+from .turns import turn
+
+if TYPE_CHECKING:
+    from ..governor import Governor
+
+_COLUMNS = ("reference", "kind", "regulation", "received", "due", "overdue", "status", "closed")
+_FORMULA = re.compile(r"""(^|[,;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
+"""After a separator too: in some languages a spreadsheet splits the line there, whatever the quotes."""
+
+
+class Folder:
+    def __init__(self, governor: "Governor", path: Path) -> None:
+        self._governor, self._path = governor, path
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with turn(path):  # A folder that cannot be written is found out before anything is erased.
+            (path / ".partial").touch(0o600)
+            (path / ".partial").unlink()
+
+    def deliver(self, answer: Answer) -> None:
+        assert answer.export
+        with turn(self._path):
+            self._write(_export_name(answer.request), answer.export.to_json())
+
+    def make_whole(self, problems: Mapping[str, str], progress: Callable[[int, int], None]) -> None:
+        """`problems` are by reference."""
+        sheet = io.StringIO()
+        writer = csv.writer(sheet)
+        writer.writerow([*_COLUMNS, "subject_ids", "file", "note"])
+        with turn(self._path):
+            requests = self._governor.requests.list()
+            for done, request in enumerate(requests):
+                progress(done, len(requests))
+                file, note = self._file(request)
+                fields = request.to_dict()
+                cells = [*(fields[name] or "" for name in _COLUMNS), " ".join(request.subject_ids), file]
+                cells.append(note or problems.get(request.reference, ""))
+                writer.writerow(_FORMULA.sub(r"\1'", str(cell)) for cell in cells)
+            self._write("summary.csv", f"\ufeff{sheet.getvalue()}")
+
+    def _file(self, request: Request) -> tuple[str, str]:
+        """The request's file in this folder, and what its reader must know."""
+        if request.kind is RequestKind.ACCESS and request.status is RequestStatus.DONE:
+            if (self._path / (name := _export_name(request))).exists():
+                return name, ""
+            return "", "its export is not in this folder: `quietus export ID` makes a new one"
+        if not request.receipts:
+            return "", ""
+        receipt, stem = self._governor.receipt(request.receipts[-1]), _stem(request.reference)
+        name = stem if receipt.complete else f"unconfirmed/{stem}"
+        page = printable(receipt, self._governor.ledger.verifier_key)
+        for suffix, text in {".json": receipt.to_json(), ".html": page}.items():
+            # Once the subject's keys are gone, a copy that still names them cannot be made again.
+            if receipt.certificate.subject_id or not (self._path / f"{name}{suffix}").exists():
+                self._write(f"{name}{suffix}", text)
+            if receipt.complete:
+                (self._path / "unconfirmed" / f"{stem}{suffix}").unlink(missing_ok=True)
+        return f"{name}.json", self._later_doubt(request) if receipt.complete else ""
+
+    def _later_doubt(self, request: Request) -> str:
+        receipts = self._governor.receipts(request.subject_id) if request.subject_id else []
+        looks = [each for each in receipts if each.kind in (Kind.ERASURE, Kind.RECHECK)]
+        if not looks or looks[-1].complete:
+            return ""
+        return f"a later look says {looks[-1].verdict}: receipt {looks[-1].certificate.certificate_id}"
+
+    def _write(self, name: str, text: str) -> None:
+        path, partial = self._path / name, self._path / ".partial"
+        data = text.encode(errors="backslashreplace")
+        if path.is_file() and path.read_bytes() == data:
+            return
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        partial.unlink(missing_ok=True)
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+
+def _stem(reference: str) -> str:
+    """Readable, harmless on any file system, and told apart by a digest of the whole reference."""
+    words = "-".join(re.findall(r"[A-Za-z0-9]+", reference))[:48] or "request"
+    return f"{words}_{hashlib.sha256(reference.encode()).hexdigest()[:20]}"
+
+
+def _export_name(request: Request) -> str:
+    return f"exports/{_stem(request.reference)}.json"

@@ -1,0 +1,185 @@
+"""Answering one request. Whatever happens, it ends in a status, and asking again repeats nothing.
+
+A request that matches nobody is never erased: a misspelt id would be fenced, and "verified".
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from ...ledger import QuietusError
+from ...ledger.transaction import Transaction
+from ..actor import actor_fields
+from ..erasure.preview import Preview
+from ..erasure.procedure import erase
+from ..erasure.run import Inquiry
+from ..errors import LegalHoldError, NotFoundError
+from ..export import Export
+from ..receipts.receipt import Receipt, Verdict
+from ..state.fence import ReadmittedError
+from ..state.holds import holds_on
+from ..subjects import alias_texts
+from .lease import desk_lease
+from .model import Request, RequestKind, RequestStatus
+from .register import Register, Who
+
+if TYPE_CHECKING:
+    from ..governor import Governor
+
+Resolver = Callable[[str], Sequence[str]]
+"""From an email, in lower case, to the ids that it has. Raises a `QuietusError` if it cannot tell."""
+
+_STATUS_OF = {
+    Verdict.VERIFIED: RequestStatus.DONE,
+    Verdict.UNKNOWN: RequestStatus.UNKNOWN,
+    Verdict.STILL_PRESENT: RequestStatus.STILL_PRESENT,
+}
+
+
+@dataclass(frozen=True)
+class Answer:
+    request: Request
+    """After a dry run: as it would stand before anything is erased."""
+    problem: str | None = None
+    preview: Preview | None = None
+    receipt: Receipt | None = None
+    export: Export | None = None
+
+
+def answer(
+    governor: "Governor",
+    register: Register,
+    reference: str,
+    resolver: Resolver | None,
+    dry_run: bool,
+    timeout: float,
+    deliver: Callable[[Answer], None] | None,
+    owed: Sequence[Request] = (),
+) -> Answer:
+    """`owed` are the earlier access requests that are still open. An erasure would empty their exports."""
+    key = register.key(reference)
+    with nullcontext() if dry_run else desk_lease(governor.ledger):
+        request = _current(register, key)
+        if request.status.closed:
+            return Answer(request)
+        result = _look_up(governor, request, resolver, timeout)
+        if result.request.status is RequestStatus.OPEN and not dry_run:
+            if request.kind is RequestKind.ACCESS:
+                result = _export(governor, result, timeout, deliver)
+            elif access := next(
+                (each for each in owed if _same_person(governor, each, result.request)), None
+            ):
+                result = replace(result, problem=f"it waits for the access request {access.reference}")
+            else:
+                result = _erase(governor, register, key, result, timeout)
+        return result if dry_run else _record(register, key, request, result)
+
+
+def _same_person(governor: "Governor", one: Request, other: Request) -> bool:
+    if one.email and other.email and one.email.casefold() == other.email.casefold():
+        return True
+    ones, others = (governor._person(list(each.subject_ids)).refs for each in (one, other))
+    return not set(ones).isdisjoint(others)
+
+
+def _current(register: Register, key: str) -> Request:
+    with register.ledger.read() as view:
+        if not (entry := register.entry(view, key)):
+            raise NotFoundError("the register has no request with this reference")
+        return register.request(view, entry)
+
+
+def _look_up(governor: "Governor", request: Request, resolver: Resolver | None, timeout: float) -> Answer:
+    def stands(status: RequestStatus, problem: str | None = None, preview: Preview | None = None) -> Answer:
+        return Answer(replace(request, status=status), problem, preview)
+
+    if request.email and resolver:
+        try:
+            ids = [*request.subject_ids, *alias_texts(resolver(request.email.casefold()))]
+        except QuietusError as error:
+            return stands(RequestStatus.UNKNOWN, f"its email could not be resolved: {error}")
+        request = replace(request, subject_ids=tuple(dict.fromkeys(ids)))
+    if not request.subject_ids:
+        why = "its email matches no id" if request.email else "its person was erased, and is no longer named"
+        return stands(RequestStatus.UNMATCHED, f"{why}: resolve it, or close it")
+    first, *aliases = request.subject_ids
+    refs = governor._person(list(request.subject_ids)).refs
+    with governor.ledger.read() as view:
+        holds = holds_on(view, refs) if request.kind is RequestKind.ERASURE else []
+    if holds:
+        return stands(RequestStatus.HELD, f"it waits for the release of {', '.join(holds)}")
+    preview = governor.forget(first, aliases=aliases, dry_run=True, timeout=timeout)
+    if preview.data_found:
+        return stands(RequestStatus.OPEN, None, preview)
+    if doubts := [copy.reason for store in preview.stores for copy in store.copies if copy.reason]:
+        return stands(RequestStatus.UNKNOWN, f"nothing was found, but not all was read. {doubts[0]}", preview)
+    return stands(RequestStatus.UNMATCHED, "no store has ever held this id: resolve it, or close it", preview)
+
+
+def _erase(governor: "Governor", register: Register, key: str, found: Answer, timeout: float) -> Answer:
+    ledger, request = governor.ledger, found.request
+    person = governor._person(list(request.subject_ids))
+    with ledger.read() as view:
+        trail, entry = view.trail(person.refs), register.entry(view, key)
+    assert entry
+    fences = (each.index for each in trail if each.type == "fence" and each.get("answers") == key)
+    begun = next((index for index in fences if index >= entry["resolved"]), None)
+    own = [each for each in trail if each.type == "receipt" and each.get("request", {}).get("key") == key]
+    # A run that was killed between the receipt and the register has left its answer in the log.
+    since = [each for each in trail if own and each.type == "receipt" and each.index >= own[-1].index]
+    if (
+        own
+        and all(each["verdict"] == Verdict.VERIFIED for each in since)
+        and set(person.refs) <= set(own[-1].subjects)
+    ):
+        receipt = governor.receipt(own[-1]["id"])
+    else:
+        dates = {"received": request.received.isoformat(), "due": request.due.isoformat()}
+        extra = {
+            "request": {"key": key, "reference": request.reference, "regulation": request.regulation, **dates}
+        }
+        try:
+            inquiry = Inquiry(ledger, governor._all, person, timeout)
+            receipt = governor._announce(
+                erase(inquiry, actor_fields().get("actor", "request desk"), extra=extra, since=begun)
+            )
+        except ReadmittedError as error:
+            request = replace(request, status=RequestStatus.UNKNOWN)
+            return replace(found, request=request, problem=f"{error}: resolve it to erase them again")
+        except LegalHoldError as error:
+            return replace(found, request=replace(request, status=RequestStatus.HELD), problem=str(error))
+    receipts = (*request.receipts, *(each["id"] for each in own), receipt.certificate.certificate_id)
+    request = replace(request, status=_STATUS_OF[receipt.verdict], receipts=tuple(dict.fromkeys(receipts)))
+    return replace(found, request=request, problem=receipt.downstream_error, receipt=receipt)
+
+
+def _export(
+    governor: "Governor", found: Answer, timeout: float, deliver: Callable[[Answer], None] | None
+) -> Answer:
+    first, *aliases = found.request.subject_ids
+    export = governor.export(first, aliases=aliases, timeout=timeout)
+    if not export.complete:
+        request = replace(found.request, status=RequestStatus.UNKNOWN)
+        return replace(found, request=request, problem="a store could not be read in full", export=export)
+    if not deliver:
+        return replace(found, problem="its export waits to be fetched", export=export)
+    done = replace(found, request=replace(found.request, status=RequestStatus.DONE), export=export)
+    deliver(done)
+    return done
+
+
+def _record(register: Register, key: str, before: Request, result: Answer) -> Answer:
+    after, by = result.request, actor_fields()
+
+    def work(transaction: Transaction) -> Request:
+        entry = register.entry(transaction, key)
+        assert entry
+        now = register.request(transaction, entry)
+        if now.status.closed or after == before or now.subject_ids != before.subject_ids:
+            return now  # There is nothing new, or someone else has decided it meanwhile.
+        changes: dict[str, Any] = {"status": after.status, "receipts": after.receipts, **by}
+        who = Who(after.subject_ids, now.email, now.name)
+        return register.request(transaction, register.change(transaction, entry, who, **changes))
+
+    return replace(result, request=register.ledger.commit(work))

@@ -1,0 +1,1 @@
+"""What the log says is true now: each subject's writes, fences and holds."""

@@ -1,0 +1,1 @@
+"""An operator's work on a whole ledger: backup, key rotation and migration."""

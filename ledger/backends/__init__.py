@@ -1,0 +1,1 @@
+"""Where a ledger is stored: a folder with SQLite, or PostgreSQL."""

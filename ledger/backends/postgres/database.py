@@ -1,0 +1,186 @@
+"""Transactions on PostgreSQL. Writers take turns at the row in `head`, so each tenant has its own lock.
+
+Nothing outlives a transaction: no session setting, prepared statement or advisory lock. That is what
+lets it run behind PgBouncer in transaction mode.
+"""
+
+import functools
+import math
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
+
+from ...errors import CommitInDoubtError, LedgerUnavailableError
+from ...location import PostgresUrl
+from ...schema import Rows
+
+Connection = psycopg.Connection[Any]
+
+_POOL_SIZE = 8
+_WAIT_SECONDS = 5
+_DEFAULTS = {
+    "connect_timeout": _WAIT_SECONDS,
+    "keepalives_idle": 10,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 20_000,
+    "application_name": "quietus",
+}
+_DURABLY = (
+    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+)
+
+_inherited: list[object] = []
+"""A parent's pools. Closing one in the child would end the parent's sessions."""
+
+
+class Session:
+    """An open transaction, which takes the ledger's SQL as SQLite does."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Rows:
+        return self.connection.execute(_dialect(statement), parameters)
+
+    def executemany(self, statement: str, parameters: Iterable[Sequence[Any]], /) -> None:
+        """Not as a pipeline: the server would wait without limit for a writer that is paused in one."""
+        cursor, query = psycopg.ClientCursor(self.connection), _dialect(statement)
+        if statements := [cursor.mogrify(query, row) for row in parameters]:
+            self.connection.execute(";".join(statements).encode())
+
+
+class PostgresDatabase:
+    FAULTS = (psycopg.Error,)
+
+    def __init__(self, url: PostgresUrl) -> None:
+        self.url = url
+        try:
+            self._options: dict[str, Any] = {**_DEFAULTS, **conninfo_to_dict(url.conninfo)}
+        except psycopg.Error:  # Its message quotes the URL.
+            raise LedgerUnavailableError(
+                f"the URL of {url} is malformed, or has an unknown parameter"
+            ) from None
+        self._options.update(autocommit=True, prepare_threshold=None, client_encoding="UTF8")
+        self._lock, self._thread = threading.Lock(), threading.local()
+        self._pool: ConnectionPool[Connection] | None = None
+        self._owner = os.getpid()
+        place, silence = f'SET LOCAL search_path = "{url.schema}", pg_temp', math.ceil(url.lease * 1000)
+        self._begin_read = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {place}"
+        # A writer that is paused loses the lock with its lease, even in the midst of a long answer.
+        self._begin_aside = (
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; {place}; "
+            f"SET LOCAL idle_in_transaction_session_timeout = {silence}; "
+            f"SET LOCAL tcp_user_timeout = {silence}; "
+            f"SET LOCAL lock_timeout = {silence + 15_000}"
+        )
+        self._begin_write = f"{self._begin_aside}; {_DURABLY}; SELECT FROM head FOR UPDATE"
+
+    @staticmethod
+    def blames_statement(error: Exception) -> bool:
+        return isinstance(error, psycopg.DataError | psycopg.IntegrityError | psycopg.ProgrammingError)
+
+    @property
+    def current(self) -> Session | None:
+        """This thread's open transaction."""
+        return getattr(self._thread, "session", None)
+
+    def transaction(self, *, write: bool) -> AbstractContextManager[Session]:
+        if write:
+            return self._transaction(self._begin_write, "record")
+        return self._transaction(self._begin_read, "be read")
+
+    def aside(self) -> AbstractContextManager[Session]:
+        """For a change that is no part of the log, and does not wait for its lock."""
+        return self._transaction(self._begin_aside, "be reached")
+
+    def connect(self) -> Connection:
+        """Apart from the pool, which would hide why it failed."""
+        return psycopg.connect(**self._options)
+
+    def failure(self, action: str, error: Exception) -> str:
+        """The first line only: the rest may quote a row."""
+        why = (
+            "the server does not answer" if isinstance(error, PoolTimeout) else str(error).partition("\n")[0]
+        )
+        return f"the ledger at {self.url} cannot {action}: {why}"
+
+    def close(self) -> None:
+        with self._lock:
+            pool, self._pool = self._pool, None
+        if pool:
+            pool.close()
+
+    def before_fork(self) -> None:
+        self._lock.acquire()
+
+    def after_fork(self) -> None:
+        if self._owner != os.getpid():
+            _inherited.append(self._pool)
+            self._pool, self._owner = None, os.getpid()
+        self._lock.release()
+
+    @contextmanager
+    def _transaction(self, begin: str, action: str) -> Iterator[Session]:
+        if self.current:
+            raise LedgerUnavailableError(f"the ledger at {self.url} has a transaction open on this thread")
+        committing = False
+        try:
+            with self._begun(begin) as connection:
+                self._thread.session = session = Session(connection)
+                try:
+                    yield session
+                    committing = begin is self._begin_write
+                    connection.commit()
+                finally:
+                    self._thread.session = None
+        except psycopg.Error as error:
+            kind = CommitInDoubtError if committing else LedgerUnavailableError
+            raise kind(self.failure(action, error)) from None
+
+    @contextmanager
+    def _begun(self, begin: str) -> Iterator[Connection]:
+        """After a restart of the server, each pooled connection fails once."""
+        for tries_left in reversed(range(_POOL_SIZE + 1)):
+            with ExitStack() as stack:
+                try:
+                    connection = stack.enter_context(self._connection())
+                except PoolClosed:  # By another thread, just now.
+                    continue
+                try:
+                    connection.execute(begin)
+                except psycopg.Error:
+                    if connection.closed and tries_left:
+                        continue
+                    raise
+                yield connection
+                return
+        raise psycopg.OperationalError("its connections keep being closed")
+
+    def _connection(self) -> AbstractContextManager[Connection]:
+        """Either kind rolls back what is left open. A process that is exiting starts no pool's threads."""
+        with self._lock:
+            if not self._pool and threading.main_thread().is_alive():
+                self._pool = ConnectionPool(
+                    kwargs=self._options,
+                    min_size=0,
+                    max_size=_POOL_SIZE,
+                    num_workers=1,
+                    timeout=_WAIT_SECONDS,
+                    reconnect_timeout=0.5,
+                    open=True,
+                )
+            pool = self._pool
+        return pool.connection() if pool else self.connect()
+
+
+@functools.lru_cache(1024)
+def _dialect(statement: str) -> bytes:
+    for ours, theirs in (("%", "%%"), ("?", "%s"), (" AS BLOB)", " AS BYTEA)"), (" IN ()", " IN (NULL)")):
+        statement = statement.replace(ours, theirs)
+    return statement.encode()

@@ -1,0 +1,62 @@
+"""What the ledger asks of the place where it is kept. A folder and PostgreSQL each provide it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..keys.key_set import KeySet
+from ..schema import Sql
+from ..vault.slots import SlotStorage
+
+
+class Database(Protocol):
+    @property
+    def FAULTS(self) -> tuple[type[Exception], ...]:
+        """What the storage raises."""
+
+    def blames_statement(self, error: Exception) -> bool:
+        """Whether a fault is one statement's own, so that other work can still commit."""
+
+    def failure(self, action: str, error: Exception) -> str:
+        """A fault in words that are safe to show."""
+
+    def transaction(self, *, write: bool) -> AbstractContextManager[Sql]:
+        """A snapshot, or with `write` the one transaction that may change the ledger."""
+
+    def close(self) -> None: ...
+    def before_fork(self) -> None: ...
+    def after_fork(self) -> None: ...
+
+
+class Liveness(Protocol):
+    """Which processes on the ledger are alive."""
+
+    def name(self) -> str:
+        """This process's."""
+
+    def is_alive(self, name: str) -> bool: ...
+
+    def has_ended(self, name: str) -> bool:
+        """Stronger than not being alive: it cannot be merely paused."""
+
+    def attend(self) -> None:
+        """Make sure that others see this process as alive."""
+
+    def has_lapsed(self) -> bool:
+        """Whether others may take this process for dead. It does no I/O."""
+
+    def leave(self) -> None:
+        """The process is exiting."""
+
+    def after_fork(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Storage:
+    database: Database
+    key_set: KeySet
+    slot_storage: Callable[[Sql], SlotStorage]
+    liveness: Liveness
+    is_in_place: Callable[[], bool]
+    """False once what was opened has been removed or replaced."""

@@ -1,0 +1,1 @@
+"""Committing work to the log: batching, signing and the journal."""

@@ -1,0 +1,148 @@
+"""Group commit: the threads that are waiting share one transaction and one fsync.
+
+Whoever finds no commit under way runs everyone's work. It first lets the last commit's threads wake:
+they may bring more, and would otherwise take the GIL from it at every statement.
+
+Deferred work rides on the next commit, or on a short timer. The timer's thread is no daemon, so an
+exiting process flushes first, even a `multiprocessing` child, which runs no exit handlers.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ..errors import LedgerUnavailableError
+from ..transaction import Transaction
+
+T = TypeVar("T")
+_TIMER_SECONDS = 0.025
+_RETRY_SECONDS = 1
+
+logger = logging.getLogger("quietus")
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    work: Callable[[Transaction], Any]
+    deferred: bool = False
+    recorded: bool = False
+    done: bool = False
+    result: Any = None
+    error: Exception | None = None
+
+
+class GroupCommit:
+    def __init__(self, run: Callable[[Sequence[Job]], None]) -> None:
+        """`run` commits a batch. It may fail one job by setting its error, or all by raising.
+
+        If it is interrupted just after the commit, it marks the jobs `recorded`.
+        """
+        self._run = run
+        self._changed = threading.Condition(threading.Lock())
+        self._waiting: list[Job] = []
+        self._asleep: set[Job | None] = set()
+        self._waking: set[Job | None] = set()
+        self._committing, self._commits = False, 0
+        self._timer_running = self._retry_due = False
+
+    def commit(self, work: Callable[[Transaction], T]) -> T:
+        job = Job(work)
+        with self._changed:
+            self._waiting.append(job)
+        try:
+            while not job.done:
+                self._take_turn(job)
+        except BaseException:  # Its caller is gone, and would never settle what it records.
+            with self._changed:
+                self._waiting = [other for other in self._waiting if other is not job]
+            raise
+        if job.error:
+            raise job.error
+        result: T = job.result
+        return result
+
+    def defer(self, work: Callable[[Transaction], object]) -> None:
+        with self._changed:
+            self._waiting.append(Job(work, deferred=True))
+            start, self._timer_running = not self._timer_running, True
+        if start:
+            try:
+                threading.Thread(target=self._tick, name="quietus-flush", daemon=False).start()
+            except RuntimeError:  # The interpreter is shutting down.
+                self._tick()
+
+    def flush(self) -> None:
+        """Commit deferred work now. What cannot be recorded stays for the next commit."""
+        self._take_turn(None)
+
+    def _take_turn(self, own: Job | None) -> None:
+        with self._changed:
+            while (self._committing or self._waking) and not (own and own.done):
+                self._sleep(own)
+            if (own and own.done) or not self._waiting:
+                return
+            batch, self._waiting, self._committing = self._waiting, [], True
+            self._commits += 1
+        again: list[Job] = []
+        try:
+            self._run(batch)
+        except LedgerUnavailableError as error:
+            again = [job for job in batch if job.deferred]
+            for job in batch:
+                job.error = None if job.deferred else job.error or error
+            if again:
+                self._retry_later()
+        except BaseException:  # An interrupt is for this thread alone: the others try again.
+            again = [job for job in batch if job is not own and not job.recorded]
+            raise
+        finally:
+            unfinished = set(again)
+            with self._changed:
+                self._waiting[:0] = again
+                for job in batch:
+                    job.done = job not in unfinished
+                self._committing, self._waking = False, self._asleep.intersection(batch) - unfinished
+                self._changed.notify_all()
+        for job in batch:
+            if job.deferred and job.error:
+                logger.error("Quietus could not record an outcome (%s)", type(job.error).__name__)
+
+    def _sleep(self, own: Job | None) -> None:
+        """The last thread to wake from a commit calls the next one's leader."""
+        try:
+            self._asleep.add(own)
+            self._changed.wait()
+        finally:
+            self._asleep.discard(own)
+            if own in self._waking:
+                self._waking.remove(own)
+                if not self._waking:
+                    self._changed.notify()
+
+    def _retry_later(self) -> None:
+        """Other processes wait for these outcomes. A daemon, since the ledger may never come back."""
+        if not self._retry_due:
+            self._retry_due = True
+            with suppress(RuntimeError):  # The interpreter is shutting down.
+                threading.Thread(target=self._retry, name="quietus-retry", daemon=True).start()
+
+    def _retry(self) -> None:
+        time.sleep(_RETRY_SECONDS)
+        self._retry_due = False
+        self.flush()
+
+    def _tick(self) -> None:
+        """While commits keep coming, they carry the deferred work and this adds none of its own."""
+        seen = None
+        while True:
+            time.sleep(_TIMER_SECONDS)
+            with self._changed:
+                if self._commits == seen or not threading.main_thread().is_alive():
+                    self._timer_running = False
+                    break
+                seen = self._commits
+        self.flush()

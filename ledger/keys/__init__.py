@@ -1,0 +1,1 @@
+"""The ledger's own keys, and the cryptography that uses them."""

@@ -1,0 +1,153 @@
+"""The log as one transaction sees it: a `View` reads, a `Transaction` also appends.
+
+Appending is the only way to change a standing fact, an unsettled write or the subject index, so
+those tables cannot drift from the entries.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from .errors import LedgerUnavailableError
+from .schema import Sql, marks
+from .tlog.checkpoint import Checkpoint
+from .tlog.entry import ENTRY_VERSION, Entry, canonical, mentioned, require_canonical, timestamp
+from .tlog.note import Signer
+from .tlog.proof import Proof
+from .tlog.tree import HASH_SIZE, Frontier, inclusion_proof, is_included, leaf_hash
+from .vault.vault import Vault
+
+BODY = "CAST(body AS BLOB)"
+SIGNING_KEY = "key/signing"
+
+
+def damaged(what: str) -> LedgerUnavailableError:
+    return LedgerUnavailableError(f"the ledger is damaged ({what}): run `quietus verify`")
+
+
+class View:
+    def __init__(self, sql: Sql, vault: Vault) -> None:
+        self.sql = sql
+        self.vault = vault
+
+    def size(self) -> int:
+        return int(self.sql.execute("SELECT coalesce(max(idx), -1) + 1 FROM entries").fetchone()[0])
+
+    def checkpoint(self) -> str:
+        row = self.sql.execute("SELECT checkpoint FROM head").fetchone()
+        return str(row[0]) if row else ""
+
+    def entries(self, start: int, limit: int) -> list[Entry]:
+        return self._select("entries WHERE idx >= ? ORDER BY idx LIMIT ?", start, limit)
+
+    def fact(self, name: str) -> Entry | None:
+        """The entry that set this fact, unless a later one has cleared it."""
+        if "\0" in name:  # A caller's id may hold one. No fact does, and PostgreSQL refuses it.
+            return None
+        found = self._select("standing JOIN entries USING (idx) WHERE name = ?", name)
+        return found[0] if found else None
+
+    def facts_under(self, prefix: str) -> list[Entry]:
+        """The entries, oldest first, behind every standing fact named `prefix/...`."""
+        names = "SELECT idx FROM standing WHERE name >= ? AND name < ?"
+        return self._select(f"entries WHERE idx IN ({names}) ORDER BY idx", f"{prefix}/", f"{prefix}0")
+
+    def unsettled(self) -> list[Entry]:
+        return self._select("entries WHERE idx IN (SELECT idx FROM unsettled) ORDER BY idx")
+
+    def is_unsettled(self, index: int) -> bool:
+        return bool(self.sql.execute("SELECT 1 FROM unsettled WHERE idx = ?", (index,)).fetchone())
+
+    def trail(self, subjects: Sequence[str], start: int = 0) -> list[Entry]:
+        """Every entry from `start` on that names one of these subjects, or derives from such an object."""
+        indexes = f"SELECT idx FROM mentions WHERE subject IN ({marks(subjects)}) AND idx >= ?"
+        return self._select(f"entries WHERE idx IN ({indexes}) ORDER BY idx", *subjects, start)
+
+    def latest(self, subject: str, limit: int) -> list[Entry]:
+        """The end of one subject's trail, oldest first."""
+        indexes = "SELECT idx FROM mentions WHERE subject = ? ORDER BY idx DESC LIMIT ?"
+        return self._select(f"entries WHERE idx IN ({indexes}) ORDER BY idx", subject, limit)
+
+    def proof(self, index: int) -> Proof:
+        """The proof of a certified entry, the same each time that it is asked for."""
+        query = f"SELECT {BODY}, checkpoint FROM entries JOIN checkpoints USING (idx) WHERE idx = ?"
+        row = self.sql.execute(query, (index,)).fetchone()
+        if not row:
+            raise damaged(f"entry {index} has lost its checkpoint")
+        return Proof(row[0], index, tuple(inclusion_proof(index, index + 1, self.node)), str(row[1]))
+
+    def rotations(self, before: int | None = None) -> list[Proof]:
+        """The proofs of the signing key's rotations, oldest first."""
+        indexes = (entry.index for entry in self.facts_under("rotation"))
+        return [self.proof(index) for index in indexes if before is None or index < before]
+
+    def node(self, level: int, position: int) -> bytes:
+        last_leaf = ((position + 1) << level) - 1
+        row = self.sql.execute(
+            "SELECT CAST(hashes AS BLOB) FROM entries WHERE idx = ?", (last_leaf,)
+        ).fetchone()
+        if not row:
+            raise damaged(f"entry {last_leaf} is missing")
+        return bytes(row[0][level * HASH_SIZE : (level + 1) * HASH_SIZE])
+
+    def _select(self, source: str, *parameters: object) -> list[Entry]:
+        rows = self.sql.execute(f"SELECT idx, {BODY} FROM {source}", parameters).fetchall()
+        return [Entry.parse(*row) for row in rows]
+
+
+Reader = Callable[[], AbstractContextManager[View]]
+
+
+class Transaction(View):
+    def __init__(self, sql: Sql, vault: Vault, frontier: Frontier, signer: Signer) -> None:
+        super().__init__(sql, vault)
+        self.frontier = frontier
+        self.signer = signer
+        self._signed: tuple[tuple[int, Signer], str] | None = None
+
+    def append(self, entry_type: str, /, **fields: Any) -> Entry:
+        require_canonical(fields)
+        fields.update(v=ENTRY_VERSION, type=entry_type, at=timestamp())
+        index, body, execute = self.frontier.size, canonical(fields), self.sql.execute
+        execute("INSERT INTO entries VALUES (?, ?, ?)", (index, body, self.frontier.append(leaf_hash(body))))
+        for subject in mentioned(fields):
+            execute("INSERT INTO mentions VALUES (?, ?)", (subject, index))
+        for name in fields.get("clears", ()):
+            execute("DELETE FROM standing WHERE name = ?", (name,))
+        for name in fields.get("sets", ()):
+            execute(
+                "INSERT INTO standing VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET idx = excluded.idx",
+                (name, index),
+            )
+        if entry_type == "write":
+            execute("INSERT INTO unsettled VALUES (?)", (index,))
+        if "settles" in fields:
+            execute("DELETE FROM unsettled WHERE idx = ?", (fields["settles"],))
+        return Entry(index, fields)
+
+    def certify(self, entry_type: str, /, **fields: Any) -> Proof:
+        """Append an entry that someone will carry away, and keep the checkpoint that proves it."""
+        entry = self.append(entry_type, **fields)
+        self.sql.execute("INSERT INTO checkpoints VALUES (?, ?)", (entry.index, self.sign()))
+        proof, tree = self.proof(entry.index), self.frontier
+        if not is_included(leaf_hash(proof.body), proof.index, tree.size, proof.path, tree.root()):
+            raise damaged("its tree does not match its checkpoint")
+        return proof
+
+    def hand_over(self, successor: Signer) -> None:
+        """Rotate the signing key. Both keys sign the entry that says so, then only the new one signs."""
+        facts = [SIGNING_KEY, f"rotation/{self.frontier.size}"]
+        entry = self.append("key_rotation", previous=str(self.signer.key), key=str(successor.key), sets=facts)
+        self.sql.execute(
+            "INSERT INTO checkpoints VALUES (?, ?)", (entry.index, successor.countersign(self.sign()))
+        )
+        self.signer = successor
+
+    def sign(self) -> str:
+        tree, signer = self.frontier, self.signer
+        if not self._signed or self._signed[0] != (tree.size, signer):
+            self._signed = (
+                (tree.size, signer),
+                Checkpoint(signer.key.name, tree.size, tree.root()).sign(signer),
+            )
+        return self._signed[1]

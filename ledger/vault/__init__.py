@@ -1,0 +1,1 @@
+"""What is kept out of the log, under keys that can be destroyed."""
