@@ -5,12 +5,13 @@ whatever else has none proves nothing.
 """
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import Any
+from typing import Any, NamedTuple
 
-from .calls import Ref
+from .calls import ObjectId
 from .copies import Doubt, ReadResult
 
 _LISTS = ("results", "memories", "data", "items")
+_HIT_LISTS = (*_LISTS, "edges", "nodes", "episodes")
 _ERRORS = frozenset({"error", "errors", "detail", "warning", "warnings", "partial", "timed_out"})
 _FLAGS = frozenset({"ok", "success"})
 _STATES = _FLAGS | {"status", "status_code", "code"}
@@ -40,7 +41,7 @@ def read_listing(answer: Any) -> ReadResult:
     return ReadResult([answer], doubt=Doubt.STRANGE_ANSWER) if answer else ReadResult(doubt=Doubt.NO_ANSWER)
 
 
-def objects_made(answer: Any) -> tuple[Ref, ...] | None:
+def objects_made(answer: Any) -> tuple[ObjectId, ...] | None:
     """The memories that an add's answer names, or None if it does not say."""
     if isinstance(answer, Mapping):
         lists = [rows for rows in map(answer.get, _LISTS) if isinstance(rows, list)]
@@ -49,6 +50,37 @@ def objects_made(answer: Any) -> tuple[Ref, ...] | None:
         return None
     refs = _refs(answer)
     return refs if len(refs) == len(answer) else None
+
+
+class Hit(NamedTuple):
+    id: str | None
+    text: str | None
+    subject: str | None
+
+
+def hits_in(answer: Any) -> list[Hit] | None:
+    """Return the hits in a list, an envelope around lists, or one row. None for any other answer."""
+    if isinstance(answer, list | tuple):
+        return [_hit(row) for row in answer]
+    if lists := [rows for name in _HIT_LISTS if isinstance(rows := _field(answer, name), list)]:
+        return [_hit(row) for rows in lists for row in rows]
+    return None if (hit := _hit(answer)).id is None else [hit]
+
+
+def text_of(row: Any, *more_names: str) -> str | None:
+    values = (_field(row, name) for name in ("memory", "text", "content", "fact", *more_names))
+    return next((value for value in values if isinstance(value, str)), None)
+
+
+def _hit(row: Any) -> Hit:
+    ids = (_field(row, name) for name in ("id", "uuid", "uuid_"))
+    subject = _field(row, "user_id")
+    found = next((str(each) for each in ids if each is not None), None)
+    return Hit(found, text_of(row), None if subject is None else str(subject))
+
+
+def _field(row: Any, name: str) -> Any:
+    return row.get(name) if isinstance(row, Mapping) else getattr(row, name, None)
 
 
 def _read_envelope(answer: Mapping[Any, Any]) -> ReadResult:
@@ -79,6 +111,6 @@ def _as_rows(value: Any) -> list[Any] | None:
     return list(value) if is_rows else None
 
 
-def _refs(rows: Sequence[Any]) -> tuple[Ref, ...]:
+def _refs(rows: Sequence[Any]) -> tuple[ObjectId, ...]:
     ids = [row.get("id") for row in rows if isinstance(row, (dict, Mapping))]
-    return tuple([Ref("memory", str(found)) for found in ids if found is not None])
+    return tuple([ObjectId("memory", str(found)) for found in ids if found is not None])

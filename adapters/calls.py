@@ -42,7 +42,7 @@ class Status(StrEnum):
     INDETERMINATE = "indeterminate"
 
 
-class Ref(NamedTuple):
+class ObjectId(NamedTuple):
     """One object in a store, such as a memory or a thread."""
 
     kind: str
@@ -56,7 +56,7 @@ class Call:
     effect: Effect
     subjects: tuple[str, ...] = ()
     """Spelt as the store will spell them."""
-    objects: tuple[Ref, ...] = ()
+    objects: tuple[ObjectId, ...] = ()
     """The existing objects that it addresses. Their owners are its subjects too."""
     content: bytes = b""
     anybody: bool = False
@@ -74,7 +74,7 @@ class Call:
 @dataclass(frozen=True, slots=True)
 class Outcome:
     status: Status
-    objects: tuple[Ref, ...] | None = None
+    objects: tuple[ObjectId, ...] | None = None
     """What it made. None if the store does not say."""
     task: str | None = None
     """How to ask the store about queued work."""

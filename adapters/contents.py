@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .calls import Ref
+from .calls import ObjectId
 from .copies import CopyClass, SubjectQuery
 from .store import Store
 
@@ -22,7 +22,7 @@ class DoubtfulReading(Exception):
 
 @dataclass
 class Contents:
-    objects: dict[Ref, bytes] = field(default_factory=dict)
+    objects: dict[ObjectId, bytes] = field(default_factory=dict)
     nameless: list[bytes] = field(default_factory=list)
     """Rows with no id."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from .calls import Ref
+from .calls import ObjectId
 
 
 class Doubt(StrEnum):
@@ -24,7 +24,7 @@ class Doubt(StrEnum):
 @dataclass(frozen=True)
 class ReadResult:
     rows: Sequence[Any] = ()
-    objects: Collection[Ref] = ()
+    objects: Collection[ObjectId] = ()
     doubt: Doubt | None = None
 
 
@@ -47,7 +47,7 @@ class SubjectQuery:
     deadline: float
     """On the monotonic clock."""
     may_write: bool = True
-    known: set[Ref] = field(default_factory=set)
+    known: set[ObjectId] = field(default_factory=set)
     """The subject's objects, past and present: from the ledger, and from each class read so far."""
 
     def ids(self, kind: str) -> set[str]:

@@ -11,7 +11,7 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from .answers import read_listing
-from .calls import Call, Effect, Outcome, Ref, Status
+from .calls import Call, Effect, ObjectId, Outcome, Status
 from .copies import CopyClass, Doubt, ReadResult, SubjectQuery
 from .loop import HomeLoop
 from .methods import Arguments, MethodStore, content
@@ -97,7 +97,7 @@ class DescribedStore(MethodStore):
         else:
             subjects = () if subject is None else (_text(subject),)
         object_id = given.get(adapter.object_id) if effect is not Effect.WRITE else None
-        objects = () if object_id is None else (Ref("memory", str(object_id)),)
+        objects = () if object_id is None else (ObjectId("memory", str(object_id)),)
         if effect is Effect.DELETE_SUBJECT:
             others = (value != defaults.get(name) for name, value in given.items() if name != adapter.subject)
             if len(subjects) != 1 or any(others):
@@ -177,7 +177,7 @@ class DescribedStore(MethodStore):
             return ReadResult(doubt=whole.doubt or (Doubt.NOT_BY_ID if whole.rows else None))
         rows = [row for row in whole.rows if isinstance(row, Mapping) and str(row.get("id")) in ids]
         doubt = whole.doubt or (Doubt.NOT_BY_ID if len(whole.objects) < len(whole.rows) else None)
-        return ReadResult(rows, [Ref("memory", str(row["id"])) for row in rows], doubt)
+        return ReadResult(rows, [ObjectId("memory", str(row["id"])) for row in rows], doubt)
 
     def _read(self, copy: Copy, subject: object) -> ReadResult:
         return read_listing(self.resolve(copy.find(self.client, subject)))

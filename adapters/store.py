@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from .calls import Call, Outcome, Ref, Status, error_class
+from .calls import Call, ObjectId, Outcome, Status, error_class
 from .copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery
 from .loop import HomeLoop
 
 NOT_COVERED = ("backups", "llm_provider_logs", "mentions_in_other_subjects")
 
-Owners = Mapping[Ref, str | None]
+Owners = Mapping[ObjectId, str | None]
 """Each object's subject, or None if it has none. An object that is left out has an unknown owner."""
 
 
@@ -104,7 +104,7 @@ class Store(ABC):
         """Every subject that it has data of, or None if it cannot list them. Raises if a listing fails."""
         return None
 
-    def owners(self, objects: Collection[Ref]) -> Owners:
+    def owners(self, objects: Collection[ObjectId]) -> Owners:
         """Ask the store about objects that are older than the ledger."""
         return {}
 
@@ -117,7 +117,7 @@ class Store(ABC):
         """The objects that a delete with a `selection` is about to remove."""
         return {}
 
-    def made_here(self, objects: Collection[Ref]) -> Collection[Ref]:
+    def made_here(self, objects: Collection[ObjectId]) -> Collection[ObjectId]:
         """Those that this replica made. The others left their first copies with another."""
         return objects
 

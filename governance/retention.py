@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from ..adapters.calls import Effect, Ref, Status
+from ..adapters.calls import Effect, ObjectId, Status
 from ..ledger import Ledger
 from ..ledger.tlog.entry import Entry
 from ..ledger.transaction import View
@@ -119,7 +119,7 @@ class Retention:
             key for key, each in old.items() if each.place in places and self._expired(each, ago[each.place])
         }
 
-    def _due(self, owner: str, run: RetentionRun, repeat: bool) -> dict[GovernedStore, list[Ref]]:
+    def _due(self, owner: str, run: RetentionRun, repeat: bool) -> dict[GovernedStore, list[ObjectId]]:
         """Counts into `run` what must be left."""
         with self._ledger.read() as view:
             trail = view.trail([owner])
@@ -127,7 +127,7 @@ class Retention:
             old = {key: memory for key, memory in memories.items() if self._expired(memory)}
             held, holds = _held(view, owner, old)
             ids = {
-                (place, view.vault.reference(item.kind, item.id)): Ref(item.kind, item.id)
+                (place, view.vault.reference(item.kind, item.id)): ObjectId(item.kind, item.id)
                 for place in {place for place, _ in old}
                 for item in view.vault.objects(owner, place)
             }

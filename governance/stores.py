@@ -12,7 +12,7 @@ import socket
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
-from ..adapters.calls import Ref
+from ..adapters.calls import ObjectId
 from ..adapters.copies import Attribute, Attribution
 from ..adapters.store import Store
 from ..ledger import Ledger, LedgerUnavailableError
@@ -71,7 +71,7 @@ class GovernedStore:
             self.ledger.commit(lambda transaction: self._announce(transaction, older_copies))
         self._registered = True
 
-    def with_origins(self, objects: Collection[Ref]) -> list[StoredObject]:
+    def with_origins(self, objects: Collection[ObjectId]) -> list[StoredObject]:
         here = set(self.store.made_here(objects)) if objects else ()
         return [StoredObject(ref.kind, ref.id, self.instance if ref in here else None) for ref in objects]
 

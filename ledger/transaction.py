@@ -68,6 +68,23 @@ class View:
         indexes = "SELECT idx FROM mentions WHERE subject = ? ORDER BY idx DESC LIMIT ?"
         return self._select(f"entries WHERE idx IN ({indexes}) ORDER BY idx", subject, limit)
 
+    def news(self, start: int, prefix: str) -> list[Entry]:
+        """Return the entries from `start` on that are certified, or that set a fact named `prefix/...`."""
+        indexes = (
+            "SELECT idx FROM checkpoints WHERE idx >= ? "
+            "UNION SELECT idx FROM standing WHERE name >= ? AND name < ? AND idx >= ?"
+        )
+        source = f"entries WHERE idx IN ({indexes}) ORDER BY idx"
+        return self._select(source, start, f"{prefix}/", f"{prefix}0", start)
+
+    def source_objects(self, subjects: Sequence[str]) -> set[str]:
+        """Return the references of these subjects' objects that some entry `derives_from`."""
+        query = (
+            "SELECT DISTINCT objects.object FROM objects JOIN mentions ON mentions.subject = objects.object "
+            f"WHERE objects.subject IN ({marks(subjects)})"
+        )
+        return {row[0] for row in self.sql.execute(query, subjects).fetchall()}
+
     def proof(self, index: int) -> Proof:
         """The proof of a certified entry, the same each time that it is asked for."""
         query = f"SELECT {BODY}, checkpoint FROM entries JOIN checkpoints USING (idx) WHERE idx = ?"

@@ -11,7 +11,7 @@ from typing import Any
 
 import jmespath
 
-from ..calls import Call, Effect, Ref
+from ..calls import Call, Effect, ObjectId
 from .messages import Request, UnreadableRequest
 
 _SAFE = ("GET", "HEAD", "OPTIONS")
@@ -61,8 +61,10 @@ class Reading:
             dict.fromkeys(text for each in documents for text in _texts(jmespath.search(expression, each)))
         )
 
-    def refs(self, places: Mapping[str, str], answer: Any = None) -> tuple[Ref, ...]:
-        found = (Ref(kind, value) for place, kind in places.items() for value in self.values(place, answer))
+    def refs(self, places: Mapping[str, str], answer: Any = None) -> tuple[ObjectId, ...]:
+        found = (
+            ObjectId(kind, value) for place, kind in places.items() for value in self.values(place, answer)
+        )
         return tuple(dict.fromkeys(found))
 
 

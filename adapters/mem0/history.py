@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..calls import Ref, as_minted
+from ..calls import ObjectId, as_minted
 from ..copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery
 from . import files
 
@@ -59,7 +59,7 @@ class History:
     def has_rows(self) -> bool:
         return bool(self._select("SELECT 1 FROM history UNION ALL SELECT 1 FROM messages LIMIT 1"))
 
-    def made_here(self, objects: Collection[Ref]) -> list[Ref]:
+    def made_here(self, objects: Collection[ObjectId]) -> list[ObjectId]:
         memories = {ref: as_minted(ref.id) for ref in objects if ref.kind == "memory"}
         query = f"SELECT memory_id FROM history WHERE event = 'ADD' AND memory_id {_AMONG}"
         added = {row["memory_id"] for row in self._select(query, json.dumps([*memories.values()]))}
@@ -67,7 +67,7 @@ class History:
         foreign.update(ref for ref, key in memories.items() if key not in added)
         return [ref for ref in objects if ref not in foreign]
 
-    def updates_made_elsewhere(self, memories: Mapping[str, Mapping[str, Any]]) -> list[Ref]:
+    def updates_made_elsewhere(self, memories: Mapping[str, Mapping[str, Any]]) -> list[ObjectId]:
         """The current versions that this file has no row for. Another replica's file has their text."""
         current = {
             _version(key, row["updated_at"])
@@ -93,12 +93,16 @@ class History:
         own, unowned = search.attribute("memory", self._ids() - known)
         rows = self._select(f"SELECT * FROM history WHERE memory_id {_AMONG}", json.dumps([*own, *known]))
         doubt = Doubt.ORPHANS if self._orphans(unowned, search.attribute) else None
-        return ReadResult(rows, {Ref("memory", row["memory_id"]) for row in rows} | _versions(rows), doubt)
+        return ReadResult(
+            rows, {ObjectId("memory", row["memory_id"]) for row in rows} | _versions(rows), doubt
+        )
 
     def find_part(self, search: SubjectQuery) -> ReadResult:
         """A row keeps the id as its caller spelt it."""
         wanted = set(map(as_minted, search.ids("memory")))
-        search.known.update(Ref("memory", key) for key in self._ids() if key and as_minted(key) in wanted)
+        search.known.update(
+            ObjectId("memory", key) for key in self._ids() if key and as_minted(key) in wanted
+        )
         return self.find_versions(search)
 
     def purge_versions(self, search: SubjectQuery) -> None:
@@ -106,12 +110,12 @@ class History:
 
     def find_messages(self, search: SubjectQuery) -> ReadResult:
         rows = self._select(f"SELECT * FROM messages WHERE {_IN_SCOPE}", _scope(search.subject))
-        return ReadResult(rows, [Ref("message", row["id"]) for row in rows])
+        return ReadResult(rows, [ObjectId("message", row["id"]) for row in rows])
 
     def purge_messages(self, search: SubjectQuery) -> None:
         self._delete(f"DELETE FROM messages WHERE {_IN_SCOPE}", _scope(search.subject))
 
-    def _lacking(self, versions: set[Ref]) -> set[Ref]:
+    def _lacking(self, versions: set[ObjectId]) -> set[ObjectId]:
         query = "SELECT memory_id, event, updated_at FROM history WHERE event = 'UPDATE'"
         return versions and versions - _versions(self._select(query))
 
@@ -151,11 +155,11 @@ def _writing(connection: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
-def _version(memory_id: str, updated_at: str) -> Ref:
-    return Ref("version", f"{as_minted(memory_id)}/{updated_at}")
+def _version(memory_id: str, updated_at: str) -> ObjectId:
+    return ObjectId("version", f"{as_minted(memory_id)}/{updated_at}")
 
 
-def _versions(rows: list[dict[str, Any]]) -> set[Ref]:
+def _versions(rows: list[dict[str, Any]]) -> set[ObjectId]:
     return {_version(row["memory_id"], row["updated_at"]) for row in rows if row["event"] == "UPDATE"}
 
 

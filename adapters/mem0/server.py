@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..answers import objects_made
-from ..calls import Call, Effect, Outcome, Ref, Status, as_minted
+from ..calls import Call, Effect, ObjectId, Outcome, Status, as_minted
 from ..copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery
 from ..http.api import Api, StrangeAnswer, rows
 from ..http.routes import Reading, Route, RouteTable, administration, reads
@@ -115,13 +115,13 @@ class Mem0Server(RoutedStore):
     def succeeded(self, call: Call, answer: Any) -> Outcome:
         return Outcome(Status.APPLIED, objects_made(answer) if call.effect is Effect.WRITE else None)
 
-    def owners(self, objects: Collection[Ref]) -> Owners:
+    def owners(self, objects: Collection[ObjectId]) -> Owners:
         return {ref: _owner(row) for ref in objects if (row := self._memory(ref.id))}
 
     def reach(self, call: Call) -> Owners:
         if not isinstance(call.selection, dict) or not call.selection:
             return {}  # The server will refuse it.
-        return {Ref("memory", row["id"]): _owner(row) for row in self._list(call.selection)}
+        return {ObjectId("memory", row["id"]): _owner(row) for row in self._list(call.selection)}
 
     def add(self, text: Any, subject: str, **options: Any) -> Any:
         messages = [{"role": "user", "content": text}] if isinstance(text, str) else text
@@ -137,7 +137,7 @@ class Mem0Server(RoutedStore):
 
     def delete(self, search: SubjectQuery) -> Outcome:
         """A list has no next page, and history is found by id: so full lists are deleted to see the rest."""
-        seen: set[Ref] = set()
+        seen: set[ObjectId] = set()
         while True:
             listed = set(self._find_memories(search).objects)
             search.known.update(listed)
@@ -195,11 +195,11 @@ class Mem0Server(RoutedStore):
         listed = self._list({"user_id": search.subject}, search.deadline)
         if any(_owner(row) != search.subject for row in listed):
             raise StrangeAnswer("the server did not filter by user, and might not when it deletes")
-        return ReadResult(listed, [Ref("memory", row["id"]) for row in listed])
+        return ReadResult(listed, [ObjectId("memory", row["id"]) for row in listed])
 
     def _find_part(self, search: SubjectQuery) -> ReadResult:
         ids = _until(search.deadline + _GRACE, set(map(as_minted, search.ids("memory"))))
-        live = [Ref("memory", key) for key in ids if self._memory(key, search.deadline)]
+        live = [ObjectId("memory", key) for key in ids if self._memory(key, search.deadline)]
         return ReadResult(live, live)
 
     def _find_part_history(self, history: History, search: SubjectQuery) -> ReadResult:
@@ -208,7 +208,7 @@ class Mem0Server(RoutedStore):
 
     def _served(self, ids: Iterable[str], deadline: float) -> ReadResult:
         versions = {key: self._versions(key, deadline) for key in _until(deadline + _GRACE, ids)}
-        held = [Ref("memory", key) for key in versions if versions[key]]
+        held = [ObjectId("memory", key) for key in versions if versions[key]]
         return ReadResult([row for each in versions.values() for row in each], held)
 
     def _find_served_history(self, search: SubjectQuery) -> ReadResult:

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from ...adapters.calls import Ref, error_class
+from ...adapters.calls import ObjectId, error_class
 from ...adapters.contents import Contents, DoubtfulReading, compared_classes, read_contents
 from ...adapters.copies import SubjectQuery
 from ...ledger import QuietusError
@@ -122,7 +122,7 @@ class Survey:
         Drain(governed.ledger, [ref], [governed]).wait(time.monotonic())  # Asks how queued writes ended.
         with governed.ledger.read() as view:
             since, known = view.size(), view.vault.objects(ref, governed.place)
-        deadline, refs = time.monotonic() + self._timeout, {Ref(item.kind, item.id) for item in known}
+        deadline, refs = time.monotonic() + self._timeout, {ObjectId(item.kind, item.id) for item in known}
         search = SubjectQuery(subject, governed.attribute_to(ref), deadline, may_write=False, known=refs)
         return Reading(subject, ref, since, self._in_time(partial(read_contents, governed.store, search)))
 

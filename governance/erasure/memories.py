@@ -6,7 +6,7 @@ The delete passes the write gate like anyone's, so a hold stops it and the log n
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ...adapters.calls import Call, Effect, Outcome, Ref, Status
+from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status
 from ...adapters.copies import Attribution, SubjectQuery
 from ...ledger import Ledger
 from ...ledger.tlog.entry import Entry
@@ -31,7 +31,7 @@ class Part:
     """The subject's reference. `ANYBODY` if neither the ledger nor a store knows the objects."""
     subject: str
     """Empty if it is not known."""
-    objects: Mapping[GovernedStore, Collection[Ref]]
+    objects: Mapping[GovernedStore, Collection[ObjectId]]
 
 
 def erase_part(ledger: Ledger, part: Part, kind: Kind, requested_by: str, timeout: float) -> Receipt:

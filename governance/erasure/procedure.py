@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from ...adapters.calls import Ref
+from ...adapters.calls import ObjectId
 from ...ledger import QuietusError
 from ...ledger.transaction import Transaction
 from ..errors import LegalHoldError, ManifestChangedError
@@ -92,7 +92,7 @@ def _erase_derived(inquiry: Inquiry, found: list[Descendant]) -> None:
             groups[each.owner, each.place].append(each)
     for (owner, place), group in groups.items():
         with inquiry.ledger.read() as view:
-            known = (Ref(item.kind, item.id) for item in view.vault.objects(owner, place))
+            known = (ObjectId(item.kind, item.id) for item in view.vault.objects(owner, place))
             ids = {view.vault.reference(*ref): ref for ref in known}
         due = {each.key: ids[each.reference] for each in group if each.reference in ids}
         stores, refs = [each for each in inquiry.stores if each.place == place], list(due.values())

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ...adapters.calls import Call, Effect, Outcome, Ref, Status, error_class
+from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status, error_class
 from ...adapters.copies import CopyClass, Doubt, ReadResult, SubjectQuery
 from ...ledger.transaction import Transaction
 from ..concurrency import backoff_attempts
@@ -29,7 +29,7 @@ class Look:
     findings: list[ReadResult] = field(default_factory=list)
 
     @property
-    def objects(self) -> set[Ref]:
+    def objects(self) -> set[ObjectId]:
         return {ref for finding in self.findings for ref in finding.objects}
 
     @property
@@ -50,7 +50,7 @@ class Visit:
             for spelling in map(governed.store.normalize_subject, ids)
         }
         self.before: dict[str, Look] = {}
-        self.older: set[Ref] = set()
+        self.older: set[ObjectId] = set()
         """The subject's objects at the inventory, listed or known to the ledger."""
         self.after: dict[str, Look] = {}
         self.own_writes: set[int] = set()
@@ -126,7 +126,7 @@ class Visit:
             if not (late or failed) or (hopeless and attempt >= _TRIES):
                 return
 
-    def sighting(self, copy: CopyClass, older: set[Ref] | None = None) -> Sighting:
+    def sighting(self, copy: CopyClass, older: set[ObjectId] | None = None) -> Sighting:
         """What the read-back of a class comes to.
 
         `older` is given if the subject has since been written to, with no fence. Any other object may
@@ -150,7 +150,7 @@ class Visit:
         with self.governed.ledger.read() as view:
             for ref, search in self._searches.items():
                 search.known.update(
-                    Ref(item.kind, item.id) for item in view.vault.objects(ref, self.governed.place)
+                    ObjectId(item.kind, item.id) for item in view.vault.objects(ref, self.governed.place)
                 )
 
     def _look(self, copy: CopyClass) -> Look:

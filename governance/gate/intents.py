@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
-from ...adapters.calls import Call, Effect, Outcome, Ref, Status, as_minted
+from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status, as_minted
 from ...ledger import LedgerUnavailableError, QuietusError
 from ...ledger.errors import CommitInDoubtError
 from ...ledger.tlog.entry import Entry, canonical, timestamp
@@ -147,12 +147,12 @@ def _touched(governed: GovernedStore, call: Call) -> tuple[Mapping[str, list[Sto
     blind = bool(strangers) or unsure or call.anybody
     if strangers or unsure:
         with suppress(Exception):  # The call itself will tell its caller what is wrong with the store.
-            owners: dict[Ref, str | None] = {
+            owners: dict[ObjectId, str | None] = {
                 **store.owners(strangers),
                 **(store.reach(call) if unsure else {}),
             }
             for item in governed.with_origins(owners):
-                owner = owners[Ref(item.kind, item.id)]
+                owner = owners[ObjectId(item.kind, item.id)]
                 touched[NOBODY if owner is None else subject_ref(ledger, owner)].append(item)
             strangers = strangers - owners.keys()
             blind = (bool(strangers) and not store.knows_owners) or (call.anybody and not unsure)

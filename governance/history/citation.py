@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
+from ...adapters.answers import Hit, hits_in
 from ...adapters.calls import Status
 from ...ledger import Ledger
 from ..errors import InvalidInputError
-from ..hits import Hit, hits_in
 from ..subjects import subject_ref
 from .queries import Records, standing_versions
 from .timeline import Event
@@ -51,7 +51,9 @@ class Citations:
 
 
 def cite(ledger: Ledger, results: Any, store: str | None) -> Citations:
-    if len(hits := hits_in(results)) > MAX_HITS:
+    if (hits := hits_in(results)) is None:
+        raise InvalidInputError("results must be what a search returned, or a list of its hits")
+    if len(hits) > MAX_HITS:
         raise InvalidInputError(f"at most {MAX_HITS:,} hits can be cited at once")
     ledger.flush()
     with ledger.read() as view:

@@ -13,13 +13,13 @@ from typing import Any
 
 import orjson
 
-from ...adapters.calls import Call, Effect, Outcome, Ref, Status
+from ...adapters.answers import hits_in, text_of
+from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status
 from ...adapters.http.messages import Reply
 from ...adapters.store import Store
 from ...ledger import Ledger
 from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import Transaction
-from ..hits import hits_in, text_of
 from ..stores import GovernedStore, place_of
 from ..subjects import ANYBODY
 
@@ -36,7 +36,7 @@ class KeepingStore(GovernedStore):
 
 @dataclass(frozen=True, slots=True)
 class _Stored(Outcome):
-    texts: Mapping[Ref, str] = field(default_factory=dict, repr=False)
+    texts: Mapping[ObjectId, str] = field(default_factory=dict, repr=False)
 
 
 def _with_texts(weak: "weakref.ref[Any]", call: Call, answer: Any) -> Outcome:
@@ -49,14 +49,14 @@ def _with_texts(weak: "weakref.ref[Any]", call: Call, answer: Any) -> Outcome:
     return outcome
 
 
-def _texts(call: Call, outcome: Outcome, answer: Any) -> dict[Ref, str]:
+def _texts(call: Call, outcome: Outcome, answer: Any) -> dict[ObjectId, str]:
     """An update stores the text that it is given. An add may not, so only its answer counts."""
     if call.effect is Effect.UPDATE and len(call.objects) == 1:
         text = text_of(orjson.loads(call.content), "data")
         return {} if text is None else {call.objects[0]: text}
     if not outcome.objects:
         return {}
-    said = {hit.id: hit.text for hit in hits_in(answer.json() if isinstance(answer, Reply) else answer)}
+    said = {hit.id: hit.text for hit in hits_in(answer.json() if isinstance(answer, Reply) else answer) or ()}
     return {ref: text for ref in outcome.objects if (text := said.get(ref.id)) is not None}
 
 

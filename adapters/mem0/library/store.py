@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ...calls import Call, Effect, Outcome, Ref, Status, as_minted
+from ...calls import Call, Effect, ObjectId, Outcome, Status, as_minted
 from ...copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery
 from ...loop import HomeLoop
 from ...methods import Arguments, MethodStore, content
@@ -91,7 +91,7 @@ class Mem0Library(MethodStore):
                 wildcard="*" in subjects,
             )
         by_id = effect is not Effect.WRITE and "memory_id" in given
-        objects = (Ref("memory", str(given["memory_id"])),) if by_id else ()
+        objects = (ObjectId("memory", str(given["memory_id"])),) if by_id else ()
         anybody = effect in (Effect.RESET, Effect.UNCLASSIFIED) and not subjects and not objects
         body = content(given) if effect.adds else b""
         return Call(method, effect, subjects, objects, body, anybody, wildcard="*" in subjects)
@@ -101,7 +101,7 @@ class Mem0Library(MethodStore):
             EmbeddedQdrant.behind(self.client.vector_store)  # It may be a new one, which needs the lock.
         return super().outcome(call, answer)
 
-    def owners(self, objects: Collection[Ref]) -> Owners:
+    def owners(self, objects: Collection[ObjectId]) -> Owners:
         rows = {ref: self.client.vector_store.get(vector_id=ref.id) for ref in objects}
         return {ref: _owner(row.payload) for ref, row in rows.items() if row}
 
@@ -116,9 +116,9 @@ class Mem0Library(MethodStore):
         if not isinstance(scope, dict) or not scope or not all(scope.values()):
             return {}  # Mem0 will refuse it.
         rows = vectors.listing(self.client.vector_store, scope)
-        return {Ref("memory", key): _owner(row) for key, row in rows.items()}
+        return {ObjectId("memory", key): _owner(row) for key, row in rows.items()}
 
-    def made_here(self, objects: Collection[Ref]) -> Collection[Ref]:
+    def made_here(self, objects: Collection[ObjectId]) -> Collection[ObjectId]:
         return self._history.made_here(objects)
 
     def has_own_copies(self) -> bool:
@@ -212,7 +212,7 @@ class Mem0Library(MethodStore):
         if not rows and self._provider not in vectors.TESTED:
             doubt = None if self._lists_truly(kind, may_write=search.may_write) else Doubt.HIDDEN_ERRORS
             rows = self._rows(kind, search)
-        objects = [Ref(kind, key) for key in rows]
+        objects = [ObjectId(kind, key) for key in rows]
         if kind == "memory":
             objects += self._history.updates_made_elsewhere(rows)
         return ReadResult([{"id": key, **row} for key, row in rows.items()], objects, doubt)
@@ -225,7 +225,7 @@ class Mem0Library(MethodStore):
 
     def _find_part(self, search: SubjectQuery) -> ReadResult:
         rows = self._part(search)
-        objects = [*(Ref("memory", key) for key in rows), *self._history.updates_made_elsewhere(rows)]
+        objects = [*(ObjectId("memory", key) for key in rows), *self._history.updates_made_elsewhere(rows)]
         trusted = rows or self._lists_truly("memory", may_write=True)
         return ReadResult(list(rows), objects, None if trusted else Doubt.HIDDEN_ERRORS)
 
@@ -258,7 +258,7 @@ class Mem0Library(MethodStore):
     def _purge(self, kind: str, search: SubjectQuery) -> None:
         vector_store = self._vector_store(kind)
         for key in vectors.rows_of(vector_store, self._provider, search.subject) if vector_store else ():
-            search.known.add(Ref(kind, key))
+            search.known.add(ObjectId(kind, key))
             vector_store.delete(vector_id=key)
         if embedded := self._embedded:
             embedded.remove(self._collection(kind), search.subject)

@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from ...calls import Ref
+from ...calls import ObjectId
 from ...copies import ReadResult, SubjectQuery
 from ...http.api import Api, StrangeAnswer, rows
 from .routes import users_in
@@ -120,7 +120,7 @@ def history(api: Api, search: SubjectQuery) -> ReadResult:
             found.append(row)
     theirs = {row["id"]: row for row in found if _may_be_theirs(row, search)}.values()
     return ReadResult(
-        list(theirs), {Ref("memory", str(r["memory_id"])) for r in theirs if r.get("memory_id")}
+        list(theirs), {ObjectId("memory", str(r["memory_id"])) for r in theirs if r.get("memory_id")}
     )
 
 
@@ -191,7 +191,7 @@ def _objects(answer: Any, key: str | None = None) -> list[Row]:
 
 
 def _finding(found: list[Row], kind: str) -> ReadResult:
-    return ReadResult(found, [Ref(kind, str(row["id"])) for row in found])
+    return ReadResult(found, [ObjectId(kind, str(row["id"])) for row in found])
 
 
 def _ask(api: Api, line: str, *ids: str, body: Any = None, deadline: float | None) -> Any:

@@ -6,7 +6,7 @@ Mem0 does not say which copies outlive a delete, so each one that its API shows 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from ...calls import Call, Effect, Outcome, Ref, Status
+from ...calls import Call, Effect, ObjectId, Outcome, Status
 from ...copies import CopyClass, Doubt, ReadResult, SubjectQuery
 from ...http.api import Api, StrangeAnswer
 from ...http.routes import Reading
@@ -67,10 +67,10 @@ class Mem0Platform(RoutedStore):
             return _ended(events)
         return Outcome(Status.ACCEPTED, task=task)
 
-    def owners(self, objects: Collection[Ref]) -> Owners:
+    def owners(self, objects: Collection[ObjectId]) -> Owners:
         found = _owners(read.memories_by_id(self.api, [ref.id for ref in objects if ref.kind == "memory"]))
         if any(ref.kind == "entity" for ref in objects):
-            entities = {Ref("entity", str(row["id"])): row["name"] for row in read.users(self.api)}
+            entities = {ObjectId("entity", str(row["id"])): row["name"] for row in read.users(self.api)}
             found.update({ref: entities[ref] for ref in objects if ref in entities})
         return found
 
@@ -182,12 +182,12 @@ def _all_lists(values: Sequence[Any]) -> bool:
     return bool(values) and all(isinstance(each, list) for each in values)
 
 
-def _made(results: Sequence[Any]) -> tuple[Ref, ...] | None:
+def _made(results: Sequence[Any]) -> tuple[ObjectId, ...] | None:
     if not all(isinstance(row, dict) and row.get("id") for row in results):
         return None
-    made = tuple(Ref("memory", str(row["id"])) for row in results if row.get("event", "ADD") == "ADD")
+    made = tuple(ObjectId("memory", str(row["id"])) for row in results if row.get("event", "ADD") == "ADD")
     return made if made or not results else None
 
 
-def _owners(rows: Sequence[read.Row]) -> dict[Ref, str | None]:
-    return {Ref("memory", str(row["id"])): str(row.get("user_id") or "") or None for row in rows}
+def _owners(rows: Sequence[read.Row]) -> dict[ObjectId, str | None]:
+    return {ObjectId("memory", str(row["id"])): str(row.get("user_id") or "") or None for row in rows}

@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from ...calls import Ref
+from ...calls import ObjectId
 from ...copies import ReadResult, SubjectQuery
 from ...http.api import Api, StrangeAnswer, having, rows
 
@@ -57,7 +57,7 @@ class Reads:
         if (row := self._get("users/{}", subject)) is not None:
             if having("user_id", [row])[0]["user_id"] != subject:
                 raise WrongUser
-            return ReadResult([row], [Ref("user", subject)])
+            return ReadResult([row], [ObjectId("user", subject)])
         project(self.api, self.search.deadline)  # A wrong URL answers 404 too.
         if "/" not in subject:
             return ReadResult()
@@ -78,7 +78,7 @@ class Reads:
         ids = {row["thread_id"] for row in listed}
         ids |= {thread for thread in known - ids if self._their_thread(thread)}
         return ReadResult(
-            [{"thread_id": each} for each in sorted(ids)], [Ref("thread", each) for each in ids]
+            [{"thread_id": each} for each in sorted(ids)], [ObjectId("thread", each) for each in ids]
         )
 
     def messages(self) -> ReadResult:
@@ -95,7 +95,7 @@ class Reads:
                         raise ListShifted
                     break
             found.update(seen)
-        return ReadResult(list(found.values()), [Ref("episode", uuid) for uuid in found])
+        return ReadResult(list(found.values()), [ObjectId("episode", uuid) for uuid in found])
 
     def graph(self, kind: str) -> ReadResult:
         path = GRAPH_PATHS[kind]
@@ -104,7 +104,7 @@ class Reads:
             row = self._get(f"graph/{path}/{{}}", uuid)
             if row is not None and not self._is_anothers(having("uuid", [row])[0].get("thread_id")):
                 found[uuid] = row
-        return ReadResult(list(found.values()), [Ref(kind, uuid) for uuid in found])
+        return ReadResult(list(found.values()), [ObjectId(kind, uuid) for uuid in found])
 
     def thread_summaries(self) -> ReadResult:
         found = list(self._listing("thread-summary/user", self.search.subject))
@@ -123,7 +123,7 @@ class Reads:
                 record = self._get("users/{}" if kind == "user" else "graph/{}", name)
                 lists = (self._listing(f"{path}/{kind}", name) for path in GRAPH_PATHS.values())
                 if record is not None or any(itertools.chain.from_iterable(lists)):
-                    found.append(Ref(f"{kind}_clone", name))
+                    found.append(ObjectId(f"{kind}_clone", name))
         return ReadResult([ref._asdict() for ref in found], found)
 
     def batch_items(self) -> ReadResult:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ...calls import Call, Outcome, Ref, Status
+from ...calls import Call, ObjectId, Outcome, Status
 from ...copies import CopyClass, ReadResult, SubjectQuery
 from ...http.api import doubting
 from ...http.routes import Reading, RouteTable
@@ -57,7 +57,7 @@ class ZepCloud3(RoutedStore):
 
     def succeeded(self, call: Call, answer: Any) -> Outcome:
         if not isinstance(reading := call.reading, Reading):
-            return _queued(answer, (Ref("episode", answer["uuid"]),) if _has(answer, "uuid") else ())
+            return _queued(answer, (ObjectId("episode", answer["uuid"]),) if _has(answer, "uuid") else ())
         made = tuple(ref for ref in reading.refs(reading.route.makes, answer) if ref.id)
         if reading.route is PROCESS_BATCH:
             return Outcome(Status.ACCEPTED, task=json.dumps([["batch", reading.path["batch_id"]]]))
@@ -80,9 +80,9 @@ class ZepCloud3(RoutedStore):
             return Outcome(Status.APPLIED)
         return Outcome(Status.INDETERMINATE, error="task_failed", ended=True)
 
-    def owners(self, objects: Collection[Ref]) -> Owners:
+    def owners(self, objects: Collection[ObjectId]) -> Owners:
         """Zep does not say whose a node or an edge is, nor an episode that came from no thread."""
-        found: dict[Ref, str | None] = {}
+        found: dict[ObjectId, str | None] = {}
         for ref in objects:
             thread = ref.id if ref.kind == "thread" else None
             if ref.kind == "episode":
@@ -149,10 +149,10 @@ def _has(answer: Any, key: str) -> bool:
     return isinstance(answer, dict) and bool(answer.get(key))
 
 
-def _queued(answer: Any, made: tuple[Ref, ...]) -> Outcome:
+def _queued(answer: Any, made: tuple[ObjectId, ...]) -> Outcome:
     """Its end is that of its task, or else that of its episodes."""
     parts = answer if isinstance(answer, list) else [answer]
-    tasks = dict.fromkeys(Ref("task", part["task_id"]) for part in parts if _has(part, "task_id"))
+    tasks = dict.fromkeys(ObjectId("task", part["task_id"]) for part in parts if _has(part, "task_id"))
     awaited = list(tasks) or [ref for ref in made if ref.kind == "episode"]
     return Outcome(Status.ACCEPTED, made or None, task=json.dumps(awaited) if awaited else None)
 

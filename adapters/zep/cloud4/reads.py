@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 
-from ...calls import Ref
+from ...calls import ObjectId
 from ...copies import ReadResult, SubjectQuery
 from ...http.api import Api, StrangeAnswer, rows
 
@@ -32,8 +32,8 @@ class Part:
     def path(self) -> str:
         return f"{self.parent}s/{{}}/{self.segment}"
 
-    def ref(self, parent: str, key: str) -> Ref:
-        return Ref(self.kind, f"{parent}/{key}")
+    def ref(self, parent: str, key: str) -> ObjectId:
+        return ObjectId(self.kind, f"{parent}/{key}")
 
 
 PARTS = {
@@ -125,7 +125,7 @@ class Holdings:
         for key in self._search.ids("user") - found.keys():
             if (user := self.zep.get("user", key)) and name_of(user) == self._subject:
                 found[key] = user
-        own = [Ref("user", key) for key, user in found.items() if name_of(user) == self._subject]
+        own = [ObjectId("user", key) for key, user in found.items() if name_of(user) == self._subject]
         return ReadResult(list(found.values()), own)
 
     def threads(self) -> ReadResult:
@@ -147,7 +147,7 @@ class Holdings:
         keys = {_has(row, "graph_uuid") for row in users}
         keys |= {row["graph_uuid"] for row in self.threads().rows if row.get("graph_uuid")}
         # A graph's contents may be readable though the graph itself is not.
-        self._search.known.update(Ref("graph", key) for key in keys)
+        self._search.known.update(ObjectId("graph", key) for key in keys)
         found = {key: self.zep.get("graph", key) for key in self._search.ids("graph")}
         return self._owned("graph", {key: row for key, row in found.items() if row})
 
@@ -170,7 +170,7 @@ class Holdings:
             if batch.get("status") not in _ENDED
             for item in self.zep.pages("GET batches/{}/items", batch["uuid"])
             if any(
-                Ref(kind, item.get(f"{kind}_uuid", "")) in self._search.known
+                ObjectId(kind, item.get(f"{kind}_uuid", "")) in self._search.known
                 for kind in ("user", "thread", "graph")
             )
         ]
@@ -178,7 +178,9 @@ class Holdings:
 
     def _owned(self, kind: str, found: dict[str, Row]) -> ReadResult:
         """One that Zep gives to another user is counted, and is not ours to delete."""
-        own = [Ref(kind, key) for key, row in found.items() if self.zep.owner(row) in (None, self._subject)]
+        own = [
+            ObjectId(kind, key) for key, row in found.items() if self.zep.owner(row) in (None, self._subject)
+        ]
         return ReadResult(list(found.values()), own)
 
     def _parents(self, kind: str) -> set[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jmespath
 
-from ...calls import Call, Effect, Outcome, Ref, Status
+from ...calls import Call, Effect, ObjectId, Outcome, Status
 from ...copies import CopyClass, Doubt, ReadResult, SubjectQuery
 from ...http.api import Api, StrangeAnswer, doubting
 from ...http.routes import Reading, RouteTable
@@ -80,7 +80,7 @@ class ZepCloud4(RoutedStore):
             made = [*reading.refs(reading.route.makes, answer), *_parts_made(reading.path, answer)]
         else:
             found = ((kind, jmespath.search(place, answer) or ()) for kind, place in _OWN_ADD_MAKES.items())
-            made = [Ref(kind, key) for kind, keys in found for key in keys if key]
+            made = [ObjectId(kind, key) for kind, keys in found for key in keys if key]
         objects = tuple(dict.fromkeys(made)) or None
         if reading and not reading.route.queued:
             return Outcome(Status.APPLIED, objects)
@@ -94,9 +94,9 @@ class ZepCloud4(RoutedStore):
             return Outcome(Status.APPLIED)
         return Outcome(Status.INDETERMINATE, error=f"task_{min(states)}", ended=True)
 
-    def owners(self, objects: Collection[Ref]) -> Owners:
+    def owners(self, objects: Collection[ObjectId]) -> Owners:
         zep = Zep(self.api)
-        found: dict[Ref, str | None] = {}
+        found: dict[ObjectId, str | None] = {}
         for ref in objects:
             if ref.kind != "batch" and (row := zep.get(*ref)):
                 owner = name_of(row) if ref.kind == "user" else zep.owner(row)
@@ -175,7 +175,7 @@ def _task_of(answer: Any) -> str | None:
     return str(task) if task else None
 
 
-def _parts_made(path: Mapping[str, str], answer: Any) -> list[Ref]:
+def _parts_made(path: Mapping[str, str], answer: Any) -> list[ObjectId]:
     return [
         part.ref(path[part.parent], str(key))
         for part in PARTS.values()

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from ...calls import Ref
+from ...calls import ObjectId
 from ...copies import ReadResult, SubjectQuery
 from ...http.api import Api, StrangeAnswer, having, rows
 
@@ -40,7 +40,7 @@ def record(api: Api, kind: str, key: str, deadline: float | None = None) -> Row 
 
 def user(api: Api, search: SubjectQuery) -> ReadResult:
     row = record(api, "user", search.subject, search.deadline)
-    return ReadResult([row], [Ref("user", str(row["uuid"]))]) if row else ReadResult()
+    return ReadResult([row], [ObjectId("user", str(row["uuid"]))]) if row else ReadResult()
 
 
 def sessions_by_id(api: Api, search: SubjectQuery) -> dict[str, Row | None]:
@@ -59,7 +59,7 @@ def sessions_by_id(api: Api, search: SubjectQuery) -> dict[str, Row | None]:
 
 def sessions(api: Api, search: SubjectQuery) -> ReadResult:
     found = {key: row for key, row in sessions_by_id(api, search).items() if row}
-    return ReadResult(list(found.values()), [Ref("session", key) for key in found])
+    return ReadResult(list(found.values()), [ObjectId("session", key) for key in found])
 
 
 def messages(api: Api, search: SubjectQuery) -> ReadResult:
@@ -104,4 +104,4 @@ def facts(api: Api, search: SubjectQuery) -> ReadResult:
     for key in sorted(search.ids("fact") - found.keys()):
         if row := api("GET /api/v2/facts/{}", key, deadline=search.deadline, absent=[404, 500]):
             found[key] = row
-    return ReadResult(list(found.values()), [Ref("fact", key) for key in found])
+    return ReadResult(list(found.values()), [ObjectId("fact", key) for key in found])

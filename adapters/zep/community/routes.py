@@ -3,7 +3,7 @@
 from dataclasses import replace
 from urllib.parse import unquote
 
-from ...calls import Call, Effect, Ref
+from ...calls import Call, Effect, ObjectId
 from ...http.routes import Reading, Route, RouteTable, reads
 
 _USERS, _SESSIONS, _FACT = "/api/v2/users", "/api/v2/sessions", "/api/v2/facts/{fact_uuid}"
@@ -13,7 +13,9 @@ _USER, _SESSION = f"{_USERS}/{{user_id}}", f"{_SESSIONS}/{{session_id}}"
 def _decoded_twice(call: Call, reading: Reading) -> Call:
     """The server's router decodes most paths, and its handlers then decode each id again."""
     subjects = tuple(dict.fromkeys([*call.subjects, *map(unquote, call.subjects)]))
-    objects = tuple(dict.fromkeys([*call.objects, *(Ref(kind, unquote(key)) for kind, key in call.objects)]))
+    objects = tuple(
+        dict.fromkeys([*call.objects, *(ObjectId(kind, unquote(key)) for kind, key in call.objects)])
+    )
     effect = Effect.DELETE if call.effect is Effect.DELETE_SUBJECT and len(subjects) > 1 else call.effect
     return replace(call, effect=effect, subjects=subjects, objects=objects)
 

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
-from ...calls import Call, Effect, Outcome, Ref, Status
+from ...calls import Call, Effect, ObjectId, Outcome, Status
 from ...copies import CopyClass, ReadResult, SubjectQuery
 from ...http.api import Api, StrangeAnswer, doubting
 from ...http.routes import Reading
@@ -63,7 +63,9 @@ class ZepCommunity(RoutedStore):
 
     def succeeded(self, call: Call, answer: Any) -> Outcome:
         if not isinstance(reading := call.reading, Reading):
-            return Outcome(Status.ACCEPTED, tuple(Ref("session", _own_session(s)) for s in call.subjects))
+            return Outcome(
+                Status.ACCEPTED, tuple(ObjectId("session", _own_session(s)) for s in call.subjects)
+            )
         if call.effect is Effect.DELETE_SUBJECT:
             self._half_deleted.difference_update(call.subjects)
         status = Status.ACCEPTED if reading.route.queued else Status.APPLIED
@@ -75,7 +77,7 @@ class ZepCommunity(RoutedStore):
     def failure(self, call: Call, error: BaseException) -> Outcome:
         return self._noted(call, super().failure(call, error))
 
-    def owners(self, objects: Collection[Ref]) -> Owners:
+    def owners(self, objects: Collection[ObjectId]) -> Owners:
         """A message to a session that does not exist makes one with no user."""
         found = {ref: read.record(self.api, "session", ref.id) for ref in objects if ref.kind == "session"}
         return {ref: (row["user_id"] or None) if row else None for ref, row in found.items()}

@@ -14,7 +14,7 @@ from typing import Any
 from graphiti_core.errors import GroupIdValidationError
 from graphiti_core.helpers import get_default_group_id
 
-from ...calls import Call, Effect, Outcome, Ref, Status, error_class
+from ...calls import Call, Effect, ObjectId, Outcome, Status, error_class
 from ...copies import CopyClass, ReadResult, SubjectQuery
 from ...loop import HomeLoop
 from ...methods import Arguments, MethodStore, content, parameters
@@ -110,7 +110,7 @@ class GraphitiLibrary(MethodStore):
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
         made = [
-            (Ref(kind, each.uuid), self.normalize_subject(each.group_id))
+            (ObjectId(kind, each.uuid), self.normalize_subject(each.group_id))
             for field, kind in _RESULTS.items()
             for each in _listed(getattr(answer, field, None))
             if hasattr(each, "group_id")
@@ -123,12 +123,14 @@ class GraphitiLibrary(MethodStore):
             return Outcome(Status.REJECTED, error=error_class(error))
         return super().failure(call, error)
 
-    def owners(self, objects: Collection[Ref]) -> Owners:
-        owners: dict[Ref, str | None] = {}
+    def owners(self, objects: Collection[ObjectId]) -> Owners:
+        owners: dict[ObjectId, str | None] = {}
         for kind in KINDS:
             if uuids := [ref.id for ref in objects if ref.kind == kind.name]:
                 for uuid, group in self.resolve(self._graph.groups_of(kind, uuids)).items():
-                    owners[Ref(kind.name, uuid)] = None if group is None else self.normalize_subject(group)
+                    owners[ObjectId(kind.name, uuid)] = (
+                        None if group is None else self.normalize_subject(group)
+                    )
         return owners
 
     def add(self, text: Any, subject: str, **options: Any) -> Any:
@@ -153,7 +155,7 @@ class GraphitiLibrary(MethodStore):
 
     def _find(self, kind: Kind, search: SubjectQuery) -> ReadResult:
         rows = self.resolve(self._graph.rows(kind, self._groups(search)))
-        return ReadResult(rows, [Ref(kind.name, str(row["id"])) for row in rows])
+        return ReadResult(rows, [ObjectId(kind.name, str(row["id"])) for row in rows])
 
     def _purge(self, kind: Kind, search: SubjectQuery) -> None:
         self.resolve(self._graph.remove(kind, self._groups(search)))
@@ -174,19 +176,19 @@ def _groups_named(given: Arguments) -> Iterator[Any]:
                 yield group
 
 
-def _objects_of(kind: str, given: Arguments) -> Iterator[Ref]:
+def _objects_of(kind: str, given: Arguments) -> Iterator[ObjectId]:
     """Those given to a namespace, which has one kind."""
     for name in ("node", "nodes", "edge", "edges", "uuids"):
-        yield from (Ref(kind, str(getattr(each, "uuid", each))) for each in _listed(given.get(name)))
+        yield from (ObjectId(kind, str(getattr(each, "uuid", each))) for each in _listed(given.get(name)))
 
 
-def _objects_named(given: Arguments) -> Iterator[Ref]:
+def _objects_named(given: Arguments) -> Iterator[ObjectId]:
     """Graphiti takes a stored object by its id alone, whatever group the call names."""
     for name, value in given.items():
         if name in _ID_ARGUMENTS and value is not None:
-            yield Ref(_ID_ARGUMENTS[name], str(value))
+            yield ObjectId(_ID_ARGUMENTS[name], str(value))
         elif name in _OBJECT_ARGUMENTS and hasattr(value, "uuid"):
-            yield Ref(_OBJECT_ARGUMENTS[name], str(value.uuid))
+            yield ObjectId(_OBJECT_ARGUMENTS[name], str(value.uuid))
         elif name == "bulk_episodes":
             uuids = (getattr(episode, "uuid", None) for episode in _listed(value))
-            yield from (Ref("episode", str(uuid)) for uuid in uuids if uuid)
+            yield from (ObjectId("episode", str(uuid)) for uuid in uuids if uuid)
