@@ -5,7 +5,6 @@ The ledger holds a keyed digest of a token, never the token.
 """
 
 import hmac
-import os
 import secrets
 import threading
 import time
@@ -55,10 +54,10 @@ class Grant:
 
 
 class Access:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, admin_token: str = "") -> None:
+        """`admin_token` is the one from the deployment's environment, which the ledger does not store."""
         self._ledger = ledger
-        token = os.environ.get("QUIETUS_ADMIN_TOKEN", "").strip()
-        self._from_environment = token and self._fact(token)
+        self._from_environment = admin_token and self._fact(admin_token)
         self._denials = _Denials(ledger)
 
     def create(self, name: str, role: Role) -> str:

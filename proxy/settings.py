@@ -15,5 +15,6 @@ class ServeSettings:
     body_timeout: float = 30
     """For a caller to send a whole body. One who stalls would otherwise hold up a shutdown."""
     log_requests: bool = True
+    admin_token: str = field(default="", repr=False)
     config: Config = field(default_factory=Config)
     """For the resolver, the retention rules, the callbacks and the schedule."""

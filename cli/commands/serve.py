@@ -102,6 +102,7 @@ def serve(
                 max_body_bytes=max_body_bytes,
                 upstream_timeout=upstream_timeout,
                 log_requests=not quiet,
+                admin_token=deployment.admin_token,
                 config=deployment.config,
             )
             groups.append(
@@ -170,6 +171,7 @@ class _Demo:
 
     def __init__(self, stack: ExitStack, ledger: str | None) -> None:
         self._stack, self.config = stack, Config()
+        self.admin_token = os.environ.get("QUIETUS_ADMIN_TOKEN", "").strip()
         self._folder = Path(
             ledger or stack.enter_context(tempfile.TemporaryDirectory(prefix="quietus-demo-"))
         ).expanduser()
@@ -195,7 +197,10 @@ def _announce(
     url = next(iter(urls.values()))
     stores = {name: urls[port] for port, name in deployment.config.ports.items()}
     with closing(deployment.ledger()) as ledger:
-        token, key = None if no_auth else Access(ledger).bootstrap(), ledger.verifier_key
+        token, key = (
+            None if no_auth else Access(ledger, deployment.admin_token).bootstrap(),
+            ledger.verifier_key,
+        )
     if deployment.tenant:
         out.line(f"Tenant: {deployment.tenant}")
     if token:

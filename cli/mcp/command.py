@@ -47,7 +47,7 @@ def mcp(
     if evidence_dir is not None and not os.path.isdir(evidence_dir):
         raise InvalidInputError("--evidence-dir must be a folder that exists")
     with target.with_stores() as governor:
-        access, granted = Access(governor.ledger), role or Role.READ
+        access, granted = Access(governor.ledger, target.deployment.admin_token), role or Role.READ
 
         def authorize(needed: Role, tool: str) -> str:
             if name is None:

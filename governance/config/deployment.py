@@ -133,6 +133,7 @@ class Deployment:
                 self.tenant, file.tenants[self.tenant], configured, self.folder
             )
             adopt(self._environment)
+        self.admin_token = os.environ.get("QUIETUS_ADMIN_TOKEN", "").strip()
         # A file that is named on the command line outranks the environment.
         self.location = ledger or (config and configured) or os.environ.get("QUIETUS_LEDGER") or configured
 

@@ -32,7 +32,8 @@ def build_api(governor: Governor, settings: ServeSettings) -> FastAPI:
         responses=errors.ANY_ROUTE,
         exception_handlers=errors.HANDLERS,
     )
-    api.state.governor, api.state.settings, api.state.access = governor, settings, Access(governor.ledger)
+    api.state.governor, api.state.settings = governor, settings
+    api.state.access = Access(governor.ledger, settings.admin_token)
     for topic in _TOPICS:
         api.include_router(topic.router)
     return api

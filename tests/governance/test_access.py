@@ -7,6 +7,7 @@ import pytest
 
 from quietus.cli.app import run
 from quietus.governance.auth import Access, ForbiddenError, Role, UnauthenticatedError
+from quietus.governance.config.deployment import Deployment
 from quietus.ledger import Ledger
 
 pytestmark = pytest.mark.on_both
@@ -44,12 +45,13 @@ def test_the_first_token_is_made_once_and_not_again_after_a_revocation(ledger):
 
 def test_the_environments_token_is_an_admins_and_an_empty_one_is_nobodys(ledger, monkeypatch):
     monkeypatch.setenv("QUIETUS_ADMIN_TOKEN", "sésame\n")
-    assert Access(ledger).authorize("sésame", Role.ADMIN) == "environment"
-    assert Access(ledger).bootstrap() is None
+    access = Access(ledger, Deployment().admin_token)
+    assert access.authorize("sésame", Role.ADMIN) == "environment"
+    assert access.bootstrap() is None
     monkeypatch.setenv("QUIETUS_ADMIN_TOKEN", "")
     for token in ["", "sésame"]:
         with pytest.raises(UnauthenticatedError):
-            Access(ledger).identify(token)
+            Access(ledger, Deployment().admin_token).identify(token)
 
 
 def test_a_flood_of_denials_is_one_entry_and_hides_no_holders(ledger):
