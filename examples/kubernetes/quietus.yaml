@@ -1,4 +1,4 @@
-# One sidecar with one ledger. docs/operating/sidecar.md says how to make the Secret `quietus`.
+# One sidecar with one ledger. docs/operating/containers.md says how to make the Secret `quietus`.
 # This file is checked against Kubernetes's schemas, and has not been run on a cluster.
 apiVersion: v1
 kind: ConfigMap

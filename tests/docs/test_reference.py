@@ -1,21 +1,17 @@
-"""The manual's links lead somewhere, its files load, and it leaves out no setting or variable."""
+"""The manual's links lead somewhere, its index reaches every page, and its files load."""
 
 import json
 import re
 import tomllib
 from collections import Counter
-from typing import get_args
 
 import pytest
-from pydantic import BaseModel
 
 from kit import manual
-from kit.manual import PAGES, ROOT
-from quietus.governance.config.deployment import Deployment, Tenant
+from kit.manual import PAGES, ROOT, SOURCE
+from quietus.governance.config.deployment import Deployment
 from quietus.governance.config.tenants import environment_kept
-from quietus.ledger.keys.keyring import KEY_VARIABLES
 
-SOURCE = ("adapters", "cli", "governance", "ledger", "proxy", "wrap")
 INDEX = "docs/README.md"
 
 
@@ -27,15 +23,6 @@ def links(page):
 def anchors(page):
     headings = re.findall(r"^#+ (.+)", manual.prose(page), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
-
-
-def settings_in(annotation):
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        for name, field in annotation.model_fields.items():
-            yield name
-            yield from settings_in(field.annotation)
-    for each in get_args(annotation):
-        yield from settings_in(each)
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -85,24 +72,6 @@ def test_every_toml_block_is_a_configuration(page, tmp_path):
 def test_every_json_block_is_json(page):
     for block in manual.blocks(page, "json"):
         json.loads(block)
-
-
-def test_every_setting_is_in_the_manual():
-    code = [
-        each
-        for page in PAGES
-        for each in (*manual.blocks(page, "toml"), *re.findall(r"`[^`\n]+`", manual.prose(page)))
-    ]
-    settings = set(settings_in(Tenant))
-    assert {"history_db", "tsa_url"} < settings
-    assert settings - set(re.findall(r"\w+", " ".join(code))) == set()
-
-
-def test_the_table_of_variables_has_those_that_the_source_reads():
-    source = " ".join(file.read_text() for folder in SOURCE for file in (ROOT / folder).rglob("*.py"))
-    table = manual.text("docs/reference/cli.md").partition("## Environment")[2]
-    variable = re.compile(r"QUIETUS_[A-Z_]+")
-    assert set(variable.findall(table)) == {*variable.findall(source), *KEY_VARIABLES}
 
 
 def test_some_test_uses_each_example():

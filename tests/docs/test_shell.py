@@ -161,8 +161,8 @@ def test_backup(reader):
 
 
 def test_holds(reader):
-    reader.deploy(toml("guides/holds-and-retention"))
-    *add_and_list, release = sh("guides/holds-and-retention")[0].splitlines(keepends=True)
+    reader.deploy(toml("guides/retention"))
+    *add_and_list, release = sh("guides/holds")[0].splitlines(keepends=True)
     reader.stand_ins[release.split()[-1]] = reader.paste(*add_and_list).split()[0]
     assert run(["forget", "u1"]) == 1
     reader.paste(release)
@@ -172,7 +172,7 @@ def test_holds(reader):
 def test_drift_and_the_watch(reader):
     reader.deploy(toml("operating/watch"))
     assert run(["baseline", "--subject", "u1"]) == 0
-    reader.paste(*sh("guides/lineage-and-drift"))
+    reader.paste(*sh("guides/drift"))
     assert run(["forget", "u1"]) == 0
     look, erase = sh("operating/watch")[0].splitlines(keepends=True)
     reader.paste(look)
