@@ -89,6 +89,9 @@ class DescribedStore(MethodStore):
     def resolve(self, answer: Any) -> Any:
         return self._own_loop.resolve(answer)
 
+    def close(self) -> None:
+        self._own_loop.close()
+
     def describe(self, method: str, given: Arguments, defaults: Arguments) -> Call:
         adapter, effect = self._adapter, self.effect(method)
         subject = given.get(adapter.subject, defaults.get(adapter.subject))

@@ -137,5 +137,7 @@ class Store(ABC):
         """Wait for an asynchronous client's answer. Not to be called on that client's loop."""
         return self.loop.resolve(answer) if self.loop else answer
 
-    def close(self) -> None:  # noqa: B027
-        """Let go of what the adapter opened. The user's client stays open."""
+    def close(self) -> None:
+        """Release the connections and threads that the adapter opened. The user's client stays open."""
+        if self.loop:
+            self.loop.close()

@@ -9,6 +9,8 @@ from contextlib import suppress
 
 import httpx
 
+_MAX_IDLE = 64
+
 
 class OwnClients:
     def __init__(self) -> None:
@@ -23,7 +25,10 @@ class OwnClients:
         try:
             return client.send(request, follow_redirects=follow_redirects)
         finally:
-            self._idle.append(client)
+            if len(self._idle) < _MAX_IDLE:
+                self._idle.append(client)
+            else:
+                client.close()
 
     def close(self) -> None:
         """A later call connects again."""

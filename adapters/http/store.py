@@ -82,6 +82,7 @@ class RoutedStore(Store):
 
     def close(self) -> None:
         self.api.close()
+        super().close()
 
     def _refused(self, call: Call, status: int) -> Outcome:
         if status < 500 and status not in (302, 303, 408):
