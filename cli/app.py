@@ -12,7 +12,6 @@ from typing import Annotated, NoReturn
 import typer
 from typer.main import get_command
 
-from ..governance.config.tenants import environment_kept
 from .commands import (
     anchors,
     audit,
@@ -79,8 +78,7 @@ def _quietus(
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
     try:
-        with environment_kept():
-            return int(get_command(app)(list(arguments), prog_name="quietus", standalone_mode=False) or 0)
+        return int(get_command(app)(list(arguments), prog_name="quietus", standalone_mode=False) or 0)
     except typer.TyperException as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "quietus")
         Output("--json" in arguments).error("usage", f"{error.format_message()} See `{command} --help`.")

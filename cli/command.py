@@ -1,8 +1,7 @@
 """What every command shares: its output, and the options that say which ledger and stores it is about."""
 
-import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, wraps
 from inspect import Parameter, signature
 from pathlib import Path
@@ -12,23 +11,26 @@ from typer import BadParameter, Option, Typer
 
 from ..governance import Governor, InvalidInputError
 from ..governance.config.deployment import Deployment
-from ..governance.config.tenants import CHOICE
+from ..governance.config.model import TENANT_VARIABLE
 from ..governance.subjects import subject_text
 from .output import Output, reporting
 
 
 class Target:
-    """What `--config`, `--ledger` and `--tenant` name. Nothing is read until the command asks for it.
-
-    Until it asks for `deployment`, the environment's variables are the shared ones, not the tenant's.
-    """
+    """The deployment that `--config`, `--ledger` and `--tenant` name. It is read when first needed."""
 
     def __init__(self, out: Output, config: Path | None, ledger: str | None, tenant: str | None) -> None:
         self._out, self.config, self.ledger, self.tenant = out, config, ledger, tenant
+        self._stack = ExitStack()
 
     @cached_property
     def deployment(self) -> Deployment:
-        return Deployment(self.config, self.ledger)
+        deployment = Deployment(self.config, self.ledger, tenant=self.tenant)
+        self._stack.enter_context(deployment.tenant_environment())
+        return deployment
+
+    def close(self) -> None:
+        self._stack.close()
 
     @contextmanager
     def with_stores(self) -> Iterator[Governor]:
@@ -68,10 +70,11 @@ def command(
 
         @wraps(body)
         def run(**given: Any) -> None:
-            with reporting(given.get("as_json", False)) as out:
+            with reporting(given.get("as_json", False)) as out, ExitStack() as stack:
                 arguments = {each.name: given[each.name] for each in own}
                 if has_target:
-                    arguments["target"] = Target(out, given["config"], given["ledger"], given["tenant"])
+                    target = Target(out, given["config"], given["ledger"], given["tenant"])
+                    arguments["target"] = stack.enter_context(closing(target))
                 body(out=out, **arguments)
 
         # Typer reads a command's options from these two.
@@ -82,11 +85,9 @@ def command(
     return add
 
 
-def _choose_tenant(name: str | None) -> str | None:
-    if name is not None:
-        if not name.strip() or "\0" in name:
-            raise BadParameter("it must be a tenant's name.")
-        os.environ[CHOICE] = name
+def _check_tenant(name: str | None) -> str | None:
+    if name is not None and (not name.strip() or "\0" in name):
+        raise BadParameter("it must be a tenant's name.")
     return name
 
 
@@ -111,7 +112,7 @@ _TENANT = _shared(
     Option(
         "--tenant",
         metavar="NAME",
-        help=f"One of the config's tenants. Default: ${CHOICE}.",
-        callback=_choose_tenant,
+        help=f"One of the config's tenants. Default: ${TENANT_VARIABLE}.",
+        callback=_check_tenant,
     ),
 )

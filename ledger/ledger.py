@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,11 +15,12 @@ from .backends.protocol import Storage
 from .backends.sqlite.folder import open_folder
 from .commit.commits import GroupCommit
 from .commit.committer import Committer
-from .commit.journal import naming_restores
+from .commit.journal import Journal, naming_restores
 from .errors import LedgerUnavailableError, NotGenuineError
 from .keys.crypto import LookupKey
 from .keys.keyring import KeyKind
 from .location import Location, PostgresUrl, resolve
+from .options import LedgerOptions
 from .schema import SCHEMA_VERSION
 from .tlog.chain import key_chain
 from .tlog.checkpoint import Checkpoint
@@ -35,24 +36,30 @@ _PAGE = 2000
 
 
 class Ledger:
-    """In a folder or at a PostgreSQL URL: `location`, else `$QUIETUS_LEDGER`, else `~/.quietus`."""
+    """A ledger in a folder or at a PostgreSQL URL: `location`, else `$QUIETUS_LEDGER`, else `~/.quietus`.
 
-    def __init__(self, location: Location | None = None, *, create: bool = True) -> None:
-        self.location = resolve(location)
-        self._storage = _open_storage(self.location, create=create and not _expected_key())
+    With `options`, no environment variable is read.
+    """
+
+    def __init__(
+        self, location: Location | None = None, *, create: bool = True, options: LedgerOptions | None = None
+    ) -> None:
+        options = options or LedgerOptions.from_environment()
+        self.location = resolve(location or options.default_location)
+        self._storage = _open_storage(self.location, options.keys, create=create and not options.expected_key)
         self.key_set, self.liveness = self._storage.key_set, self._storage.liveness
         with _registry_lock:  # No fork may find a connection that it does not know of.
             _connected.add(self)
         try:
             self.lookup = self._lookup_key()
-            self._committer = Committer(self._storage, self.lookup, self.location)
+            self.journal = Journal(self.lookup, options.journal)
+            self._committer = Committer(self._storage, self.lookup, self.journal, self.location)
             self._commits = GroupCommit(self._committer.run)
             self._require_own_signing_key()
-            self._require_expected_key()
+            self._require_expected_key(options.expected_key)
         except BaseException:
             self._storage.database.close()
             raise
-        self.journal = self._committer.journal
         with _registry_lock:
             _open.add(self)
 
@@ -61,17 +68,18 @@ class Ledger:
         """This process's one `Ledger` for a location, so that its writers share commits."""
         if isinstance(location, Ledger):
             return location
-        place = resolve(location)
+        options = LedgerOptions.from_environment()
+        place = resolve(location or options.default_location)
         found = ledger = _shared.get(place)
         if ledger is None or not ledger._storage.is_in_place():
-            opened = cls(place)  # Under no lock: one database that hangs must not hold up the others.
+            opened = cls(place, options=options)  # Under no lock, so a hung database holds up no other.
             with _registry_lock:
                 if (ledger := _shared.get(place)) is None or ledger is found:
                     ledger = _shared[place] = opened
                     _recent.append(ledger)
             if ledger is not opened:
                 opened.close()
-        ledger._require_expected_key()
+        ledger._require_expected_key(options.expected_key)
         return ledger
 
     @property
@@ -172,25 +180,21 @@ class Ledger:
                     f"the ledger at {self.location} is not signed by the supplied key"
                 ) from None
 
-    def _require_expected_key(self) -> None:
-        if (expected := _expected_key()) and expected not in map(str, self.trusted):
+    def _require_expected_key(self, expected: str) -> None:
+        if expected and expected not in map(str, self.trusted):
             raise LedgerUnavailableError(
                 f"the ledger at {self.location} is not the one that QUIETUS_EXPECT_KEY names"
             )
 
 
-def _expected_key() -> str:
-    return os.environ.get("QUIETUS_EXPECT_KEY", "").strip()
-
-
-def _open_storage(location: Path | PostgresUrl, *, create: bool) -> Storage:
+def _open_storage(location: Path | PostgresUrl, keys: Mapping[str, str], *, create: bool) -> Storage:
     if isinstance(location, Path):
-        return open_folder(location, create=create)
+        return open_folder(location, keys, create=create)
     if not (find_spec("psycopg") and find_spec("psycopg_pool")):
         raise LedgerUnavailableError("a ledger on PostgreSQL needs Quietus's `postgres` extra: install it")
     from .backends.postgres.opening import open_postgres
 
-    return open_postgres(location, create=create)
+    return open_postgres(location, keys, create=create)
 
 
 _registry_lock = threading.RLock()

@@ -86,7 +86,7 @@ Location = str | os.PathLike[str] | PostgresUrl
 def resolve(location: Location | None) -> Path | PostgresUrl:
     if isinstance(location, PostgresUrl):
         return location
-    text = os.fspath(location or os.environ.get("QUIETUS_LEDGER") or "~/.quietus")
+    text = os.fspath(location or "~/.quietus")
     return PostgresUrl.parse(text.strip()) if is_url(text) else Path(text).expanduser().resolve()
 
 

@@ -16,11 +16,11 @@ from ..governance import Governor, Verdict
 from ..governance.actor import acting_as
 from ..governance.anchors.publish import Publisher
 from ..governance.concurrency import start
-from ..governance.config.deployment import Config
+from ..governance.config.deployment import configured_resolver
+from ..governance.config.model import Config
 from ..governance.jobs.rechecks import backoff, due, try_second_look
 from ..governance.jobs.webhooks import Outbox
 from ..governance.requests.model import Request, RequestKind, RequestStatus
-from ..governance.requests.resolver import configured_resolver
 from ..ledger import QuietusError
 from ..ledger.transaction import Transaction, View
 from .logs import log_fault

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..governance.config.deployment import Config
+from ..governance.config.model import Config
 
 
 @dataclass(frozen=True)

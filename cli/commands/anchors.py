@@ -7,8 +7,7 @@ from typer import Option, Typer
 
 from ...governance import InvalidInputError
 from ...governance.anchors.publish import Publisher
-from ...governance.config.deployment import problems
-from ...governance.config.model import AnchorSettings
+from ...governance.config.model import AnchorSettings, problems
 from ...ledger import QuietusError
 from ..command import Target, command
 from ..options import TsaCertOption

@@ -61,12 +61,18 @@ def restore(
     journal = journal or deployment.journal
     with out.progress("Restoring"):
         if not folder:
-            with closing(Ledger(deployment.location, create=False)) as opened:
+            with closing(Ledger(deployment.location, create=False, options=deployment.options)) as opened:
                 done = replay(opened, journal, accept_loss=accept_loss)
                 require_intact(opened.verify(), "the journal is replayed, but the ledger")
         elif isinstance(location := resolve(deployment.location), Path):
             done, aside = restore_folder(
-                folder, location, keys=keys, journal=journal, replace=replace, accept_loss=accept_loss
+                folder,
+                location,
+                keys=keys,
+                journal=journal,
+                replace=replace,
+                accept_loss=accept_loss,
+                options=deployment.options,
             )
         else:
             raise InvalidInputError("restore a database with its own tools, then use --replay-only")

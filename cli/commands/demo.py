@@ -2,19 +2,17 @@
 
 import json
 import logging
-import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from typer import Typer
 
 from ...governance import Receipt, SubjectForgottenError, Verdict, verify_receipt
-from ...ledger import NotGenuineError, QuietusError
-from ...ledger.keys.keyring import KEY_VARIABLES
+from ...ledger import Ledger, NotGenuineError, QuietusError
+from ...ledger.options import LedgerOptions
 from ...wrap import governor, wrap
 from ..command import command
 from ..offline import offline_memory
@@ -30,7 +28,9 @@ _BOB = "I play the bassoon."
 @command(commands)
 def demo(out: Output) -> None:
     """See it all on a real Mem0, with no key or network."""
-    with _isolated(), ExitStack() as stack:
+    with ExitStack() as stack:
+        logging.disable(logging.WARNING)  # Mem0 warns about parts that the demo does not use.
+        stack.callback(logging.disable, logging.NOTSET)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="quietus-demo-")))
         with out.progress("Loading Mem0"):
             mem0 = offline_memory(folder / "mem0")
@@ -41,7 +41,7 @@ def demo(out: Output) -> None:
         )
         mem0.add("I collect sundials.", user_id="carol")
         mem0.delete_all(user_id="carol")
-        memory = wrap(mem0, ledger=folder / "ledger")
+        memory = wrap(mem0, ledger=Ledger(folder / "ledger", options=LedgerOptions()))
         stack.enter_context(governor(memory))
         _Story(out, folder, memory).tell()
 
@@ -144,21 +144,6 @@ class _Story:
         )
         _require(found.returncode <= 1, "grep reads every file")
         return sorted(found.stdout.splitlines())
-
-
-@contextmanager
-def _isolated() -> Iterator[None]:
-    """From the user's own deployment, and from warnings about parts of Mem0 that the demo does not use."""
-    environment = dict(os.environ)
-    for name in ("QUIETUS_EXPECT_KEY", *KEY_VARIABLES):
-        os.environ.pop(name, None)
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
-        os.environ.clear()
-        os.environ.update(environment)
 
 
 def _require(holds: object, claim: str) -> None:

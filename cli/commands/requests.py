@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option, Typer
 
 from ...governance import InvalidInputError
+from ...governance.config.deployment import configured_resolver
 from ...governance.governor import DEFAULT_TIMEOUT
 from ...governance.requests.desk import Desk
 from ...governance.requests.intake.lists import import_list, read_map
@@ -16,7 +17,6 @@ from ...governance.requests.intake.tables import MAX_BYTES, ListError
 from ...governance.requests.model import Request, RequestStatus
 from ...governance.requests.output import Folder
 from ...governance.requests.processing import Answer, Resolver
-from ...governance.requests.resolver import configured_resolver
 from ..command import Target, command
 from ..inputs import read_start
 from ..options import TimeoutOption

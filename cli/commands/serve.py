@@ -4,7 +4,7 @@ import os
 import socket
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,12 +14,17 @@ from typer import Option, Typer
 
 from ...governance import Governor, InvalidInputError, Receipt
 from ...governance.auth import Access
-from ...governance.config.deployment import Config, Deployment, Tenant
-from ...governance.config.model import secret_in
-from ...governance.config.stores import PlatformStore, ZepCloudStore
-from ...governance.config.tenants import CHOICE
+from ...governance.config.deployment import Deployment
+from ...governance.config.model import (
+    TENANT_VARIABLE,
+    Config,
+    PlatformStore,
+    Tenant,
+    ZepCloudStore,
+    secret_in,
+)
 from ...ledger import Ledger
-from ...ledger.keys.keyring import KEY_VARIABLES
+from ...ledger.options import LedgerOptions
 from ...proxy.settings import ServeSettings
 from ..command import Target, command
 from ..offline import offline_memory
@@ -66,7 +71,7 @@ def serve(
             )
         from ...adapters.locality import is_loopback
         from ...proxy.logs import start_logging
-        from ...proxy.server import bind, work
+        from ...proxy.server import bind
         from ...proxy.workers import WorkerGroup, supervise
 
         if not host.strip():
@@ -89,9 +94,9 @@ def serve(
         if all_tenants and no_auth:
             raise InvalidInputError("with --no-auth, each tenant could use the others' ports: use tokens")
         deployments: Sequence[Deployment | _Demo] = (
-            _every_tenant(config)
+            _every_tenant(target)
             if all_tenants
-            else [_Demo(stack, ledger) if demo else _deployment(config, ledger, store, upstream, api_key_env)]
+            else [_Demo(stack, ledger) if demo else _deployment(target, store, upstream, api_key_env)]
         )
         groups = []
         for deployment in deployments:
@@ -105,11 +110,7 @@ def serve(
                 admin_token=deployment.admin_token,
                 config=deployment.config,
             )
-            groups.append(
-                WorkerGroup(
-                    partial(work, partial(deployment.governor, create=True), settings, ports), listeners
-                )
-            )
+            groups.append(WorkerGroup(partial(_work, deployment, settings), listeners))
 
         def announce() -> None:
             served = {
@@ -126,16 +127,29 @@ def serve(
             supervise(groups, workers, announce)
 
 
+def _work(
+    deployment: "Deployment | _Demo",
+    settings: ServeSettings,
+    listeners: list[socket.socket],
+    on_start: Callable[[], object],
+) -> None:
+    """Run one worker, in this process or in a child."""
+    from ...proxy.server import work
+
+    with deployment.tenant_environment():
+        work(partial(deployment.governor, create=True), settings, settings.config.ports, listeners, on_start)
+
+
 def _port(config: Config, named: int | None) -> int:
     if named is not None:
         return named
     return (config.port if isinstance(config, Tenant) else None) or _DEFAULT_PORT
 
 
-def _every_tenant(config: Path | None) -> list[Deployment]:
-    if os.environ.get(CHOICE):
-        raise InvalidInputError(f"--all-tenants goes with neither --tenant nor {CHOICE}")
-    deployments = Deployment.of_every_tenant(config)
+def _every_tenant(target: Target) -> list[Deployment]:
+    if target.tenant or os.environ.get(TENANT_VARIABLE):
+        raise InvalidInputError(f"--all-tenants goes with neither --tenant nor {TENANT_VARIABLE}")
+    deployments = Deployment.of_every_tenant(target.config)
     for each in deployments:
         if not (isinstance(each.config, Tenant) and each.config.port and each.config.stores):
             raise InvalidInputError(f"--all-tenants needs a `port` and a store under [tenants.{each.tenant}]")
@@ -143,10 +157,8 @@ def _every_tenant(config: Path | None) -> list[Deployment]:
     return deployments
 
 
-def _deployment(
-    config: Path | None, ledger: str | None, kind: str | None, url: str | None, api_key_env: str | None
-) -> Deployment:
-    deployment = Deployment(config, ledger)
+def _deployment(target: Target, kind: str | None, url: str | None, api_key_env: str | None) -> Deployment:
+    deployment = target.deployment
     if (kind is None) != (url is None):
         raise InvalidInputError("--store and --upstream go together")
     if kind is not None and url is not None:
@@ -167,7 +179,7 @@ def _require_admin_token(config: Config) -> None:
 class _Demo:
     """A deployment that takes neither the user's ledger nor their keys, unless `--ledger` names one."""
 
-    tenant = None
+    tenant, tenant_environment = None, nullcontext
 
     def __init__(self, stack: ExitStack, ledger: str | None) -> None:
         self._stack, self.config = stack, Config()
@@ -175,12 +187,10 @@ class _Demo:
         self._folder = Path(
             ledger or stack.enter_context(tempfile.TemporaryDirectory(prefix="quietus-demo-"))
         ).expanduser()
-        if not ledger:
-            for variable in ("QUIETUS_EXPECT_KEY", *KEY_VARIABLES):
-                os.environ.pop(variable, None)
+        self._options = LedgerOptions.from_environment() if ledger else LedgerOptions()
 
     def ledger(self, *, create: bool = False) -> Ledger:
-        return Ledger(self._folder, create=create)
+        return Ledger(self._folder, create=create, options=self._options)
 
     def governor(self, *, create: bool, on_receipt: Callable[[Receipt], object]) -> Governor:
         ledger, mem0 = self.ledger(create=create), offline_memory(self._folder / "demo-mem0")

@@ -52,7 +52,8 @@ def init(
 ) -> None:
     """Make a ledger and a quietus.toml, and print the key."""
     path = config_path(target.config)
-    kept, deployment = os.path.lexists(path), Deployment(target.config, target.ledger, may_be_new=True)
+    kept = os.path.lexists(path)
+    deployment = Deployment(target.config, target.ledger, tenant=target.tenant, may_be_new=True)
     if not deployment.folder.is_dir():
         raise InvalidInputError(f"{path} cannot be written: its folder does not exist")
     if not kept:

@@ -10,7 +10,7 @@ from typer import Option, Typer
 
 from ...governance import InvalidInputError
 from ...governance.auth import Access, ForbiddenError, Role
-from ...governance.config.deployment import Tenant
+from ...governance.config.model import Tenant
 from ...governance.validation import require_name
 from ..command import Target, command
 from ..output import Output
@@ -38,10 +38,9 @@ def mcp(
     from .server import serve
     from .tools import Session
 
-    config = target.deployment.config
-    variable = config.mcp_token_env if isinstance(config, Tenant) else _TOKEN
-    token = os.environ.get(variable) if variable else None
+    config, token = target.deployment.config, target.deployment.mcp_token
     if (token is None) == (name is None) or (role and name is None):
+        variable = config.mcp_token_env if isinstance(config, Tenant) else _TOKEN
         setting = variable or "the tenant's `mcp_token_env`"
         raise InvalidInputError(f"say who acts, in one way: set {setting}, or pass --name and --role")
     if evidence_dir is not None and not os.path.isdir(evidence_dir):

@@ -1,1 +1,8 @@
-"""`quietus.toml`: its settings, and the ledger and stores that it opens."""
+"""`quietus.toml`, and what it opens.
+
+- `deployment`: reads the file and the environment, and opens the ledger and the `Governor`.
+- `tenants`: chooses a tenant, and keeps tenants apart.
+- `stores`: opens the store that a `[stores.NAME]` table describes.
+- `environment`: lends a tenant's variables to a store's factory.
+- `model`: the type of every setting.
+"""

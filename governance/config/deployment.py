@@ -1,109 +1,45 @@
-"""`quietus.toml`. A setting that Quietus does not know is an error, and no secret stands in the file."""
+"""Reading `quietus.toml` and the environment, and opening the ledger and stores that they name.
+
+The environment's `LEDGER_VARIABLES` are read once, here, and passed down as options. So deployments of
+different tenants can be open in one process.
+"""
 
 import logging
 import os
 import tomllib
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import ValidationError
 
 from ...adapters.store import Store
 from ...ledger import Ledger
-from ...ledger.location import PostgresUrl
+from ...ledger.location import PostgresUrl, location_text
+from ...ledger.options import LedgerOptions
 from ..errors import InvalidInputError
 from ..governor import Governor
 from ..receipts.receipt import Receipt
 from ..recovery.replay import keep_journal
-from ..retention_rule import RetentionRule
+from ..requests.processing import Resolver
+from ..requests.resolver import http_resolver
 from ..validation import require_name
-from .model import AnchorSettings, ResolverSettings, ScheduleSettings, WebhookSettings
-from .stores import AnyStore, RemoteStore, Settings
-from .tenants import VARIABLES, adopt, beside, choose, environment_of, location_in, require_apart
+from .environment import Variables, exported, read_environment
+from .model import TENANT_VARIABLE, AnyStore, Config, ConfigFile, PythonStore, problems, secret_in
+from .stores import call_factory, open_remote
+from .tenants import beside, location_in, require_apart, require_known, variables_of
 
 DEFAULT_FILE = "quietus.toml"
 MAX_BYTES = 1_000_000
 
 logger = logging.getLogger("quietus")
 
-_Place = Annotated[str, Field(pattern=r"^[^\s\x00][^\x00-\x1f]*$")]
-
-
-class _RuleTable(Settings):
-    older_than_days: float
-    store: str | None = None
-    tag: str | None = None
-
-
-def _rule(table: object) -> RetentionRule:
-    return (
-        table if isinstance(table, RetentionRule) else RetentionRule(**dict(_RuleTable.model_validate(table)))
-    )
-
-
-class Config(Settings):
-    ledger: _Place | None = None
-    journal: _Place | None = None
-    on_delete: Literal["observe", "purge", "forget"] = "observe"
-    watch_days: Annotated[float, Field(ge=0, le=36500)] = 90
-    keep_content: bool = False
-    on_return: Literal["alert", "erase"] = "alert"
-    register_months: Annotated[int, Field(ge=1, le=1200)] = 24
-    resolver: ResolverSettings | None = None
-    webhooks: list[WebhookSettings] = Field(default_factory=list)
-    anchors: list[AnchorSettings] = Field(default_factory=list)
-    schedule: ScheduleSettings = ScheduleSettings()
-    retention: list[Annotated[RetentionRule, BeforeValidator(_rule)]] = Field(default_factory=list)
-    stores: dict[str, AnyStore] = Field(default_factory=dict)
-
-    @property
-    def ports(self) -> dict[int, str]:
-        """The stores that have a port of their own, by that port."""
-        return {port: name for name, port in self._listeners()}
-
-    @model_validator(mode="after")
-    def _one_store_a_port(self) -> Self:
-        if len(self.ports) < len(self._listeners()):
-            raise ValueError("two stores have the same `listen`")
-        return self
-
-    def _listeners(self) -> list[tuple[str, int]]:
-        return [
-            (name, s.listen) for name, s in self.stores.items() if isinstance(s, RemoteStore) and s.listen
-        ]
-
-
-def _its_own(variable: str) -> str:
-    if variable in VARIABLES:
-        raise ValueError("must be a variable of this tenant's own")
-    return variable
-
-
-_OwnVariable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_its_own)]
-
-
-class Tenant(Config):
-    """A whole configuration, with settings in place of the environment's variables."""
-
-    ledger: _Place
-    keys: _Place | None = None
-    expect_key: _Place | None = None
-    admin_token_env: _OwnVariable | None = None
-    mcp_token_env: _OwnVariable | None = None
-    port: Annotated[int, Field(ge=1, le=65535)] | None = None
-
-
-class _File(Config):
-    tenants: dict[Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,49}$")], Tenant] = Field(
-        default_factory=dict
-    )
-
 
 class Deployment:
-    """A configuration and its ledger: from the flags, else the environment, else `./quietus.toml`.
+    """A configuration and its ledger: from the arguments, else the environment, else `./quietus.toml`.
 
-    A tenant's comes from its table alone, and makes this process that tenant's.
+    A tenant's deployment comes from the tenant's table alone.
     """
 
     def __init__(
@@ -116,26 +52,27 @@ class Deployment:
     ) -> None:
         if ledger is not None and not ledger.strip():
             raise InvalidInputError("the ledger's path is empty")
-        path = config_path(config)
-        required = bool(config or os.environ.get("QUIETUS_CONFIG")) and not may_be_new
-        file = _read(path) if required or os.path.lexists(path) else _File()
-        self.tenant = choose(file.tenants, tenant, path)
+        path, variables = config_path(config), read_environment()
+        required = bool(config or variables.get("QUIETUS_CONFIG")) and not may_be_new
+        file = _read(path) if required or os.path.lexists(path) else ConfigFile()
+        self.tenant = (variables.get(TENANT_VARIABLE) or None) if tenant is None else tenant
+        require_known(file.tenants, self.tenant, path)
         self.config: Config = file.tenants[self.tenant] if self.tenant else file
         self.folder = path.resolve().parent
-        self._environment: dict[str, str | None] = {}
         configured = self.config.ledger and location_in(self.folder, self.config.ledger)
         if configured and "://" in configured and PostgresUrl.parse(configured.strip()).has_password:
             logger.warning("%s holds the ledger's password: move it to PGPASSWORD or ~/.pgpass", path)
-        if self.tenant and configured:
+        self._tenant_variables: Variables = {}
+        if self.tenant:
             if ledger:
                 raise InvalidInputError("a tenant's ledger is the one in its table: leave out --ledger")
-            self._environment = environment_of(
-                self.tenant, file.tenants[self.tenant], configured, self.folder
-            )
-            adopt(self._environment)
-        self.admin_token = os.environ.get("QUIETUS_ADMIN_TOKEN", "").strip()
+            self._tenant_variables = variables_of(self.tenant, file.tenants[self.tenant], self.folder)
+            variables = {name: value for name, value in self._tenant_variables.items() if value is not None}
+        self.options = LedgerOptions.from_environment(variables)
+        self.admin_token = variables.get("QUIETUS_ADMIN_TOKEN", "").strip()
+        self.mcp_token = variables.get("QUIETUS_MCP_TOKEN")
         # A file that is named on the command line outranks the environment.
-        self.location = ledger or (config and configured) or os.environ.get("QUIETUS_LEDGER") or configured
+        self.location = ledger or (config and configured) or self.options.default_location or configured
 
     @classmethod
     def of_every_tenant(cls, config: Path | None = None) -> list[Self]:
@@ -145,12 +82,11 @@ class Deployment:
 
     @property
     def journal(self) -> Path | None:
-        if not self.tenant and (named := os.environ.get("QUIETUS_JOURNAL")):
-            return Path(named)
-        return beside(self.folder, self.config.journal) if self.config.journal else None
+        configured = self.config.journal
+        return self.options.journal or (beside(self.folder, configured) if configured else None)
 
     def serve_only(self, kind: str, url: str, api_key_env: str | None = None) -> None:
-        """One store, named by flags."""
+        """Configure one store from the command line's flags."""
         if self.config.stores:
             raise InvalidInputError("the configuration names its stores: leave out --store and --upstream")
         key = {} if api_key_env is None else {"api_key_env": api_key_env}
@@ -161,8 +97,7 @@ class Deployment:
         self.config = self.config.model_copy(update={"stores": named.stores})
 
     def ledger(self, *, create: bool = False) -> Ledger:
-        adopt(self._environment)
-        ledger = Ledger(self.location, create=create)
+        ledger = Ledger(self.location, create=create, options=self.options)
         if self.journal:
             keep_journal(ledger, self.journal)
         return ledger
@@ -174,7 +109,7 @@ class Deployment:
         create: bool = False,
         on_receipt: Callable[[Receipt], object] | None = None,
     ) -> Governor:
-        """Without `stores`, no client is built: for what needs the ledger alone."""
+        """Open the ledger and the stores. Work that needs only the ledger passes `stores=False`."""
         config, ledger = self.config, self.ledger(create=create)
         chosen = config.stores if stores else {}
         opened = {require_name("a store", name): self._open(each, ledger) for name, each in chosen.items()}
@@ -187,18 +122,36 @@ class Deployment:
             keep_content=config.keep_content,
         )
 
+    def tenant_environment(self) -> AbstractContextManager[None]:
+        """Export the tenant's variables, if a store comes from a factory, for a command's whole run.
+
+        A factory's client may call `wrap()` on first use, long after the factory has returned.
+        """
+        has_factory = any(isinstance(each, PythonStore) for each in self.config.stores.values())
+        return exported(self._tenant_variables) if self.tenant and has_factory else nullcontext()
+
     def _open(self, settings: AnyStore, ledger: Ledger) -> Store:
-        store = settings.open(self.folder, ledger)
+        if isinstance(settings, PythonStore):
+            with exported({**self._tenant_variables, "QUIETUS_LEDGER": location_text(ledger.location)}):
+                store = call_factory(settings.factory, self.folder, ledger)
+        else:
+            store = open_remote(settings, self.folder)
         if settings.backup_retention_days is not None:
             store.backup_retention_days = settings.backup_retention_days
         return store
+
+
+def configured_resolver(config: Config) -> Resolver | None:
+    if not (settings := config.resolver):
+        return None
+    return http_resolver(str(settings.url), settings.api_key_env and secret_in(settings.api_key_env))
 
 
 def config_path(config: Path | None) -> Path:
     return Path(config or os.environ.get("QUIETUS_CONFIG") or DEFAULT_FILE)
 
 
-def _read(path: Path) -> _File:
+def _read(path: Path) -> ConfigFile:
     file = _parse(path)
     if file.tenants and (stray := sorted(file.model_fields_set - {"tenants"})):
         raise InvalidInputError(
@@ -208,13 +161,13 @@ def _read(path: Path) -> _File:
     return file
 
 
-def _parse(path: Path) -> _File:
+def _parse(path: Path) -> ConfigFile:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
             raise InvalidInputError(f"{path} is too large to be a configuration")
-        return _File.model_validate(tomllib.loads(text), context={"folder": path.resolve().parent})
+        return ConfigFile.model_validate(tomllib.loads(text), context={"folder": path.resolve().parent})
     except OSError as error:
         raise InvalidInputError(f"{path} cannot be read: {error.strerror}") from None
     except ValidationError as error:
@@ -223,23 +176,3 @@ def _parse(path: Path) -> _File:
         raise InvalidInputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InvalidInputError(f"{path} is not valid TOML: {error}") from None
-
-
-def problems(error: ValidationError) -> str:
-    """Where each is and what is wrong, and never the value, which may be a misplaced secret."""
-    found = error.errors(include_input=False, include_url=False)
-    words = {"extra_forbidden": "no such setting", "missing": "missing"}
-    forms = {
-        "journal": "must be a file",
-        "ledger": "must be a folder or a URL",
-        "keys": "must be a folder",
-        "[key]": "a name is up to 50 lower-case letters, digits, - and _",
-        "factory": "must be module:function",
-    }
-    for each in found:
-        if each["type"] == "string_pattern_mismatch":
-            each["msg"] = forms.get(str(each["loc"][-1]), each["msg"])
-    return "; ".join(
-        f"{'.'.join(map(str, each['loc'])) or 'stores'}: {words.get(each['type'], each['msg'])}"
-        for each in found
-    )

@@ -6,6 +6,7 @@ from pathlib import Path
 from ...ledger import Ledger, QuietusError
 from ...ledger.admin.backup import install, last_checkpoint, require_intact, staged
 from ...ledger.backends.sqlite.folder import LOG
+from ...ledger.options import LedgerOptions
 from .replay import Restored, replay
 
 
@@ -17,6 +18,7 @@ def restore(
     journal: Path | None = None,
     replace: bool = False,
     accept_loss: bool = False,
+    options: LedgerOptions | None = None,
 ) -> tuple[Restored, Path | None]:
     """Also returns where the files that it replaced are now."""
     if target.resolve() == backup.resolve():
@@ -25,8 +27,9 @@ def restore(
         raise QuietusError(
             f"{target} holds a ledger: pass --replace to move it aside, or name another folder"
         )
-    with staged(backup, target, keys) as stage:
-        with closing(Ledger(stage, create=False)) as ledger:
+    options = options or LedgerOptions.from_environment()
+    with staged(backup, target, keys, options) as stage:
+        with closing(Ledger(stage, create=False, options=options)) as ledger:
             require_intact(ledger.verify(), "the backup")
             seen = last_checkpoint(target)
             restored = replay(ledger, journal, accept_loss=accept_loss, seen=[seen] if seen else [])

@@ -1,19 +1,14 @@
-"""Asking the application which ids an email has. A failure is never taken for "no match"."""
+"""Asking the application which subject ids an email has. A failure is never taken for "no match"."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import httpx
 from pydantic import BaseModel, StrictInt, StrictStr, ValidationError
 
 from ...adapters.calls import error_class
 from ...ledger import QuietusError
-from ..config.model import secret_in
 from ..subjects import alias_texts
 from .processing import Resolver
-
-if TYPE_CHECKING:
-    from ..config.deployment import Config
 
 _TIMEOUT = 10
 
@@ -26,11 +21,9 @@ class _Match(BaseModel):
     subject_ids: list[StrictStr | StrictInt]
 
 
-def configured_resolver(config: "Config") -> Resolver | None:
-    if not (settings := config.resolver):
-        return None
-    key = settings.api_key_env and secret_in(settings.api_key_env)
-    return partial(_ask, str(settings.url), {"authorization": f"Bearer {key}"} if key else {})
+def http_resolver(url: str, key: str | None = None) -> Resolver:
+    """Return a resolver that posts each email to the URL, with the key as a bearer token."""
+    return partial(_ask, url, {"authorization": f"Bearer {key}"} if key else {})
 
 
 def _ask(url: str, headers: dict[str, str], email: str) -> list[str]:

@@ -10,7 +10,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from ..files import replace_file, sync_folder
 from ..keys.crypto import RootKey
 from ..keys.keyring import KeyKind, Keyring, supplied_keyrings
 from ..ledger import Ledger
+from ..options import LedgerOptions
 from ..tlog.entry import timestamp
 from ..tlog.note import Signer
 from ..transaction import View
@@ -64,10 +65,10 @@ def require_intact(result: Verification, what: str) -> None:
 
 
 @contextmanager
-def staged(backup: Path, target: Path, keys: Path | None) -> Iterator[Path]:
+def staged(backup: Path, target: Path, keys: Path | None, options: LedgerOptions) -> Iterator[Path]:
     """A ledger's folder made from the backup, inside the target and not yet in use."""
     manifest = _manifest(backup)
-    key_files = _key_files(manifest, keys or target)
+    key_files = _key_files(manifest, keys or target, supplied_keyrings(options.keys))
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".restoring-", dir=target) as name:
         stage = Path(name)
@@ -162,9 +163,8 @@ def _manifest(backup: Path) -> dict[str, Any]:
     raise QuietusError(f"{backup} is no finished backup, or is from a newer Quietus: see its {MANIFEST}")
 
 
-def _key_files(manifest: dict[str, Any], folder: Path) -> list[Path]:
+def _key_files(manifest: dict[str, Any], folder: Path, supplied: Mapping[KeyKind, Keyring]) -> list[Path]:
     """Those that the environment does not supply."""
-    supplied = supplied_keyrings()
     for kind in KeyKind:
         if kind not in supplied and not (folder / kind.file).exists():
             raise QuietusError(

@@ -19,7 +19,7 @@ from psycopg.sql import SQL, Identifier
 
 from ..address import address
 from ..backends.postgres.database import Connection, PostgresDatabase, Session
-from ..backends.postgres.opening import administering, custody_for, has_ledger, make_tables
+from ..backends.postgres.opening import administering, has_ledger, key_set_for, make_tables
 from ..backends.postgres.slot_table import SlotTable
 from ..backends.sqlite.database import SqliteDatabase
 from ..backends.sqlite.folder import LOG, SLOTS
@@ -110,7 +110,7 @@ def _keys_for(ledger: Ledger, target: PostgresUrl) -> KeySet:
 def _keys_for_view(view: View, ledger: Ledger, target: PostgresUrl) -> KeySet:
     """Those that the URL names must be able to carry on. Without any, the folder's do the checking."""
     ledger.key_set.reload()
-    key_set = custody_for(target) if target.keys else ledger.key_set
+    key_set = key_set_for(target, {}) if target.keys else ledger.key_set
     root = ledger.key_set.root_of(view.sql.execute("SELECT lookup_key FROM ledger").fetchone()[0])
     if root.id not in key_set.roots or ledger.signer(view).key not in key_set.public:
         raise QuietusError(

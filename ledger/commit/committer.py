@@ -35,15 +35,10 @@ class _JobFailed(Exception):
 
 
 class Committer:
-    def __init__(self, storage: Storage, lookup: LookupKey, location: object) -> None:
-        self._storage, self._database, self._lookup, self._location = (
-            storage,
-            storage.database,
-            lookup,
-            location,
-        )
+    def __init__(self, storage: Storage, lookup: LookupKey, journal: Journal, location: object) -> None:
+        self._storage, self._database = storage, storage.database
+        self._lookup, self._journal, self._location = lookup, journal, location
         self._head = _Head("", Frontier(), storage.key_set.signers[0])
-        self.journal = Journal(lookup)
 
     @contextmanager
     def read(self) -> Iterator[View]:
@@ -74,7 +69,7 @@ class Committer:
                     for job in jobs:
                         self._attempt(job, transaction)
                         transaction.end_job()
-                    recorded = self.journal.record(transaction)
+                    recorded = self._journal.record(transaction)
                     if tree.size > size:
                         note = transaction.sign()
                         sql.execute("UPDATE head SET checkpoint = ?", (note,))
@@ -94,7 +89,7 @@ class Committer:
                 raise
             self._head = _Head(note, tree, transaction.signer)
             if recorded:
-                self.journal.confirm(*recorded)
+                self._journal.confirm(*recorded)
             return
 
     def _attempt(self, job: Job, transaction: Transaction) -> None:

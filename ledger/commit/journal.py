@@ -95,9 +95,9 @@ class NotingTransaction(Transaction):
 
 
 class Journal:
-    def __init__(self, lookup: LookupKey) -> None:
+    def __init__(self, lookup: LookupKey, local_path: Path | None) -> None:
         self._key = lookup.digest("journal", "")
-        self.local_path = Path(path).absolute() if (path := os.environ.get("QUIETUS_JOURNAL")) else None
+        self.local_path = local_path
         """Where this host finds it, if not where the log says."""
         self.checked = False
 

@@ -74,11 +74,11 @@ class Keyring:
         self.reload()
 
 
-def supplied_keyrings() -> dict[KeyKind, Keyring]:
+def supplied_keyrings(variables: Mapping[str, str]) -> dict[KeyKind, Keyring]:
     """A variable that is set but empty is an error: a key made in its place would stay in the folder."""
     rings = {}
     for kind in KeyKind:
-        line, path = os.environ.get(kind.variable), os.environ.get(f"{kind.variable}_FILE")
+        line, path = variables.get(kind.variable), variables.get(f"{kind.variable}_FILE")
         if line is not None and path is not None:
             raise LedgerUnavailableError(f"set only one of {kind.variable} and {kind.variable}_FILE")
         if line is not None:

@@ -11,13 +11,13 @@ from fastapi import APIRouter, Path, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel, Field
 
+from ...governance.config.deployment import configured_resolver
 from ...governance.receipts.certificate import printable
 from ...governance.requests.desk import Intake, RequestConflictError
 from ...governance.requests.intake.lists import import_list
 from ...governance.requests.intake.tables import ListError
 from ...governance.requests.model import Regulation, Request, RequestKind, RequestStatus
 from ...governance.requests.processing import Answer
-from ...governance.requests.resolver import configured_resolver
 from ...governance.subjects import MAX_ALIASES
 from . import receipts
 from .auth import Admin

@@ -9,7 +9,7 @@ from fastapi import Depends, Request
 from ...governance import Governor
 from ...governance.actor import acting_as
 from ...governance.concurrency import start
-from ...governance.config.deployment import Config
+from ...governance.config.model import Config
 
 T = TypeVar("T")
 

@@ -7,11 +7,11 @@ from fastapi import Response
 from starlette.datastructures import UploadFile
 
 from ...governance import InvalidInputError
+from ...governance.config.deployment import configured_resolver
 from ...governance.requests.desk import RequestConflictError
 from ...governance.requests.intake.lists import import_list
 from ...governance.requests.model import RequestKind
 from ...governance.requests.processing import Answer
-from ...governance.requests.resolver import configured_resolver
 from .pages import Pages, Visit, download, redirect
 
 PAGE_SIZE = 50

@@ -19,10 +19,11 @@ from kit.sidecar import free_port, serve_asgi
 from kit.stores import Gate, Store
 from quietus.governance import SubjectForgottenError
 from quietus.governance.auth import Access, UnauthenticatedError
+from quietus.governance.config.deployment import Deployment
 from quietus.ledger import Ledger, LedgerUnavailableError
 from quietus.ledger.keys.keyring import make_keys
 from quietus.ledger.location import PostgresUrl
-from quietus.wrap import wrap
+from quietus.wrap import governor, wrap
 
 NOTES = {"notes": {"kind": "python", "factory": "tenants_app:build"}}
 
@@ -124,6 +125,66 @@ def test_a_tenant_takes_nothing_from_the_environment(quietus, monkeypatch, tmp_p
     assert quietus("init").out.strip() not in (own, shared, "")
     assert sorted(os.listdir()) == ["a", "a.journal", "b", "own", "quietus.toml", "shared"]
     assert {name: os.environ[name] for name in outside} == outside
+
+
+@pytest.fixture
+def apart(quietus, monkeypatch, tmp_path):
+    """Two tenants with keys and journals of their own, in an environment that names a third ledger."""
+    module = types.ModuleType("tenants_app")
+    monkeypatch.setitem(sys.modules, "tenants_app", module)
+    module.keys = {name: make_keys(tmp_path / f"{name}.keys") for name in "abc"}
+    monkeypatch.setenv("QUIETUS_LEDGER", "c")
+    monkeypatch.setenv("QUIETUS_JOURNAL", "c.journal")
+    monkeypatch.setenv("QUIETUS_EXPECT_KEY", module.keys["c"])
+    monkeypatch.setenv("QUIETUS_SIGNING_KEY_FILE", "c.keys/signing.key")
+    monkeypatch.setenv("QUIETUS_ADMIN_TOKEN", "shared")
+    configure(
+        **{n: {"ledger": n, "keys": f"{n}.keys", "journal": f"{n}.journal", "stores": NOTES} for n in "ab"}
+    )
+    return module
+
+
+def test_two_tenants_in_one_process_affect_neither_each_other_nor_the_environment(apart):
+    before = dict(os.environ)
+    deployments = {name: Deployment(tenant=name) for name in "ab"}
+    ledgers = {name: deployments[name].ledger(create=True) for name in "ba"}
+    assert dict(os.environ) == before
+    for name, ledger in ledgers.items():
+        assert (ledger.verifier_key, ledger.location.name) == (apart.keys[name], name)
+        assert (ledger.journal.local_path.name, deployments[name].admin_token) == (f"{name}.journal", "")
+
+
+def test_a_factorys_threads_and_children_find_its_tenant_while_another_is_opened(apart):
+    seen, before = {}, dict(os.environ)
+
+    def build():
+        child = subprocess.check_output(["printenv", "QUIETUS_TENANT"], text=True).strip()
+        with ThreadPoolExecutor() as pool:
+            client = pool.submit(wrap, Store(), name="notes").result()
+        ledger = governor(client).ledger
+        seen[child] = ledger.verifier_key, ledger.journal.local_path.name
+        return client
+
+    apart.build = build
+    with ThreadPoolExecutor() as pool:
+        for opened in pool.map(lambda name: Deployment(tenant=name).governor(create=True), "ab"):
+            opened.close()
+    assert seen == {name: (apart.keys[name], f"{name}.journal") for name in "ab"}
+    assert dict(os.environ) == before
+
+
+def test_a_client_that_wraps_on_first_use_gets_the_commands_tenant(quietus, apart):
+    keys, before = set(), dict(os.environ)
+
+    class Lazy(Store):
+        def get_all(self, user_id):
+            keys.add(governor(wrap(Store(), name="notes")).ledger.verifier_key)
+            return super().get_all(user_id=user_id)
+
+    apart.build = Lazy
+    assert quietus("init", "--tenant", "b").status == 0
+    assert quietus("forget", "u1", "--dry-run", "--tenant", "b").status == 0
+    assert (keys, dict(os.environ)) == ({apart.keys["b"]}, before)
 
 
 def test_mcp_takes_a_tenants_token_from_its_own_variable_alone(quietus, two, monkeypatch):

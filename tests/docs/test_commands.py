@@ -10,7 +10,6 @@ from typer.main import get_command
 
 from kit import manual
 from quietus.cli.app import app
-from quietus.governance.config.tenants import environment_kept
 
 PROGRAM = get_command(app)
 _CALL = re.compile(r"(?:(?:^|[|&;] )(?:\w+=\S+ |uv run )*quietus|^docker run .*quietus:\d\S*) +([^|>&;]+)")
@@ -39,8 +38,7 @@ def parse(words):
     """As the program does, short of running the command."""
     command, rest = descend(words)
     assert not hasattr(command, "commands") or rest == ["--version"], f"no such command: {words}"
-    with environment_kept():
-        command.make_context("quietus", rest)
+    command.make_context("quietus", rest)
 
 
 def invocations(script):

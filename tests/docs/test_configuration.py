@@ -11,7 +11,7 @@ from pydantic.dataclasses import dataclass
 
 from kit import manual
 from kit.manual import ROOT, SOURCE
-from quietus.governance.config.deployment import Config, Tenant
+from quietus.governance.config.model import Config, Tenant
 from quietus.ledger.keys.keyring import KEY_VARIABLES
 
 PAGE = "docs/reference/configuration.md"

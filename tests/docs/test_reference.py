@@ -10,7 +10,6 @@ import pytest
 from kit import manual
 from kit.manual import PAGES, ROOT, SOURCE
 from quietus.governance.config.deployment import Deployment
-from quietus.governance.config.tenants import environment_kept
 
 INDEX = "docs/README.md"
 
@@ -64,8 +63,7 @@ def test_every_toml_block_is_a_configuration(page, tmp_path):
     for block in manual.blocks(page, "toml"):
         (path := tmp_path / "quietus.toml").write_text(block)
         for tenant in tomllib.loads(block).get("tenants", [None]):
-            with environment_kept():
-                Deployment(path, tenant=tenant)
+            Deployment(path, tenant=tenant)
 
 
 @pytest.mark.parametrize("page", manual.pages_with("json"))

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from kit.endpoint import endpoint
-from quietus.governance.config.deployment import Config
-from quietus.governance.requests.resolver import configured_resolver
+from quietus.governance.config.deployment import configured_resolver
+from quietus.governance.config.model import Config
 from quietus.ledger import QuietusError
 
 

@@ -11,8 +11,7 @@ from kit.api import entries
 from kit.host import Files, host
 from kit.pgbouncer import Line, pgbouncer
 from quietus.governance.concurrency import backoff_attempts
-from quietus.governance.config.deployment import Config
-from quietus.governance.config.model import ScheduleSettings
+from quietus.governance.config.model import Config, ScheduleSettings
 from quietus.governance.evidence.writing import write_evidence
 from quietus.governance.jobs.rechecks import due
 from quietus.ledger import Ledger

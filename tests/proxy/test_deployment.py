@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from kit.needs import program
-from quietus.governance.config.deployment import Config
+from quietus.governance.config.model import Config
 
 ROOT = Path(__file__).parents[2]
 MANIFESTS = ROOT / "examples/kubernetes/quietus.yaml"

@@ -12,8 +12,7 @@ from kit.mem0 import open_mem0, shut
 from kit.stores import Store
 from quietus.governance import Governor, InvalidInputError
 from quietus.governance.concurrency import backoff_attempts
-from quietus.governance.config.deployment import Config
-from quietus.governance.config.model import ScheduleSettings
+from quietus.governance.config.model import Config, ScheduleSettings
 from quietus.governance.jobs.rechecks import due
 from quietus.governance.jobs.webhooks import CallbackFailedError, Outbox
 from quietus.governance.requests.intake.lists import import_list
@@ -118,7 +117,7 @@ def test_an_unknown_receipt_is_due_before_a_verified_one(governor, store):
 def test_the_lease_passes_on_only_when_its_holder_dies(governor):
     script = (
         "import sys; from quietus.governance import Governor;"
-        "from quietus.governance.config.deployment import Config;"
+        "from quietus.governance.config.model import Config;"
         "from quietus.proxy.schedule import Schedule; s = Schedule(Governor(sys.argv[1]), Config());"
         "print(s.holds_lease(), flush=True); input()"
     )

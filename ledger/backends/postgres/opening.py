@@ -6,7 +6,7 @@ database would let whoever can edit the log sign it too.
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import psycopg
@@ -46,8 +46,8 @@ _MAKING_LOCK = int.from_bytes(b"quietus")
 logger = logging.getLogger("quietus")
 
 
-def open_postgres(url: PostgresUrl, *, create: bool) -> Storage:
-    key_set, database = custody_for(url), PostgresDatabase(url)
+def open_postgres(url: PostgresUrl, keys: Mapping[str, str], *, create: bool) -> Storage:
+    key_set, database = key_set_for(url, keys), PostgresDatabase(url)
     with administering(database) as connection:
         if not has_ledger(connection, url):
             if not create:
@@ -77,13 +77,13 @@ def grant_use(url: PostgresUrl, role: str) -> None:
             )
 
 
-def custody_for(url: PostgresUrl) -> KeySet:
+def key_set_for(url: PostgresUrl, keys: Mapping[str, str]) -> KeySet:
     try:
         folder = url.keys
         rings = (
             {k: Keyring(k, folder / k.file, supplied=True) for k in KeyKind}
             if folder
-            else supplied_keyrings()
+            else supplied_keyrings(keys)
         )
     except OSError as error:
         raise LedgerUnavailableError(f"the keys for {url} cannot be read: {error}") from None

@@ -29,8 +29,8 @@ _UNFINISHED = "unfinished"
 logger = logging.getLogger("quietus")
 
 
-def open_folder(folder: Path, *, create: bool) -> Storage:
-    supplied = supplied_keyrings()
+def open_folder(folder: Path, keys: Mapping[str, str], *, create: bool) -> Storage:
+    supplied = supplied_keyrings(keys)
     try:
         if create:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
