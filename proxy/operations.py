@@ -8,6 +8,7 @@ from fastapi.responses import PlainTextResponse
 from ..governance.concurrency import in_thread
 from ..ledger import Ledger, LedgerUnavailableError
 from .api.auth import require
+from .api.errors import documented
 from .metrics import Metrics
 from .refusals import Refusal
 
@@ -23,7 +24,7 @@ def operations(ledger: Ledger, metrics: Metrics) -> APIRouter:
         """The process answers. No token is needed."""
         return {"status": "ok"}
 
-    @router.get("/v1/wrap/ready", responses={503: {"description": "The ledger cannot record."}})
+    @router.get("/v1/wrap/ready", responses=documented({503: "The ledger cannot record."}))
     async def ready() -> dict[str, str]:
         """The ledger opens for writing, and matches its signed checkpoint. No token is needed."""
         nonlocal ready_until

@@ -10,25 +10,20 @@ from pydantic import BaseModel, Field
 from ...governance import InvalidInputError
 from ...ledger.tlog.checkpoint import Checkpoint
 from ...ledger.tlog.note import to_base64
-from ...ledger.verify.faults import Fault
+from ...ledger.verify import faults
 from .auth import Reader
 from .errors import error_response
+from .schemas import model_of
 from .work import TheGovernor
 
 router = APIRouter(tags=["audit"])
 
-
-class Verification(BaseModel):
-    ok: bool
-    entries: int
-    anchors: int
-    unsettled_writes: int
-    faults: list[Fault]
+Verification = model_of(faults.Verification, "Verification", properties=["ok"])
 
 
 class Damaged(BaseModel):
     code: Literal["ledger_damaged"]
-    detail: Verification
+    detail: Verification  # type: ignore[valid-type]
 
 
 class Consistency(BaseModel):

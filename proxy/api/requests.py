@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from datetime import date
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import fastapi
 from fastapi import APIRouter, Path, Response
@@ -16,15 +16,16 @@ from ...governance.receipts.certificate import printable
 from ...governance.requests.desk import Intake, RequestConflictError
 from ...governance.requests.intake.lists import import_list
 from ...governance.requests.intake.tables import ListError
-from ...governance.requests.model import Regulation, Request, RequestKind, RequestStatus
+from ...governance.requests.model import Request, RequestKind, RequestStatus
 from ...governance.requests.processing import Answer
 from ...governance.subjects import MAX_ALIASES
 from . import receipts
 from .auth import Admin
 from .erasure import Preview, RecheckOptions
-from .errors import documented
+from .errors import Error, documented
 from .inputs import Body, Subject, end_of_path
-from .subjects import exported
+from .schemas import model_of
+from .subjects import ExportDocument, exported
 from .work import TheConfig, TheGovernor, to_its_end
 
 router = APIRouter(tags=["requests"], responses=documented({409: "The request does not allow that."}))
@@ -62,22 +63,19 @@ class Fetch(AboutRequest, RecheckOptions):
     pass
 
 
-class RequestState(BaseModel):
-    reference: str
-    kind: RequestKind
-    regulation: Regulation
-    received: date
-    due: date
-    overdue: bool
-    status: RequestStatus
-    subject_id: str | None
-    subject_ids: list[str]
-    email: str | None
-    name: str | None
-    extension: str | None
-    receipts: list[str]
-    closed: date | None
-    scheduled: bool
+class BadRow(BaseModel):
+    line: int
+    problem: str
+
+
+class BadList(Error):
+    rows: list[BadRow] = Field(default=[], description="Present if the file was read, and rows are bad.")
+
+
+if TYPE_CHECKING:
+    RequestState = BaseModel
+else:
+    RequestState = model_of(Request, "RequestState", properties=["subject_id", "overdue"])
 
 
 class RequestAnswer(BaseModel):
@@ -120,6 +118,7 @@ async def request_status(actor: Admin, governor: TheGovernor, body: AboutRequest
 @router.post(
     "/v1/wrap/requests/import",
     response_model=Intake,
+    responses={422: {"model": BadList, "description": "Bad input. No row was taken."}},
     openapi_extra={"requestBody": {"required": True, "content": _RAW_FILE}},
 )
 async def import_requests(
@@ -177,7 +176,7 @@ async def close_request(actor: Admin, governor: TheGovernor, body: AboutRequest)
     return await _state(actor, partial(governor.requests.close_unmatched, body.reference))
 
 
-@router.post("/v1/wrap/requests/export", response_model=dict[str, Any])
+@router.post("/v1/wrap/requests/export", response_model=ExportDocument)
 async def fetch_export(actor: Admin, governor: TheGovernor, config: TheConfig, body: Fetch) -> Response:
     """An access request's export, which closes it. Asking again makes a new one."""
 

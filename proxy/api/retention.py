@@ -1,21 +1,30 @@
 """Erasing less than a person: one memory, or those past their age. Both need the role `admin`."""
 
 from functools import partial
-from typing import Any
+from typing import Literal
 
 from fastapi import APIRouter
 from fastapi.responses import JSONResponse
-from pydantic import Field
+from pydantic import Field, create_model
 
 from ...governance import InvalidInputError, Verdict
+from ...governance.retention import RetentionRun
 from . import receipts
 from .auth import Admin
 from .erasure import RecheckOptions, by_verdict
 from .errors import documented, error_response
 from .inputs import Body
+from .schemas import model_of
 from .work import TheConfig, TheGovernor, to_its_end
 
 router = APIRouter(tags=["retention"])
+
+_Report = model_of(
+    RetentionRun, "RetentionRun", properties=["verdict", "not_covered"], receipts=list[receipts.Receipt]
+)
+_NotVerified = create_model(
+    "RetentionNotVerified", code=(Literal["unknown", "still_present"], ...), detail=(_Report, ...)
+)
 
 
 class ForgetMemory(RecheckOptions):
@@ -43,8 +52,8 @@ async def forget_memory(actor: Admin, governor: TheGovernor, body: ForgetMemory)
 
 @router.post(
     "/v1/wrap/retention",
-    response_model=dict[str, Any],
-    responses={409: {"model": dict[str, Any], "description": "Not verified. `detail` is the report."}},
+    response_model=_Report,
+    responses={409: {"model": _NotVerified, "description": "Not verified. `detail` is the report."}},
 )
 async def apply_retention(
     actor: Admin, governor: TheGovernor, config: TheConfig, body: RetentionOptions

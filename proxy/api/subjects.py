@@ -1,7 +1,6 @@
 """What is held on one person, and what was done to it. All need the role `admin`."""
 
 from functools import partial
-from typing import Any
 
 from fastapi import APIRouter, Response
 from pydantic import Field
@@ -14,9 +13,12 @@ from .auth import Admin
 from .erasure import RecheckOptions
 from .errors import documented
 from .inputs import AboutSubject, Body, Subject
+from .schemas import model_of
 from .work import TheGovernor, to_its_end
 
 router = APIRouter(tags=["subjects"])
+
+ExportDocument = model_of(Export, "Export", version=int)
 
 
 class Access(AboutSubject, RecheckOptions):
@@ -34,7 +36,7 @@ class Moment(AboutSubject):
     known_at: str | None = Field(None, description="In valid time: leave out what was recorded later.")
 
 
-@router.post("/v1/wrap/export", response_model=dict[str, Any])
+@router.post("/v1/wrap/export", response_model=ExportDocument)
 async def export(actor: Admin, governor: TheGovernor, body: Access) -> Response:
     """What each store holds on a person now, with its history. `complete` is false if a read failed."""
     return exported(await to_its_end(actor, partial(governor.export, **body.model_dump())))

@@ -1,0 +1,115 @@
+"""Every route is called on a real sidecar, and each field of its response is looked up in the OpenAPI."""
+
+import re
+import sys
+import types
+from datetime import date
+
+import httpx
+
+from kit.mem0 import open_mem0, shut
+from kit.sidecar import sidecar
+
+NOT_YET_IN_THE_SCHEMA = {"Preview.holds", "Receipt.request"}
+
+
+def undeclared(value, schema, components):
+    """Return the fields of a JSON value, at any depth, that its schema does not declare."""
+    if "$ref" in schema:
+        schema = components[schema["$ref"].rpartition("/")[2]]
+    if "anyOf" in schema:
+        options = [each for each in schema["anyOf"] if each.get("type") != "null"]
+        return min((undeclared(value, each, components) for each in options), key=len)
+    if isinstance(value, list):
+        return {name for each in value for name in undeclared(each, schema.get("items", {}), components)}
+    if not isinstance(value, dict) or "properties" not in schema:
+        return set()  # A scalar, or a part that is declared to be free-form, such as a store's own rows.
+    declared = schema["properties"]
+    inner = (undeclared(value[name], declared[name], components) for name in value.keys() & declared)
+    return {f"{schema['title']}.{name}" for name in value.keys() - declared}.union(*inner)
+
+
+def call_every_route(api, memory):
+    def post(path, **body):
+        return api.post(path, json=body).json()
+
+    [source] = post("add", subject_id="ada", text="keeps bees", tags=["case"])["upstream"]["results"]
+    post("add", subject_id="bob", text="knows a beekeeper", derives_from=[source["id"]])
+    post("add", subject_id="eve", text="old", tags=["brief"])
+    [single] = post("add", subject_id="eve", text="single")["upstream"]["results"]
+    post("cite", results=post("search", subject_id="ada", query="bees")["upstream"])
+    post("provenance", memory_id=source["id"])
+    post("as-of", subject_id="ada", at="2100-01-01")
+    post("export", subject_id="ada")
+    post("forget-memory", memory_id=single["id"])
+    post("retention")
+
+    hold = post("holds", tag="case", reason="dispute")
+    api.get("holds")
+    post("forget", subject_id="ada", dry_run=True)
+    post("forget", subject_id="ada")
+    api.delete(f"holds/{hold['id']}")
+
+    post("requests", reference="copy", subject_id="ada", kind="access")
+    post("requests/export", reference="copy")
+    post("requests", reference="erase", subject_id="ada")
+    post("requests/run", references=["erase"], dry_run=True)
+    post("requests/run", references=["erase"])
+    [certificate] = post("requests/status", reference="erase")["receipts"]
+    for row in ("typo,,never", f"typo,nobody,{date.today()}"):
+        api.post("requests/import", content=f"reference,subject_id,received\n{row}\n")
+    post("requests/resolve", reference="typo", subject_ids=["stranger"])
+    post("requests/extend", reference="typo", reason="complex")
+    post("requests/run", references=["typo"])
+    post("requests/close", reference="typo")
+
+    post("recheck/ada")
+    post("recheck", subject_id="ada")
+    memory.add("came back", user_id="ada", infer=False)
+    post("recheck", subject_id="ada")
+    post("forget/ada")
+    post("timeline", subject_id="ada")
+    post("receipts", subject_id="ada")
+    post("readmit", subject_id="ada")
+    post("readmit/ada")
+    for path in (
+        *("requests", "requests/erase", "receipts?subject_id=ada", "receipts/unknown"),
+        *(f"receipts/{certificate}", f"receipts/{certificate}/certificate"),
+        *("key", "checkpoint", "consistency?from=1", "ready", "metrics"),
+        *(api.base_url.join("/v1/audit/verify"), api.base_url.join("/healthz")),
+    ):
+        api.get(path)
+
+
+def test_no_response_has_a_field_that_its_schema_lacks(tmp_path, monkeypatch):
+    memory, replies = open_mem0(tmp_path / "mem0"), []
+    monkeypatch.setitem(sys.modules, "fields_app", types.SimpleNamespace(open=lambda: memory))
+    stores = {"main": {"kind": "python", "factory": "fields_app:open"}}
+    rules = [{"older_than_days": 1e-9, "tag": "brief"}]
+    with (
+        sidecar(tmp_path, stores, retention=rules, log_requests=False) as running,
+        httpx.Client(base_url=f"{running.url}/v1/wrap", headers=running.admin, timeout=60) as api,
+    ):
+        openapi = api.get("openapi.json").json()
+        api.event_hooks["response"] = [replies.append]
+        call_every_route(api, memory)
+    shut(memory)
+
+    routes = {(method, path) for path, methods in openapi["paths"].items() for method in methods}
+    succeeded, missing = set(), set()
+    for reply in replies:
+        [(method, path)] = [
+            (method, path)
+            for method, path in routes
+            if method == reply.request.method.lower()
+            and re.fullmatch(re.sub(r"{\w+}", "[^/]+", path), reply.url.path)
+        ]
+        if reply.is_success:
+            succeeded.add((method, path))
+        if reply.headers["content-type"] == "application/json":
+            response = openapi["paths"][path][method]["responses"][str(reply.status_code)]
+            schema = response["content"]["application/json"]["schema"]
+            assert schema.get("additionalProperties") is not True, f"{path} names none of its fields"
+            missing |= undeclared(reply.json(), schema, openapi["components"]["schemas"])
+    assert succeeded == routes, "call each new route in call_every_route"
+    assert missing - NOT_YET_IN_THE_SCHEMA == set()
