@@ -1,6 +1,15 @@
-"""What each store's calls mean, where it keeps copies, and how to delete and read them. Knows no ledger.
+"""What each store's calls mean, where the store keeps copies, and how to delete and read them.
 
-A name that is imported `as` itself is for the other folders. Users get it from `quietus.wrap`.
+An adapter reports what it saw. It never gives a verdict, and knows nothing of the ledger.
+
+- `store`, `calls`, `copies`: the interface that governance uses, and its types.
+- `methods`, `http`: the bases for stores in this process, and for stores behind a URL.
+- `mem0`, `zep`, `described`: the vendors' stores, and any client that an `Adapter` describes.
+- `inference`: choosing the adapter for a client.
+- `answers`, `contents`: parsing a store's answer, and reading a subject's rows for comparison.
+- `loop`, `locality`: calling asynchronous clients, and recognising local addresses.
+
+Users import `Adapter` and `Copy` from `quietus.wrap`.
 """
 
 from .described import Adapter as Adapter

@@ -1,7 +1,7 @@
-"""Reading the answers of a store that we know little about.
+"""Parsing the answers of a store whose format Quietus does not know in advance.
 
-Only a list that is plainly empty counts as empty. Whatever else has content counts as data, and
-whatever else has none proves nothing.
+Only a plainly empty list counts as empty. Any other answer with content counts as data, and any other
+answer without content proves nothing.
 """
 
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -35,21 +35,21 @@ _ECHOES = frozenset(
 def read_listing(answer: Any) -> ReadResult:
     rows = _as_rows(answer)
     if rows is not None:
-        return ReadResult(rows, _refs(rows))
+        return ReadResult(rows, _memory_ids(rows))
     if isinstance(answer, Mapping):
         return _read_envelope(answer)
     return ReadResult([answer], doubt=Doubt.STRANGE_ANSWER) if answer else ReadResult(doubt=Doubt.NO_ANSWER)
 
 
 def objects_made(answer: Any) -> tuple[ObjectId, ...] | None:
-    """The memories that an add's answer names, or None if it does not say."""
+    """Return the memories that an add's answer names, or None if the answer does not name them all."""
     if isinstance(answer, Mapping):
         lists = [rows for rows in map(answer.get, _LISTS) if isinstance(rows, list)]
         answer = lists[0] if lists else [answer]
     if not isinstance(answer, list):
         return None
-    refs = _refs(answer)
-    return refs if len(refs) == len(answer) else None
+    object_ids = _memory_ids(answer)
+    return object_ids if len(object_ids) == len(answer) else None
 
 
 class Hit(NamedTuple):
@@ -86,7 +86,7 @@ def _field(row: Any, name: str) -> Any:
 def _read_envelope(answer: Mapping[Any, Any]) -> ReadResult:
     lists = {key: rows for key in _LISTS if (rows := _as_rows(answer.get(key))) is not None}
     if found := [row for rows in lists.values() for row in rows]:
-        return ReadResult(found, _refs(found))
+        return ReadResult(found, _memory_ids(found))
     rest = {key: value for key, value in answer.items() if key not in lists and key not in _ECHOES}
     failed = any(rest.get(key) for key in _ERRORS) or not all(
         _is_good(key, rest[key]) for key in _STATES & rest.keys()
@@ -98,7 +98,10 @@ def _read_envelope(answer: Mapping[Any, Any]) -> ReadResult:
 
 
 def _is_good(key: str, state: Any) -> bool:
-    """`"ok": 0` and `"code": 1` are failures, though `"ok": 1` and `"code": 0` are not."""
+    """Return whether a status field reports success.
+
+    `"ok": 1` and `"code": 0` do; `"ok": 0` and `"code": 1` do not.
+    """
     if isinstance(state, bool):
         return state
     if key in _FLAGS:
@@ -111,6 +114,6 @@ def _as_rows(value: Any) -> list[Any] | None:
     return list(value) if is_rows else None
 
 
-def _refs(rows: Sequence[Any]) -> tuple[ObjectId, ...]:
+def _memory_ids(rows: Sequence[Any]) -> tuple[ObjectId, ...]:
     ids = [row.get("id") for row in rows if isinstance(row, (dict, Mapping))]
     return tuple([ObjectId("memory", str(found)) for found in ids if found is not None])

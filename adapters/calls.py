@@ -11,7 +11,7 @@ class Effect(StrEnum):
     WRITE = "write"
     UPDATE = "update"
     DELETE = "delete"
-    """Of named objects, or of a part of what one or more subjects have."""
+    """Deletes named objects, or a part of one or more subjects' data."""
     DELETE_SUBJECT = "delete_subject"
     RESET = "reset"
     ADMIN = "admin"
@@ -20,12 +20,12 @@ class Effect(StrEnum):
 
     @property
     def adds(self) -> bool:
-        """Whether it can put new data in the store. These are what a fence stops."""
+        """Whether the call can put new data in the store. A fence stops such calls."""
         return self in _ADDING
 
     @property
     def destroys(self) -> bool:
-        """Whether it deletes or overwrites. These are what a legal hold stops."""
+        """Whether the call deletes or overwrites data. A legal hold stops such calls."""
         return self in _DESTROYING
 
 
@@ -36,9 +36,9 @@ _DESTROYING = (Effect.UPDATE, Effect.DELETE, Effect.DELETE_SUBJECT, Effect.RESET
 class Status(StrEnum):
     APPLIED = "applied"
     ACCEPTED = "accepted"
-    """Queued by the store."""
+    """The store has queued the call, and may not have applied it yet."""
     REJECTED = "rejected"
-    """Certainly changed nothing."""
+    """The call certainly changed nothing."""
     INDETERMINATE = "indeterminate"
 
 
@@ -55,36 +55,39 @@ class Call:
     """A method's name or a route's template: never anything that a caller typed."""
     effect: Effect
     subjects: tuple[str, ...] = ()
-    """Spelt as the store will spell them."""
+    """The subjects' ids, normalised as the store will normalise them."""
     objects: tuple[ObjectId, ...] = ()
-    """The existing objects that it addresses. Their owners are its subjects too."""
+    """The existing objects that the call addresses. Their owners are subjects of the call too."""
     content: bytes = b""
     anybody: bool = False
-    """It may touch subjects that it does not name."""
+    """The call may touch subjects that it does not name."""
     selection: object = None
-    """For the adapter's own `reach`: what a delete by filter selects."""
+    """The filter of a delete by filter. Only the adapter's own `reach` reads it."""
     wildcard: bool = False
-    """The store would read its subject as "everyone"."""
+    """The store would read the call's subject as "everyone", as Mem0 reads `*`."""
     retry_key: str | None = None
     """The caller's idempotency key, which its retries share."""
     reading: object = None
-    """For the adapter's own `outcome`: the request, as it understood it."""
+    """The request as the adapter parsed it. Only the adapter's own `outcome` reads it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
     status: Status
     objects: tuple[ObjectId, ...] | None = None
-    """What it made. None if the store does not say."""
+    """The objects that the call made, or None if the store does not say."""
     task: str | None = None
-    """How to ask the store about queued work."""
+    """The handle that `Store.follow` takes to ask about queued work."""
     error: str | None = None
     ended: bool = False
-    """Though it is indeterminate, the store has stopped working on it."""
+    """The store has stopped working on the call, although its status is indeterminate."""
 
 
 def as_minted(object_id: str) -> str:
-    """Stores take any spelling of a UUID for the one that they gave out."""
+    """Return a UUID in canonical form, and any other id unchanged.
+
+    Stores accept any spelling of a UUID that they gave out.
+    """
     try:
         return str(UUID(object_id))
     except ValueError:
@@ -92,7 +95,10 @@ def as_minted(object_id: str) -> str:
 
 
 def error_class(error: BaseException) -> str:
-    """A class and a status. A vendor's message echoes the request, so it is never kept."""
+    """Return an error's class name and HTTP status.
+
+    The message is left out, because a vendor's message echoes the request.
+    """
     status = getattr(error, "status_code", None) or getattr(
         getattr(error, "response", None), "status_code", None
     )

@@ -1,6 +1,6 @@
-"""What a store holds for one subject, in a form that two readings can be compared in.
+"""Reading one subject's rows from a store, in a form that lets two readings be compared.
 
-A reading is whole or it raises: a part of one would pass for a store that has lost the rest.
+A reading is complete or it raises, because a partial one would look as if the store had lost the rest.
 """
 
 import json
@@ -17,7 +17,7 @@ _TEXTS = ("memory", "text", "content", "fact", "summary")
 
 
 class DoubtfulReading(Exception):
-    """Its argument says why, and holds nothing that the store said."""
+    """A reading may be incomplete. The argument gives the reason, and never quotes the store."""
 
 
 @dataclass
@@ -34,27 +34,31 @@ def compared_classes(store: Store) -> list[CopyClass]:
     return list(classes[: store.live_classes])
 
 
-def read_contents(store: Store, search: SubjectQuery) -> Contents:
+def read_contents(store: Store, query: SubjectQuery) -> Contents:
     contents = Contents()
     for copy in compared_classes(store):
-        finding = copy.find(search)
-        if finding.doubt:
-            raise DoubtfulReading(finding.doubt)
-        if store.longest_list and len(finding.rows) >= store.longest_list:
+        result = copy.find(query)
+        if result.doubt:
+            raise DoubtfulReading(result.doubt)
+        if store.longest_list and len(result.rows) >= store.longest_list:
             raise DoubtfulReading("it has more than the store will list")
-        search.known.update(finding.objects)
-        refs = {ref.id: ref for ref in finding.objects}
-        for row in finding.rows:
+        query.known.update(result.objects)
+        object_ids = {obj.id: obj for obj in result.objects}
+        for row in result.rows:
             ids = [str(row[key]) for key in _IDS if key in row] if isinstance(row, Mapping) else []
-            if ids and ids[0] in refs:
-                contents.objects[refs[ids[0]]] = _content(row)
+            if ids and ids[0] in object_ids:
+                contents.objects[object_ids[ids[0]]] = _content(row)
             else:
                 contents.nameless.append(_content(row))
     return contents
 
 
 def _content(row: Any) -> bytes:
-    """A row with a text is compared by that and its metadata, since stores keep counters beside them."""
+    """Return the bytes by which a row is compared.
+
+    If the row has a text, only that, its name and its metadata count, because stores keep changing
+    counters beside them.
+    """
     row = row if isinstance(row, Mapping) else getattr(row, "__dict__", row)
     if isinstance(row, Mapping):
         kept = (*_TEXTS, "name", "metadata") if "data" not in row and any(map(row.get, _TEXTS)) else row

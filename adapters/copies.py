@@ -1,4 +1,4 @@
-"""Copy classes: the places where a store keeps a subject's data, and what a look at one found."""
+"""Copy classes, the places where a store keeps a subject's data, and the result of reading one."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class ReadResult:
 
 
 class Attribution(NamedTuple):
-    """What the ledger knows of some ids. Those in neither set are someone else's."""
+    """Which ids the ledger gives to the subject, and which to nobody. The rest are someone else's."""
 
     own: set[str]
     unowned: set[str]
@@ -40,30 +40,30 @@ Attribute = Callable[[str, Iterable[str]], Attribution]
 
 @dataclass
 class SubjectQuery:
-    """One look for one subject in one store."""
+    """The subject to read or delete in one store, with what is known of their objects so far."""
 
     subject: str
     attribute: Attribute
     deadline: float
-    """On the monotonic clock."""
+    """A time on the monotonic clock."""
     may_write: bool = True
     known: set[ObjectId] = field(default_factory=set)
     """The subject's objects, past and present: from the ledger, and from each class read so far."""
 
     def ids(self, kind: str) -> set[str]:
-        return {ref.id for ref in self.known if ref.kind == kind}
+        return {obj.id for obj in self.known if obj.kind == kind}
 
 
 @dataclass(frozen=True)
 class CopyClass:
     name: str
     find: Callable[[SubjectQuery], ReadResult]
-    """Reads to the last page, and raises if it cannot."""
+    """Reads the subject's rows to the last page, and raises if it cannot."""
     purge: Callable[[SubjectQuery], None] | None = None
     """Removes what the store's own delete leaves here."""
     gives_ids: bool = False
-    """Other classes are found through its ids, so nothing is deleted until it has been read."""
+    """Other classes are found through this one's ids, so nothing is deleted until this one has been read."""
     residue: bool = False
-    """Bytes of rows that are already deleted. Purging it loses nothing, and must succeed."""
+    """The class holds only the bytes of deleted rows, so purging it loses nothing. The purge must succeed."""
     remedy: str | None = None
-    """Set if nothing within reach deletes this class: what an operator can do about that."""
+    """What an operator can do to delete this class. Set only if Quietus cannot delete it."""

@@ -1,4 +1,4 @@
-"""`Adapter`: any client, described in a few lines."""
+"""`Adapter` and `Copy`, with which a user describes any client, and the store that is built from them."""
 
 import inspect
 import json
@@ -28,7 +28,7 @@ class Copy:
     find: Callable[[Any, Any], Any]
     """Returns the subject's rows: a list, bare or under `results`, `memories`, `data` or `items`."""
     purge: Callable[[Any, Any], Any] | None = None
-    """Removes them, if the store's own delete does not."""
+    """Removes the subject's rows, if the store's own delete does not."""
 
 
 @dataclass(frozen=True)
@@ -42,19 +42,19 @@ class Adapter:
     delete: Callable[[Any, Any], Any]
     """Deletes one subject."""
     copies: Sequence[Copy] = ()
-    """With none, nothing can be read back, and every receipt is `unknown`."""
+    """Where the store keeps a subject's data. With no Copy to read back, every receipt is `unknown`."""
     subject: str = "user_id"
     """The argument that names the subject."""
     object_id: str = "memory_id"
     """The argument of an update or a delete that names a memory, by the `id` in its add's answer."""
     delete_memory: Callable[[Any, Any], Any] | None = None
-    """`(client, memory_id)`. The first Copy must list the memories, each with its `id`."""
+    """Deletes one memory: `(client, memory_id)`. The first Copy must list the memories with their `id`."""
     add: Callable[..., Any] | None = None
-    """`(client, text, subject_id)`"""
+    """Adds a memory: `(client, text, subject_id)`."""
     search: Callable[..., Any] | None = None
-    """`(client, query, subject_id)`"""
+    """Searches one subject's memories: `(client, query, subject_id)`."""
     location: Callable[[Any], str] | None = None
-    """Says where the client's data lives, such as a URL. Without it, the store's name stands for that."""
+    """Returns where the client's data lives, such as a URL. Without it, the store's name is the location."""
     not_covered: Sequence[str] = NOT_COVERED
 
     def __post_init__(self) -> None:
@@ -65,7 +65,7 @@ class Adapter:
             raise ValueError("each Copy needs a name of its own")
 
     def bind(self, client: Any) -> Store:
-        """The client as a store, for `Governor(stores=...)`."""
+        """Return the client as a store, for `Governor(stores=...)`."""
         return DescribedStore(client, self)
 
 
@@ -116,10 +116,10 @@ class DescribedStore(MethodStore):
                 partial(self._change, copy.purge) if copy.purge else None,
             )
             for copy in self._adapter.copies
-        ] or [CopyClass("memories", lambda search: ReadResult(doubt=Doubt.NO_READ_BACK))]
+        ] or [CopyClass("memories", lambda query: ReadResult(doubt=Doubt.NO_READ_BACK))]
 
-    def delete(self, search: SubjectQuery) -> Outcome:
-        self._change(self._adapter.delete, search)
+    def delete(self, query: SubjectQuery) -> Outcome:
+        self._change(self._adapter.delete, query)
         return Outcome(Status.APPLIED)
 
     @property
@@ -130,15 +130,19 @@ class DescribedStore(MethodStore):
         if not self.deletes_memories:
             return super().memory_copies()
         copies = self._adapter.copies
-        return [CopyClass(copy.name, partial(self._find_part, copy)) for copy in copies] or self.copies()
+        return [CopyClass(copy.name, partial(self._find_selected, copy)) for copy in copies] or self.copies()
 
-    def delete_memories(self, search: SubjectQuery) -> Outcome:
-        """A listing may be cut short, so what it does not show is deleted too, and may well be gone."""
+    def delete_memories(self, query: SubjectQuery) -> Outcome:
+        """Delete each selected memory by id, whether or not the listing shows it.
+
+        A listing may be cut short. An unlisted memory may also be gone already, so a failure to delete
+        one is ignored.
+        """
         delete, copies = self._adapter.delete_memory, self._adapter.copies
         assert delete
-        listed = self._find_part(copies[0], search) if copies else ReadResult()
+        listed = self._find_selected(copies[0], query) if copies else ReadResult()
         own_ids = {str(row["id"]): row["id"] for row in listed.rows}
-        for key in sorted(search.ids("memory")):
+        for key in sorted(query.ids("memory")):
             try:
                 self.resolve(delete(self.client, own_ids.get(key, key)))
             except Exception:
@@ -159,23 +163,26 @@ class DescribedStore(MethodStore):
             raise UnsupportedStore("its Adapter has no `search`")
         return self._adapter.search(self.client, query, subject, **options)
 
-    def _find(self, copy: Copy, search: SubjectQuery) -> ReadResult:
-        findings: list[ReadResult] = []
+    def _find(self, copy: Copy, query: SubjectQuery) -> ReadResult:
+        results: list[ReadResult] = []
         read = partial(self._read, copy)
-        for finding in _in_each_form(read, search.subject, excused=partial(_refuses_type, read)):
-            if finding not in findings:  # A store that takes 42 for "42" gives the same rows twice.
-                findings.append(finding)
+        for result in _for_each_id_form(read, query.subject, can_ignore=partial(_refuses_type, read)):
+            if result not in results:  # A store that takes 42 for "42" gives the same rows twice.
+                results.append(result)
         return ReadResult(
-            [row for finding in findings for row in finding.rows],
-            [ref for finding in findings for ref in finding.objects],
-            next((finding.doubt for finding in findings if finding.doubt), None),
+            [row for result in results for row in result.rows],
+            [obj for result in results for obj in result.objects],
+            next((result.doubt for result in results if result.doubt), None),
         )
 
-    def _find_part(self, copy: Copy, search: SubjectQuery) -> ReadResult:
-        """Only the first Copy's ids are memories'. A row of another may be a copy of any of them."""
-        if not search.subject:
+    def _find_selected(self, copy: Copy, query: SubjectQuery) -> ReadResult:
+        """Read the selected memories from one Copy.
+
+        Only the first Copy's ids are memory ids. A row in another Copy may be a copy of any memory.
+        """
+        if not query.subject:
             return ReadResult(doubt=Doubt.NOT_BY_ID)
-        whole, ids = self._find(copy, search), search.ids("memory")
+        whole, ids = self._find(copy, query), query.ids("memory")
         if copy is not self._adapter.copies[0]:
             return ReadResult(doubt=whole.doubt or (Doubt.NOT_BY_ID if whole.rows else None))
         rows = [row for row in whole.rows if isinstance(row, Mapping) and str(row.get("id")) in ids]
@@ -185,33 +192,42 @@ class DescribedStore(MethodStore):
     def _read(self, copy: Copy, subject: object) -> ReadResult:
         return read_listing(self.resolve(copy.find(self.client, subject)))
 
-    def _change(self, change: Callable[[Any, Any], Any], search: SubjectQuery) -> None:
-        """A form that it fails to delete is left for the read-back to find."""
-        _in_each_form(lambda form: self.resolve(change(self.client, form)), search.subject, lambda *_: True)
+    def _change(self, change: Callable[[Any, Any], Any], query: SubjectQuery) -> None:
+        """Apply a delete or a purge to each form of the id. The read-back finds any form that fails."""
+        _for_each_id_form(
+            lambda form: self.resolve(change(self.client, form)), query.subject, lambda *_: True
+        )
 
 
 def _text(subject: object) -> str:
-    """The `str()` of an enum's member is its name, though a store compares its value."""
+    """Return a subject id as text. A string enum gives its value, which stores compare, not its name."""
     return str.__str__(subject) if isinstance(subject, str) else str(subject)
 
 
-def _in_each_form(
-    call: Callable[[object], Any], subject: str, excused: Callable[[object, Exception], bool]
+def _for_each_id_form(
+    call: Callable[[object], Any], subject: str, can_ignore: Callable[[object, Exception], bool]
 ) -> list[Any]:
-    """`42` and `"42"` are one person, though the store may keep them apart, or take only one."""
+    """Call a function with each form of a subject's id, and return the answers.
+
+    `42` and `"42"` are one person, but a store may keep them apart, or accept only one type.
+    """
     answers: list[Any] = []
-    forms = _forms(subject)
+    forms = _id_forms(subject)
     for form in forms:
         try:
             answers.append(call(form))
         except _WRONG_TYPE as error:
-            if (form is forms[-1] and not answers) or not excused(form, error):
+            if (form is forms[-1] and not answers) or not can_ignore(form, error):
                 raise
     return answers
 
 
 def _refuses_type(read: Callable[[object], ReadResult], form: object, error: Exception) -> bool:
-    """Whether a stranger's id of this type fails alike. If not, the read failed on the subject's rows."""
+    """Return whether the client rejects this type of id altogether.
+
+    The test is whether a random id of the same type fails in the same way. If it does not, the read
+    failed on the subject's own rows.
+    """
     if isinstance(error, json.JSONDecodeError):
         return False
     number = 2**30 + secrets.randbits(30)
@@ -222,7 +238,7 @@ def _refuses_type(read: Callable[[object], ReadResult], form: object, error: Exc
     return False
 
 
-def _forms(subject: str) -> list[object]:
+def _id_forms(subject: str) -> list[object]:
     forms: list[object] = [subject]
     for parse in (int, UUID):
         with suppress(ValueError):
@@ -232,7 +248,10 @@ def _forms(subject: str) -> list[object]:
 
 
 def mem0_like(client: Any) -> Store | None:
-    """Any object with `add`, `search`, `delete_all` and optionally `get_all`, taking `user_id=`."""
+    """Return a store for a client that is shaped like Mem0, or None for any other client.
+
+    Such a client has `add`, `search`, `delete_all` and optionally `get_all`, which take `user_id=`.
+    """
     if not all(callable(getattr(client, method, None)) for method in ("add", "search", "delete_all")):
         return None
     listing = Copy("memories", lambda client, subject: client.get_all(user_id=subject))

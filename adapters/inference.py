@@ -1,4 +1,4 @@
-"""Which adapter a client needs. No vendor's SDK is imported to find out."""
+"""Choosing the adapter for a client by its class name, so that no vendor's SDK is imported to find out."""
 
 import pkgutil
 from typing import Any
@@ -34,7 +34,7 @@ _VENDORS = {package for package, _ in _BY_CLASS}
 
 
 def known_classes() -> list[tuple[str, str]]:
-    """Each client class that has an adapter, as its package and its name."""
+    """Return the package and the name of each client class that has an adapter."""
     return list(_BY_CLASS)
 
 

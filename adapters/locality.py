@@ -1,4 +1,4 @@
-"""Addresses that lead somewhere else on each host."""
+"""Recognising addresses, such as `localhost`, that name a different machine on each host."""
 
 from contextlib import suppress
 from ipaddress import ip_address

@@ -5,6 +5,7 @@ import inspect
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 from typing import Any
 
 from .answers import objects_made
@@ -25,7 +26,7 @@ class MethodStore(Store):
         return self.effects.get(method, Effect.UNCLASSIFIED)
 
     def call(self, method: str, args: tuple[Any, ...], kwargs: Arguments) -> Call:
-        names, defaults = parameters(getattr(self.client, method))
+        names, defaults = parameters(attrgetter(method)(self.client))
         given = {**dict(zip(names, args, strict=False)), **kwargs}
         if len(args) > len(names):
             given["*"] = args[len(names) :]
@@ -33,7 +34,7 @@ class MethodStore(Store):
 
     @abstractmethod
     def describe(self, method: str, given: Arguments, defaults: Arguments) -> Call:
-        """What a call that is not a read means, from its arguments by name."""
+        """Return the meaning of a call other than a read, given its arguments by name."""
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
         return Outcome(Status.APPLIED, objects_made(answer) if call.effect is Effect.WRITE else None)
@@ -42,7 +43,7 @@ class MethodStore(Store):
 def content(arguments: Arguments) -> bytes:
     try:
         return _ENCODER.encode(arguments).encode()
-    except ValueError:  # It contains itself, which is for the store to take or refuse.
+    except ValueError:  # The arguments are circular. Whether to refuse them is the store's decision.
         return ascii(arguments).encode()
 
 
@@ -52,7 +53,7 @@ def takes(method: Callable[..., Any], argument: str) -> bool:
 
 
 def parameters(method: Callable[..., Any]) -> tuple[tuple[str, ...], Arguments]:
-    """The names that positional arguments take, and every default."""
+    """Return the names of a method's positional parameters, and the defaults of all its parameters."""
     if inspect.ismethod(method):
         names, defaults = _parameters_of_function(method.__func__)
         return names[1:], defaults

@@ -11,11 +11,11 @@ from .loop import HomeLoop
 NOT_COVERED = ("backups", "llm_provider_logs", "mentions_in_other_subjects")
 
 Owners = Mapping[ObjectId, str | None]
-"""Each object's subject, or None if it has none. An object that is left out has an unknown owner."""
+"""Each object's subject, or None if it has no subject. An object that is left out has an unknown owner."""
 
 
 class UnsupportedStore(Exception):
-    """The client cannot be governed. The message says what would make it so."""
+    """The client cannot be governed. The message says what to change."""
 
 
 class Store(ABC):
@@ -24,15 +24,15 @@ class Store(ABC):
     version: str | None = None
     not_covered: Sequence[str] = NOT_COVERED
     memory_not_covered: Sequence[str] = ()
-    """What else is left when only some of a subject's memories are erased."""
+    """What a receipt also leaves uncovered when only some of a subject's memories are erased."""
     backup_retention_days: int | None = None
 
     location: str | None = None
-    """Where the data that all of its clients share lives. Without one, its name stands for it."""
+    """Where the data lives that all of the store's clients share. If None, the store's name is used."""
     replica: str = ""
     """Tells apart clients of one location that each keep copies of their own."""
     on_this_host = False
-    """Its location is a path or a loopback address, which may be another store on another host."""
+    """The location is a path or a loopback address, so on another host it may name a different store."""
     volatile = False
     """The replica's own copies die with this process."""
     delete_leaves_copies = False
@@ -40,41 +40,44 @@ class Store(ABC):
     live_classes = 1
     """How many of the first copy classes hold the memories themselves, which a baseline records."""
     longest_list: int | None = None
-    """Where its listing of a subject stops, with no next page."""
+    """The number of rows at which a listing stops, if the store offers no next page."""
     derives = False
     """A write makes and changes objects that its answer does not name, as in a knowledge graph."""
 
     settle_after: int | None = None
     """For a remote store: seconds after which a write without an outcome has landed or is lost."""
     loop: HomeLoop | None = None
-    """Set if the client is asynchronous."""
+    """The loop that runs the client's calls. Set only if the client is asynchronous."""
 
     @abstractmethod
     def copies(self) -> Sequence[CopyClass]:
-        """In the order in which to read and purge them."""
+        """Return the store's copy classes, in the order in which to read and purge them."""
 
     @abstractmethod
-    def delete(self, search: SubjectQuery) -> Outcome:
+    def delete(self, query: SubjectQuery) -> Outcome:
         """Delete the subject through the store's own API."""
 
     @abstractmethod
     def add(self, text: Any, subject: str, **options: Any) -> Any:
-        """The store's answer, which is awaitable if the client is asynchronous."""
+        """Add a memory and return the store's answer, which an asynchronous client makes awaitable."""
 
     @abstractmethod
     def search(self, query: Any, subject: str, **options: Any) -> Any:
-        """The store's answer, which is awaitable if the client is asynchronous."""
+        """Search a subject's memories and return the store's answer, which may be awaitable too."""
 
     @abstractmethod
     def outcome(self, call: Call, answer: Any) -> Outcome:
-        """How a call that returned `answer` ended."""
+        """Return the outcome of a call that returned `answer`."""
 
     def memory_copies(self) -> Sequence[CopyClass]:
-        """As `copies`, for the objects in a search's `known` alone. Its `subject` is empty if unknown."""
-        return [CopyClass("memories", lambda search: ReadResult(doubt=Doubt.WHOLE_SUBJECTS_ONLY))]
+        """Return the copy classes for erasing only the objects in a query's `known`.
 
-    def delete_memories(self, search: SubjectQuery) -> Outcome:
-        """Delete those objects through the store's own API. One that is gone already is no error."""
+        The query's `subject` is empty if the objects' owner is unknown.
+        """
+        return [CopyClass("memories", lambda query: ReadResult(doubt=Doubt.WHOLE_SUBJECTS_ONLY))]
+
+    def delete_memories(self, query: SubjectQuery) -> Outcome:
+        """Delete the query's `known` objects through the store's API. One that is gone is no error."""
         raise NotImplementedError
 
     @property
@@ -82,11 +85,14 @@ class Store(ABC):
         return type(self).delete_memories is not Store.delete_memories
 
     def failure(self, call: Call, error: BaseException) -> Outcome:
-        """How a call that raised ended."""
+        """Return the outcome of a call that raised `error`."""
         return Outcome(Status.INDETERMINATE, error=error_class(error))
 
     def project_lookup(self) -> tuple[str, Callable[[], str]] | None:
-        """If its location depends on the project that a credential opens: that credential, and how to ask."""
+        """Return the credential, and a function that asks the store for the location that it opens.
+
+        Return None unless the location depends on the credential's project.
+        """
         return None
 
     def offers(self, method: str) -> bool:
@@ -94,18 +100,18 @@ class Store(ABC):
         return True
 
     def add_verbatim(self, text: str, subject: str) -> Any:
-        """An add that is sure to store something, in as many copy classes as it can."""
+        """Add text in a way that is sure to store something, in as many copy classes as possible."""
         return self.add(text, subject)
 
     def normalize_subject(self, subject: str) -> str:
         return subject
 
     def everyone(self, deadline: float) -> Collection[str] | None:
-        """Every subject that it has data of, or None if it cannot list them. Raises if a listing fails."""
+        """Return every subject in the store, or None if it has no such listing. A failed listing raises."""
         return None
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
-        """Ask the store about objects that are older than the ledger."""
+        """Ask the store who owns objects that are older than the ledger."""
         return {}
 
     @property
@@ -114,11 +120,11 @@ class Store(ABC):
         return type(self).owners is not Store.owners
 
     def reach(self, call: Call) -> Owners:
-        """The objects that a delete with a `selection` is about to remove."""
+        """Return the objects that a delete with a `selection` is about to remove, with their owners."""
         return {}
 
     def made_here(self, objects: Collection[ObjectId]) -> Collection[ObjectId]:
-        """Those that this replica made. The others left their first copies with another."""
+        """Return the objects that this replica made. The others' first copies are in another replica."""
         return objects
 
     def has_own_copies(self) -> bool:
@@ -126,15 +132,15 @@ class Store(ABC):
         return False
 
     def follow(self, task: str) -> Outcome:
-        """How queued work stands: `accepted` while it is still running."""
+        """Ask the store for the outcome of queued work, which is `accepted` while the work is running."""
         raise NotImplementedError
 
     def purge_orphans(self, attribute: Attribute) -> int:
-        """Remove the rows whose owner nobody can tell, and count them."""
+        """Remove the rows whose owner cannot be found, and return how many there were."""
         return 0
 
     def resolve(self, answer: Any) -> Any:
-        """Wait for an asynchronous client's answer. Not to be called on that client's loop."""
+        """Wait for an asynchronous client's answer. Never call this on that client's own loop."""
         return self.loop.resolve(answer) if self.loop else answer
 
     def close(self) -> None:

@@ -1,1 +1,7 @@
-"""Stores that are reached over HTTP, and governed route by route: in the sidecar and under an SDK alike."""
+"""Stores that are reached over HTTP. One route table governs them, in the sidecar and under an SDK alike.
+
+- `store`, `generic`: the base class, and the `http` kind of store.
+- `routes`, `messages`: classifying a request, and parsing it in every way that a server might.
+- `api`, `own_clients`: Quietus's own calls to a store, and their connections.
+- `sdk`, `connections`: finding and copying the httpx client inside a vendor's SDK.
+"""

@@ -1,4 +1,4 @@
-"""Our own calls to a store. They escape every id, follow no redirect, and raise on any surprise."""
+"""Quietus's own calls to a store. They escape every id, follow no redirect, and raise on an odd answer."""
 
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -9,15 +9,21 @@ import httpx
 
 from ..copies import Doubt, ReadResult
 from ..loop import HomeLoop
-from .connections import send_apart
+from .connections import send_on_new_connection
 from .own_clients import OwnClients
 
 TIMEOUT = 30.0
-_LAST_CHANCE = 1.0
+_MIN_TIMEOUT = 1.0
+_OVERTIME = 2.0
+"""Seconds that a read may run past its deadline, since the last read-back begins at the deadline."""
 
 
 class StrangeAnswer(Exception):
-    """A success, in a form that proves nothing."""
+    """The store reported success, but in an unknown form that proves nothing. The argument is the answer."""
+
+
+class ListShifted(Exception):
+    """A paged listing showed fewer rows than the store counted, or its cursors repeated."""
 
 
 class Api:
@@ -28,7 +34,7 @@ class Api:
         client: httpx.Client | httpx.AsyncClient | OwnClients | None = None,
         loop: HomeLoop | None = None,
     ) -> None:
-        """`client` is an SDK's, so that its certificates and proxies apply."""
+        """Pass an SDK's httpx client as `client`, so that its certificates and proxies apply."""
         self.url, self.headers, self.loop = url.rstrip("/"), dict(headers), loop
         self._own = None if client else OwnClients()
         self._client = client or self._own
@@ -45,7 +51,10 @@ class Api:
         deadline: float | None = None,
         absent: Collection[int] = (),
     ) -> Any:
-        """The JSON answer to a line such as `GET /users/{}`. None if empty, or of a status in `absent`."""
+        """Send a request such as `GET /users/{}` and return its JSON answer.
+
+        Return None if the body is empty, or if the status is in `absent`.
+        """
         response = self.response(line, *ids, query=query, body=body, deadline=deadline)
         if response.status_code in absent:
             return None
@@ -60,11 +69,12 @@ class Api:
         body: Any = None,
         deadline: float | None = None,
     ) -> httpx.Response:
-        """The whole reply, whatever its status."""
+        """Send a request and return the whole response, whatever its status."""
         assert self._client
         method, _, template = line.partition(" ")
-        seconds = TIMEOUT if deadline is None else max(deadline - time.monotonic(), _LAST_CHANCE)
-        request = httpx.Request(  # Not the client's: that would add cookies that another caller was given.
+        seconds = TIMEOUT if deadline is None else max(deadline - time.monotonic(), _MIN_TIMEOUT)
+        # The client's own `build_request` would add cookies that another caller was given.
+        request = httpx.Request(
             method,
             self.url + (template.format(*map(_segment, ids)) if ids else template),
             params=query,
@@ -73,7 +83,7 @@ class Api:
             extensions={"timeout": httpx.Timeout(seconds).as_dict()},
         )
         if self.loop and not self.loop.within_reach() and isinstance(self._client, httpx.AsyncClient):
-            sent: Any = send_apart(self._client, request)
+            sent: Any = send_on_new_connection(self._client, request)
         else:
             sent = self._client.send(request, follow_redirects=False)
         response: httpx.Response = self.loop.resolve(sent) if self.loop else sent
@@ -85,7 +95,7 @@ class Api:
 
 
 def rows(answer: Any, key: str | None = None) -> list[Any]:
-    """The list that an answer must be, or must have under `key`."""
+    """Return the list that an answer is, or has under `key`. Raise `StrangeAnswer` if there is none."""
     found = answer.get(key) if key and isinstance(answer, dict) else answer
     if not isinstance(found, list):
         raise StrangeAnswer(answer)
@@ -93,20 +103,25 @@ def rows(answer: Any, key: str | None = None) -> list[Any]:
 
 
 def having(field: str, found: list[Any]) -> list[dict[str, Any]]:
-    """The rows, each of which must have this field filled in."""
+    """Return the rows. Raise `StrangeAnswer` unless each one has a value in `field`."""
     if not all(isinstance(row, dict) and row.get(field) for row in found):
         raise StrangeAnswer(found)
     return found
 
 
-def doubting(look: Callable[[], ReadResult]) -> ReadResult:
-    """A strange answer that holds something may be the subject's data, so it is counted."""
+def read_or_doubt(reader: Callable[[], ReadResult]) -> ReadResult:
+    """Run a read, and count a strange answer with content as data, since it may be the subject's."""
     try:
-        return look()
+        return reader()
     except StrangeAnswer as strange:
         if not strange.args[0]:
             raise
         return ReadResult(strange.args, doubt=Doubt.STRANGE_ANSWER)
+
+
+def require_time(deadline: float | None) -> None:
+    if deadline is not None and time.monotonic() > deadline + _OVERTIME:
+        raise TimeoutError
 
 
 def _segment(object_id: str) -> str:

@@ -11,9 +11,10 @@ Client = TypeVar("Client", httpx.Client, httpx.AsyncClient)
 
 
 def with_transports(client: Client, change: Callable[[Any], Any]) -> Client:
-    """A copy of a client, which its owner may share with other code, with each transport changed.
+    """Return a copy of a client with each transport changed. The original may be shared with other code.
 
-    A proxy variable routes requests around the main transport, through a mount.
+    The mounts are changed too, because a proxy variable routes requests through one, past the main
+    transport.
     """
     changed = copy.copy(client)
     changed._transport = change(client._transport)
@@ -21,12 +22,12 @@ def with_transports(client: Client, change: Callable[[Any], Any]) -> Client:
     return changed
 
 
-async def send_apart(client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
-    """On a connection of its own: those in the client's pool work only on the loop that made them."""
+async def send_on_new_connection(client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
+    """Send a request on a new connection, because pooled ones work only on the loop that made them."""
 
     def with_empty_pool(transport: Any) -> Any:
         if not isinstance(transport, httpx.AsyncHTTPTransport):
-            request.headers["connection"] = "close"  # If it hides a pool, we leave nothing there.
+            request.headers["connection"] = "close"  # Leave no connection in a pool that it may hide.
             return transport
         apart = copy.copy(transport)
         apart._pool = pool = copy.copy(transport._pool)

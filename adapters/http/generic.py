@@ -20,7 +20,7 @@ class Paths:
     search: str = "/search"
     delete: str = "/delete"
     get_all: str = "/get_all"
-    """Empty if the service has none."""
+    """Empty if the service cannot list a subject's memories."""
 
 
 class GenericStore(RoutedStore):
@@ -51,17 +51,17 @@ class GenericStore(RoutedStore):
     def search(self, query: Any, subject: str, **options: Any) -> Any:
         return self.api(f"POST {self._paths.search}", body={**options, "query": query, "subject_id": subject})
 
-    def delete(self, search: SubjectQuery) -> Outcome:
-        self._about(self._paths.delete, search)
+    def delete(self, query: SubjectQuery) -> Outcome:
+        self._about(self._paths.delete, query)
         return Outcome(Status.APPLIED)
 
     def copies(self) -> Sequence[CopyClass]:
         return [CopyClass("memories", self._find)]
 
-    def _find(self, search: SubjectQuery) -> ReadResult:
+    def _find(self, query: SubjectQuery) -> ReadResult:
         if not self._paths.get_all:
             return ReadResult(doubt=Doubt.NO_READ_BACK)
-        return read_listing(self._about(self._paths.get_all, search))
+        return read_listing(self._about(self._paths.get_all, query))
 
-    def _about(self, path: str, search: SubjectQuery) -> Any:
-        return self.api(f"POST {path}", body={"subject_id": search.subject}, deadline=search.deadline)
+    def _about(self, path: str, query: SubjectQuery) -> Any:
+        return self.api(f"POST {path}", body={"subject_id": query.subject}, deadline=query.deadline)

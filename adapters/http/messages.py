@@ -1,7 +1,7 @@
-"""A request as it came, and every way in which a server might read it.
+"""An HTTP request as it arrived, and every way in which a server might parse it.
 
-Servers differ on `%2F`, on dot segments, on a JSON key given twice or in another case. We cannot
-know which one stands behind us, so a request is held to all of its readings.
+Servers differ on `%2F`, on dot segments, and on a JSON key that is repeated or in another case. Quietus
+cannot know which kind of server it fronts, so a request must pass the gate under every reading.
 """
 
 import functools
@@ -25,7 +25,7 @@ _OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 
 
 class UnreadableRequest(Exception):
-    """Whose write this is cannot be told, so it must not be forwarded."""
+    """Quietus cannot tell whose data a write touches, so the write must not be forwarded."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
@@ -42,7 +42,7 @@ def too_large(limit: int) -> UnreadableRequest:
 class Request:
     method: str
     path: str
-    """Raw, and relative to the store's URL."""
+    """Not decoded, and relative to the store's URL."""
     query: str
     headers: Mapping[str, str]
     """By lower-case name. Repeated ones are joined with commas."""
@@ -57,7 +57,7 @@ class Request:
         return methods
 
     def paths(self) -> list[tuple[str, ...]]:
-        """Each reading's segments, decoded."""
+        """Return the path's decoded segments, once for each way in which a server might read it."""
         if _AMBIGUOUS.isdisjoint(self.path):
             return [tuple(filter(None, self.path.split("/")))]
         decoded_first = unquote(self.path).replace("\\", "/").split("/")
@@ -73,7 +73,7 @@ class Request:
         return list(dict.fromkeys(readings))
 
     def climbs_out(self) -> bool:
-        """Whether under some reading its dot segments lead above the store's URL."""
+        """Return whether the path's dot segments lead above the store's URL, under any reading."""
         top = secrets.token_hex(8)
         return any(each[:1] != (top,) for each in replace(self, path=f"/{top}/{self.path}").paths())
 
@@ -88,7 +88,10 @@ class Request:
         return body
 
     def bodies(self) -> list[Any]:
-        """Each reading of the body. The first is the usual one."""
+        """Return the parsed body, once for each way in which a server might read it.
+
+        The usual one is first.
+        """
         if not (body := self.plain_body()):
             return [None]
         content_type, charsets = _content_type(self.headers.get("content-type", ""))
@@ -111,10 +114,10 @@ class Reply:
     status: int
     headers: list[tuple[bytes, bytes]]
     body: bytes
-    """As it was sent, compressed or not."""
+    """The bytes as they were sent, which may be compressed."""
 
     def json(self) -> Any:
-        """None if it is not JSON."""
+        """Return the parsed body, or None if it is not JSON."""
         try:
             if any(name.lower() == b"content-encoding" for name, _ in self.headers):
                 return httpx.Response(self.status, headers=self.headers, content=self.body).json()
@@ -125,7 +128,7 @@ class Reply:
 
 @functools.lru_cache(64)
 def _content_type(header: str) -> tuple[str, tuple[str, ...]]:
-    """The type, and the charsets that a server might read the body in."""
+    """Return the media type, and the charsets that a server might read the body in."""
     declared = Message()
     declared["content-type"] = header
     return declared.get_content_type(), tuple(dict.fromkeys(["utf-8", declared.get_content_charset("utf-8")]))
@@ -161,7 +164,11 @@ def _decompress(body: bytes, encoding: str, limit: int) -> bytes:
 
 
 def _json_readings(text: str | bytes) -> list[Any]:
-    """Python takes a key's last value. Go also ignores its case, and some parsers take the first."""
+    """Parse JSON in each way that servers do.
+
+    Python takes a repeated key's last value, Go also ignores a key's case, and some parsers take the
+    first value.
+    """
     plain = True
 
     def exact(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

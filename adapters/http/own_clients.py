@@ -31,7 +31,7 @@ class OwnClients:
                 client.close()
 
     def close(self) -> None:
-        """A later call connects again."""
+        """Close the idle connections. A later call connects again."""
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()

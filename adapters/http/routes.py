@@ -1,7 +1,7 @@
 """A store's route table: what each request is, and where its subjects and objects are.
 
-Those places are JMESPath expressions over `path`, `query`, `body` and, once there is one, `answer`.
-A query parameter is always a list, since it may be repeated.
+A route locates subjects and objects with JMESPath expressions over `path`, `query`, `body` and, once the
+store has replied, `answer`. A query parameter is always a list, since it may be repeated.
 """
 
 from collections import defaultdict
@@ -20,19 +20,19 @@ _SAFE = ("GET", "HEAD", "OPTIONS")
 @dataclass(frozen=True)
 class Route:
     line: str
-    """Such as `PUT /v1/memories/{memory_id}/`."""
+    """The method and the path's template, such as `PUT /v1/memories/{memory_id}/`."""
     effect: Effect
     _: KW_ONLY
     subjects: Sequence[str] = ()
     objects: Mapping[str, str] = field(default_factory=dict)
-    """The existing objects that it addresses: each expression, with their kind."""
+    """The existing objects that a request addresses: each expression, with the kind that it finds."""
     makes: Mapping[str, str] = field(default_factory=dict)
-    """The same, for those that it makes."""
+    """The objects that a request makes, in the same form as `objects`."""
     queued: bool = False
-    """The store may answer before it has done it."""
+    """The store may answer before it has done the work."""
     anybody: bool = False
     refine: Callable[[Call, "Reading"], Call] | None = None
-    """For a route whose effect depends on its arguments."""
+    """Adjusts the call, for a route whose effect depends on its arguments."""
 
 
 def reads(*lines: str) -> list[Route]:
@@ -45,7 +45,7 @@ def administration(*lines: str) -> list[Route]:
 
 @dataclass(frozen=True)
 class Reading:
-    """One request on one route."""
+    """One parsed request, with the route that it matched."""
 
     route: Route
     path: Mapping[str, str]
@@ -53,7 +53,7 @@ class Reading:
     bodies: Sequence[Any]
 
     def values(self, expression: str, answer: Any = None) -> list[str]:
-        """What the expression finds under any reading of the body, as text."""
+        """Return the values, as text, that an expression finds under any reading of the body."""
         documents = (
             {"path": self.path, "query": self.query, "body": b, "answer": answer} for b in self.bodies
         )
@@ -61,7 +61,7 @@ class Reading:
             dict.fromkeys(text for each in documents for text in _texts(jmespath.search(expression, each)))
         )
 
-    def refs(self, places: Mapping[str, str], answer: Any = None) -> tuple[ObjectId, ...]:
+    def object_ids(self, places: Mapping[str, str], answer: Any = None) -> tuple[ObjectId, ...]:
         found = (
             ObjectId(kind, value) for place, kind in places.items() for value in self.values(place, answer)
         )
@@ -72,9 +72,10 @@ class RouteTable:
     def __init__(
         self, routes: Iterable[Route], *, subject_field: str = "user_id", idempotent: bool = False
     ) -> None:
-        """A request on no route is an unclassified write, and is fenced if it has the `subject_field`.
+        """Index the routes.
 
-        An `idempotent` store applies the tries under one `Idempotency-Key` once at most.
+        A request that matches no route is an unclassified write, whose subject is in `subject_field`, if
+        it has one. An `idempotent` store applies the retries under one `Idempotency-Key` at most once.
         """
         self._idempotent = idempotent
         self._routes: dict[tuple[str, int], list[tuple[list[str], Route]]] = defaultdict(list)
@@ -101,7 +102,7 @@ class RouteTable:
         return None
 
     def call(self, request: Request, normalize_subject: Callable[[str], str]) -> Call | None:
-        """None for a read. So is any GET, HEAD or OPTIONS that no route says otherwise of."""
+        """Classify a request, and return None for a read. An unlisted GET, HEAD or OPTIONS is a read."""
         writes: list[tuple[Route, dict[str, str]]] = []
         unknown = may_read = False
         for method in request.methods():
@@ -112,7 +113,7 @@ class RouteTable:
                     may_read = True
                 elif match not in writes:
                     writes.append(match)
-        # A store's "200" to what it took for a read must not pass for its consent to a delete.
+        # If the store took the request for a read, its 200 must not count as its consent to a delete.
         if len(writes) > 1 or (writes and (may_read or len(request.methods()) > 1)):
             raise UnreadableRequest(
                 400, "ambiguous_write", "servers read this method or path in different ways: spell it plainly"
@@ -126,7 +127,7 @@ class RouteTable:
             route.line,
             route.effect,
             subjects=tuple(dict.fromkeys(filter(None, named))),
-            objects=reading.refs(route.objects),
+            objects=reading.object_ids(route.objects),
             content=request.body if route.effect.adds else b"",
             anybody=route.anybody or route.effect is Effect.RESET,
             retry_key=request.headers.get("idempotency-key") if self._idempotent else None,

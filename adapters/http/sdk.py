@@ -1,4 +1,4 @@
-"""A vendor's SDK object, as far as governing it goes: its store, and where it keeps its httpx client."""
+"""Finding the httpx client inside a vendor's SDK, and making Quietus's own calls through it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Slot:
 
 
 def api_under(slots: Sequence[Slot], url: str, headers: Mapping[str, str]) -> Api:
-    """Our own calls take the SDK's way to the store, beneath the gate and without its owner's hooks."""
+    """Return an `Api` that uses the SDK's connection, without the write gate or the user's event hooks."""
     client = with_transports(slots[0].get(), lambda transport: getattr(transport, "ungoverned", transport))
     client.event_hooks = {}
     return Api(url, headers, client, HomeLoop() if isinstance(client, httpx.AsyncClient) else None)

@@ -20,14 +20,14 @@ _CREDENTIALS = ("authorization", "x-api-key")
 
 
 class RoutedStore(Store):
-    """Its `add`, `search` and every other call of ours block, even under an asynchronous SDK."""
+    """A store that is governed by its route table. Its methods block, even under an asynchronous SDK."""
 
     routes: RouteTable
     settle_after = 60
     queues = False
-    """It may answer our own add or delete before it has done it."""
+    """The store may answer Quietus's own add or delete before it has done the work."""
     multi_tenant = False
-    """Strangers can have credentials that it accepts, for projects of their own."""
+    """The store also accepts strangers' credentials, for projects of their own."""
 
     def __init__(self, api: Api, slots: Sequence[Slot] = ()) -> None:
         """`slots` are where an SDK keeps the httpx client that is to be governed."""
@@ -38,11 +38,11 @@ class RoutedStore(Store):
     @staticmethod
     @abstractmethod
     def credentials(api_key: str) -> dict[str, str]:
-        """The headers that present a key."""
+        """Return the headers that present an API key."""
 
     @abstractmethod
     def succeeded(self, call: Call, answer: Any) -> Outcome:
-        """What a 2xx answer says. `call.reading` is None for our own add."""
+        """Return the outcome that a 2xx answer reports. `call.reading` is None for Quietus's own add."""
 
     def project(self) -> str:
         """Ask a multi-tenant store which project our credentials open."""
@@ -71,11 +71,11 @@ class RoutedStore(Store):
         return f"{self.api.url} {key}", lambda: self.in_project(self.project())
 
     def in_project(self, project: str) -> str:
-        """The location of one project's data."""
+        """Return the location of one project's data."""
         return f"{self.api.url} {project}"
 
     def as_caller(self, headers: Mapping[str, str]) -> Self:
-        """The same store, with a caller's credentials and none of ours."""
+        """Return a copy of this store that uses a caller's credentials in place of the configured ones."""
         caller = copy.copy(self)
         caller.api = self.api.with_headers({name: headers[name] for name in _CREDENTIALS if name in headers})
         return caller

@@ -1,7 +1,7 @@
-"""The bytes of Mem0's embedded files, in which deleted rows live on.
+"""Finding and removing the bytes that deleted rows leave in Mem0's embedded files.
 
-`VACUUM` from a fresh connection rewrites a SQLite file with its live rows alone. The check is
-apart from that: it searches the raw bytes for the UUIDs of the subject's rows.
+`VACUUM` from a fresh connection rewrites a SQLite file with only its live rows. The check does not rely
+on that: it searches the raw bytes for the UUIDs of the subject's rows.
 """
 
 import os
@@ -23,12 +23,12 @@ _vacuumed: dict[Path, object] = {}
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    """Never makes the file: an empty one in the wrong place would read as erased."""
+    """Open a SQLite file that must exist. A new, empty file in the wrong place would read as erased."""
     return sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
 
 
 def vacuum(path: Path) -> None:
-    """Skipped only if nobody has committed since the last rewrite began."""
+    """Rewrite a SQLite file with only its live rows, unless nobody has committed since the last rewrite."""
     if _vacuumed.get(path) == _state(path):
         return
     with closing(connect(path)) as connection:
@@ -42,9 +42,9 @@ def vacuum(path: Path) -> None:
 
 
 def holds(path: Path, ids: set[str], live_rows: Iterable[tuple[bytes, bytes]] = ()) -> bool:
-    """Whether the file has a trace of these rows.
+    """Return whether the file's bytes hold a trace of the rows with these ids.
 
-    `live_rows` gives the key and body of each row. Someone else's row may cite an id, and is no trace.
+    `live_rows` gives the key and body of each live row. An id that someone else's row cites is no trace.
     """
     traces = (
         {found for each in _with_journals(path) for found in _scan(each) if found in ids} if ids else set()
@@ -85,7 +85,10 @@ def _scan(path: Path) -> Iterator[str]:
 
 
 def _handle(path: Path) -> int:
-    """Stays open until the file is deleted: closing it would drop every SQLite lock that we hold on it."""
+    """Return a descriptor for a file, which stays open until the file is deleted.
+
+    Closing any descriptor would drop every SQLite lock that this process holds on the file.
+    """
     status = path.stat()
     with _lock:
         if (status.st_dev, status.st_ino) not in _handles:

@@ -24,7 +24,7 @@ Connect = Callable[[], AbstractContextManager[sqlite3.Connection]]
 
 class History:
     def __init__(self, path: Path | None, connect: Connect, live: Callable[[set[str]], set[str]]) -> None:
-        """`live` says which of some memory ids the vector store still has."""
+        """`live` takes memory ids, and returns the ones that the vector store still has."""
         self.path = path
         self._connect = connect
         self._live = live
@@ -40,9 +40,9 @@ class History:
         ]
 
     def identity(self) -> str:
-        """A random id that lives in the file, so that it moves with it and dies with it.
+        """Return a random id that is kept in the file, so that the id moves and dies with the file.
 
-        It is tied to the inode, since a copy of the file is another place that holds text.
+        The id is tied to the inode, because a copy of the file is another place that holds text.
         """
         inode = str(self.path.stat().st_ino) if self.path else ""
         query = "SELECT id FROM quietus_instance WHERE inode = ? ORDER BY rowid"
@@ -60,21 +60,21 @@ class History:
         return bool(self._select("SELECT 1 FROM history UNION ALL SELECT 1 FROM messages LIMIT 1"))
 
     def made_here(self, objects: Collection[ObjectId]) -> list[ObjectId]:
-        memories = {ref: as_minted(ref.id) for ref in objects if ref.kind == "memory"}
+        memories = {obj: as_minted(obj.id) for obj in objects if obj.kind == "memory"}
         query = f"SELECT memory_id FROM history WHERE event = 'ADD' AND memory_id {_AMONG}"
         added = {row["memory_id"] for row in self._select(query, json.dumps([*memories.values()]))}
-        foreign = self._lacking({ref for ref in objects if ref.kind == "version"})
-        foreign.update(ref for ref, key in memories.items() if key not in added)
-        return [ref for ref in objects if ref not in foreign]
+        foreign = self._missing_versions({obj for obj in objects if obj.kind == "version"})
+        foreign.update(obj for obj, key in memories.items() if key not in added)
+        return [obj for obj in objects if obj not in foreign]
 
     def updates_made_elsewhere(self, memories: Mapping[str, Mapping[str, Any]]) -> list[ObjectId]:
-        """The current versions that this file has no row for. Another replica's file has their text."""
+        """Return the current versions that this file has no row for. Another replica's file has them."""
         current = {
             _version(key, row["updated_at"])
             for key, row in memories.items()
             if row.get("updated_at") not in (None, row.get("created_at"))
         }
-        return list(self._lacking(current))
+        return list(self._missing_versions(current))
 
     def purge_orphans(self, attribute: Attribute) -> int:
         removed = self._delete_versions(self._orphans(attribute("memory", self._ids()).unowned, attribute))
@@ -88,34 +88,32 @@ class History:
         if self.path:
             files.vacuum(self.path)
 
-    def find_versions(self, search: SubjectQuery) -> ReadResult:
-        known = search.ids("memory")
-        own, unowned = search.attribute("memory", self._ids() - known)
+    def find_versions(self, query: SubjectQuery) -> ReadResult:
+        known = query.ids("memory")
+        own, unowned = query.attribute("memory", self._ids() - known)
         rows = self._select(f"SELECT * FROM history WHERE memory_id {_AMONG}", json.dumps([*own, *known]))
-        doubt = Doubt.ORPHANS if self._orphans(unowned, search.attribute) else None
+        doubt = Doubt.ORPHANS if self._orphans(unowned, query.attribute) else None
         return ReadResult(
             rows, {ObjectId("memory", row["memory_id"]) for row in rows} | _versions(rows), doubt
         )
 
-    def find_part(self, search: SubjectQuery) -> ReadResult:
-        """A row keeps the id as its caller spelt it."""
-        wanted = set(map(as_minted, search.ids("memory")))
-        search.known.update(
-            ObjectId("memory", key) for key in self._ids() if key and as_minted(key) in wanted
-        )
-        return self.find_versions(search)
+    def find_selected_versions(self, query: SubjectQuery) -> ReadResult:
+        """Find the selected memories' history, under every spelling of their ids that callers used."""
+        wanted = set(map(as_minted, query.ids("memory")))
+        query.known.update(ObjectId("memory", key) for key in self._ids() if key and as_minted(key) in wanted)
+        return self.find_versions(query)
 
-    def purge_versions(self, search: SubjectQuery) -> None:
-        self._delete_versions(search.ids("memory"))
+    def purge_versions(self, query: SubjectQuery) -> None:
+        self._delete_versions(query.ids("memory"))
 
-    def find_messages(self, search: SubjectQuery) -> ReadResult:
-        rows = self._select(f"SELECT * FROM messages WHERE {_IN_SCOPE}", _scope(search.subject))
+    def find_messages(self, query: SubjectQuery) -> ReadResult:
+        rows = self._select(f"SELECT * FROM messages WHERE {_IN_SCOPE}", _scope(query.subject))
         return ReadResult(rows, [ObjectId("message", row["id"]) for row in rows])
 
-    def purge_messages(self, search: SubjectQuery) -> None:
-        self._delete(f"DELETE FROM messages WHERE {_IN_SCOPE}", _scope(search.subject))
+    def purge_messages(self, query: SubjectQuery) -> None:
+        self._delete(f"DELETE FROM messages WHERE {_IN_SCOPE}", _scope(query.subject))
 
-    def _lacking(self, versions: set[ObjectId]) -> set[ObjectId]:
+    def _missing_versions(self, versions: set[ObjectId]) -> set[ObjectId]:
         query = "SELECT memory_id, event, updated_at FROM history WHERE event = 'UPDATE'"
         return versions and versions - _versions(self._select(query))
 
@@ -125,7 +123,7 @@ class History:
 
     def _orphans(self, unowned: set[str], attribute: Attribute) -> set[str]:
         gone = unowned and unowned - self._live(unowned)
-        # Asked again, since a delete that came meanwhile told the ledger first.
+        # Ask the ledger again: a delete that ran in the meantime recorded the memory's owner first.
         return gone and attribute("memory", gone).unowned
 
     def _delete_versions(self, ids: set[str]) -> int:
@@ -164,5 +162,5 @@ def _versions(rows: list[dict[str, Any]]) -> set[ObjectId]:
 
 
 def _scope(subject: str) -> str:
-    """One whole pair of a scope such as `agent_id=a&user_id=u1`, escaped as Mem0 does."""
+    """Return a subject's whole pair in a scope such as `agent_id=a&user_id=u1`, escaped as Mem0 does."""
     return "&user_id=" + subject.replace("%", "%25").replace("&", "%26").replace("=", "%3D") + "&"

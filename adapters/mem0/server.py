@@ -1,8 +1,8 @@
-"""The self-hosted Mem0 server.
+"""The adapter for the self-hosted Mem0 server.
 
-Over HTTP its history can be read but not deleted, and its chat turns can be neither. Both are in
-one SQLite file, so nobody is verified unless `history_db` names it, and the server shows that it
-is the one in use.
+Over HTTP, history can be read but not deleted, and chat turns can be neither read nor deleted. Both are
+in one SQLite file. So no erasure is verified unless `history_db` names that file, and the server shows
+that it is using it.
 """
 
 import secrets
@@ -28,7 +28,7 @@ LONGEST_LIST = 1000
 _SCOPE = ("user_id", "agent_id", "run_id")
 _BY_ID = {"path.memory_id": "memory"}
 _PROBE = "quietus-probe-"
-_CROSS_CHECKS = 100  # The file is shown to be the server's, so asking for every id would only cost time.
+_CROSS_CHECKS = 100  # A sample is enough, because the file is already shown to be the server's.
 _GRACE = 1.0  # The last read-back begins at the deadline.
 _REMEDY = "Mem0 keeps this in its history file. Set `history_db` to that file, then forget again"
 
@@ -36,11 +36,11 @@ T = TypeVar("T")
 
 
 class HistoryDbNotFound(Exception):
-    """Receipts give an error's class and nothing more, so these names say what to fix."""
+    """`history_db` names no file. A receipt gives only an error's class, so the name says what to fix."""
 
 
 class HistoryDbIsNotTheServers(Exception):
-    pass
+    """`history_db` names a file that the server does not use."""
 
 
 def _no_wildcard(call: Call, reading: Reading) -> Call:
@@ -48,7 +48,7 @@ def _no_wildcard(call: Call, reading: Reading) -> Call:
 
 
 def _by_query(call: Call, reading: Reading) -> Call:
-    """The server takes a parameter's last value, and ignores it if that is empty."""
+    """Refine a delete by query as the server reads it: a parameter's last value counts, unless empty."""
     last = {key: reading.query[key][-1] for key in _SCOPE if key in reading.query}
     return _deleting(call, {key: value for key, value in last.items() if value})
 
@@ -116,7 +116,7 @@ class Mem0Server(RoutedStore):
         return Outcome(Status.APPLIED, objects_made(answer) if call.effect is Effect.WRITE else None)
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
-        return {ref: _owner(row) for ref in objects if (row := self._memory(ref.id))}
+        return {obj: _owner(row) for obj in objects if (row := self._memory(obj.id))}
 
     def reach(self, call: Call) -> Owners:
         if not isinstance(call.selection, dict) or not call.selection:
@@ -135,18 +135,22 @@ class Mem0Server(RoutedStore):
         options.pop("user_id", None)  # It would override the filter.
         return self.api("POST /search", body={**options, "query": query, "filters": filters})
 
-    def delete(self, search: SubjectQuery) -> Outcome:
-        """A list has no next page, and history is found by id: so full lists are deleted to see the rest."""
+    def delete(self, query: SubjectQuery) -> Outcome:
+        """Delete the subject, after learning the id of each of their memories.
+
+        History is found by memory id, and a listing has no next page. So the memories of a full listing
+        are deleted one by one, to bring the rest into view.
+        """
         seen: set[ObjectId] = set()
         while True:
-            listed = set(self._find_memories(search).objects)
-            search.known.update(listed)
+            listed = set(self._find_memories(query).objects)
+            query.known.update(listed)
             if len(listed) < LONGEST_LIST or listed <= seen:
                 break
             seen |= listed
-            for ref in _until(search.deadline, listed):
-                self.api("DELETE /memories/{}", ref.id, deadline=search.deadline, absent=[404])
-        self.api("DELETE /memories", query={"user_id": search.subject}, deadline=search.deadline)
+            for obj in _until(query.deadline, listed):
+                self.api("DELETE /memories/{}", obj.id, deadline=query.deadline, absent=[404])
+        self.api("DELETE /memories", query={"user_id": query.subject}, deadline=query.deadline)
         return Outcome(Status.APPLIED)
 
     def copies(self) -> Sequence[CopyClass]:
@@ -155,8 +159,8 @@ class Mem0Server(RoutedStore):
             return [
                 memories,
                 CopyClass("history", self._find_served_history, remedy=_REMEDY),
-                CopyClass("messages", _out_of_sight, remedy=_REMEDY),
-                CopyClass("file_bytes", _out_of_sight, remedy=_REMEDY),
+                CopyClass("messages", _unreadable, remedy=_REMEDY),
+                CopyClass("file_bytes", _unreadable, remedy=_REMEDY),
             ]
         in_file = self._in_file
         return [
@@ -169,12 +173,12 @@ class Mem0Server(RoutedStore):
     def memory_copies(self) -> Sequence[CopyClass]:
         _, history, _, file_bytes = self.copies()
         if self._history_db:
-            history = replace(history, find=self._in_file(self._find_part_history))
-        return [CopyClass("memories", self._find_part), history, file_bytes]
+            history = replace(history, find=self._in_file(self._find_selected_history))
+        return [CopyClass("memories", self._find_selected), history, file_bytes]
 
-    def delete_memories(self, search: SubjectQuery) -> Outcome:
-        for ref in _until(search.deadline, self._find_part(search).objects):
-            self.api("DELETE /memories/{}", ref.id, deadline=search.deadline, absent=[404])
+    def delete_memories(self, query: SubjectQuery) -> Outcome:
+        for obj in _until(query.deadline, self._find_selected(query).objects):
+            self.api("DELETE /memories/{}", obj.id, deadline=query.deadline, absent=[404])
         return Outcome(Status.APPLIED)
 
     def purge_orphans(self, attribute: Attribute) -> int:
@@ -185,44 +189,44 @@ class Mem0Server(RoutedStore):
         return rows(self.api("GET /memories", query=query, deadline=deadline), "results")
 
     def _memory(self, memory_id: str, deadline: float | None = None) -> Any:
-        """The server answers `null` for one that it does not have."""
+        """Fetch one memory. The server answers `null` for a memory that it does not have."""
         return self.api("GET /memories/{}", memory_id, deadline=deadline)
 
     def _versions(self, memory_id: str, deadline: float | None) -> list[Any]:
         return rows(self.api("GET /memories/{}/history", memory_id, deadline=deadline))
 
-    def _find_memories(self, search: SubjectQuery) -> ReadResult:
-        listed = self._list({"user_id": search.subject}, search.deadline)
-        if any(_owner(row) != search.subject for row in listed):
+    def _find_memories(self, query: SubjectQuery) -> ReadResult:
+        listed = self._list({"user_id": query.subject}, query.deadline)
+        if any(_owner(row) != query.subject for row in listed):
             raise StrangeAnswer("the server did not filter by user, and might not when it deletes")
         return ReadResult(listed, [ObjectId("memory", row["id"]) for row in listed])
 
-    def _find_part(self, search: SubjectQuery) -> ReadResult:
-        ids = _until(search.deadline + _GRACE, set(map(as_minted, search.ids("memory"))))
-        live = [ObjectId("memory", key) for key in ids if self._memory(key, search.deadline)]
+    def _find_selected(self, query: SubjectQuery) -> ReadResult:
+        ids = _until(query.deadline + _GRACE, set(map(as_minted, query.ids("memory"))))
+        live = [ObjectId("memory", key) for key in ids if self._memory(key, query.deadline)]
         return ReadResult(live, live)
 
-    def _find_part_history(self, history: History, search: SubjectQuery) -> ReadResult:
-        history.find_part(search)  # Learns the ids' other spellings.
-        return self._find_history(history, search)
+    def _find_selected_history(self, history: History, query: SubjectQuery) -> ReadResult:
+        history.find_selected_versions(query)  # Learns the ids' other spellings.
+        return self._find_history(history, query)
 
     def _served(self, ids: Iterable[str], deadline: float) -> ReadResult:
         versions = {key: self._versions(key, deadline) for key in _until(deadline + _GRACE, ids)}
         held = [ObjectId("memory", key) for key in versions if versions[key]]
         return ReadResult([row for each in versions.values() for row in each], held)
 
-    def _find_served_history(self, search: SubjectQuery) -> ReadResult:
-        """Without the file, the history of a memory that was deleted before the ledger began is unseen."""
-        return replace(self._served(search.ids("memory"), search.deadline), doubt=Doubt.NO_READ_BACK)
+    def _find_served_history(self, query: SubjectQuery) -> ReadResult:
+        """Read history over HTTP, which cannot show memories that were deleted before the ledger began."""
+        return replace(self._served(query.ids("memory"), query.deadline), doubt=Doubt.NO_READ_BACK)
 
-    def _find_history(self, history: History, search: SubjectQuery) -> ReadResult:
-        filed = history.find_versions(search)
-        unfiled = sorted(search.ids("memory") - {ref.id for ref in filed.objects})
-        served = self._served(unfiled[:_CROSS_CHECKS], search.deadline)
+    def _find_history(self, history: History, query: SubjectQuery) -> ReadResult:
+        filed = history.find_versions(query)
+        unfiled = sorted(query.ids("memory") - {obj.id for obj in filed.objects})
+        served = self._served(unfiled[:_CROSS_CHECKS], query.deadline)
         return ReadResult([*filed.rows, *served.rows], {*filed.objects, *served.objects}, filed.doubt)
 
     def _in_file(self, step: Callable[[History, SubjectQuery], T]) -> Callable[[SubjectQuery], T]:
-        return lambda search: step(self._history(search.deadline, prove=search.may_write), search)
+        return lambda query: step(self._history(query.deadline, prove=query.may_write), query)
 
     def _history(self, deadline: float | None, *, prove: bool) -> History:
         if not (path := self._history_db) or not path.is_file():
@@ -232,7 +236,10 @@ class Mem0Server(RoutedStore):
         return History.at(path, partial(self._live, deadline))
 
     def _require_in_use(self, path: Path, deadline: float | None) -> None:
-        """A row put in the file must show over HTTP. A stale copy would otherwise be purged, and pass."""
+        """Raise unless a probe row that is put in the file shows over HTTP.
+
+        Otherwise a stale copy of the file would be purged, and the erasure would pass.
+        """
         probe = _PROBE + secrets.token_hex(16)
         if self._versions(probe, deadline):  # Asked first, so that a refused caller writes nothing.
             raise StrangeAnswer("the server has history for a memory that never was")
@@ -246,7 +253,10 @@ class Mem0Server(RoutedStore):
             raise HistoryDbIsNotTheServers
 
     def _live(self, deadline: float | None, ids: set[str]) -> set[str]:
-        """Another erasure's probe is no orphan. Only an admin may list everyone's memories."""
+        """Return the ids whose memories exist. Another erasure's probe counts, since it is no orphan.
+
+        Only an admin may list everyone's memories, so an id that is not listed is fetched singly.
+        """
         everyones = self.api("GET /memories", deadline=deadline, absent=[403])
         listed = {row["id"] for row in rows(everyones or [], "results")}
         rest = {key for key in ids - listed if not key.startswith(_PROBE)}
@@ -262,15 +272,15 @@ def _until(deadline: float | None, items: Iterable[T]) -> Iterator[T]:
         yield item
 
 
-def _out_of_sight(search: SubjectQuery) -> ReadResult:
+def _unreadable(query: SubjectQuery) -> ReadResult:
     return ReadResult(doubt=Doubt.NO_READ_BACK)
 
 
-def _find_bytes(history: History, search: SubjectQuery) -> ReadResult:
-    return ReadResult(["history"] if history.holds({ref.id for ref in search.known}) else [])
+def _find_bytes(history: History, query: SubjectQuery) -> ReadResult:
+    return ReadResult(["history"] if history.holds({obj.id for obj in query.known}) else [])
 
 
-def _scrub(history: History, search: SubjectQuery) -> None:
+def _scrub(history: History, query: SubjectQuery) -> None:
     history.scrub()
 
 

@@ -1,4 +1,4 @@
-"""Which Zep Cloud a client or a URL speaks. One host serves both, and a store governs one."""
+"""Choosing Zep Cloud 3 or 4 for a client or a URL. One host serves both, but a store governs only one."""
 
 import sys
 from typing import Any, ClassVar
@@ -18,7 +18,7 @@ _SEGMENTS = {3: "v2", 4: "v4"}
 
 
 class _OneVersion(RoutedStore):
-    """The other version's writes name ids that this one cannot trace to a subject, and so to a fence."""
+    """Refuses the other API version's writes, whose ids this version cannot trace to a subject's fence."""
 
     other: ClassVar[int]
     other_routes: ClassVar[RouteTable]
@@ -50,7 +50,7 @@ def version_in(url: str) -> int | None:
 
 
 def at_url(api: Api, version: int | None) -> RoutedStore:
-    """The URL's suffix decides, then `version`, and otherwise it is Cloud 4."""
+    """Return the store for a URL. The URL's suffix decides the version, then `version`; the default is 4."""
     version, api.url = version_in(api.url) or version, origin(api.url)
     return _Only3(api) if version == 3 else _Only4(api)
 

@@ -14,7 +14,7 @@ Built = TypeVar("Built")
 
 
 def origin(url: str) -> str:
-    """Without `/api/vN`, which the route templates carry."""
+    """Return a URL without its `/api/vN` suffix, which the route templates include."""
     return re.sub(r"/+api/v\d+$", "", url.rstrip("/"))
 
 
@@ -23,7 +23,7 @@ def credentials(api_key: str) -> dict[str, str]:
 
 
 def store_under(client: Any, build: Callable[[Api, Sequence[Slot]], Built]) -> Built:
-    """The store that an SDK's client talks to, reached with that client's URL, headers and connection."""
+    """Build the store that an SDK's client talks to, with that client's URL, headers and connection."""
     try:
         wrapper = client._client_wrapper
         slots = [Slot(wrapper.httpx_client, "httpx_client")]

@@ -1,7 +1,7 @@
-"""Embedded Qdrant: a copy of every point in memory, and one SQLite file per collection.
+"""Embedded Qdrant, which keeps every point in memory and in one SQLite file for each collection.
 
-It is not thread-safe. Concurrent calls leave deleted points in the file, and a restart brings them
-back. So its calls go under one lock, and the file is read as well as the memory.
+It is not thread-safe: concurrent calls leave deleted points in the file, and a restart brings them back.
+So Quietus puts its calls under one lock, and reads the file as well as the points in memory.
 """
 
 import functools
@@ -37,7 +37,7 @@ class EmbeddedQdrant:
         return cls(local) if type(local).__name__ == "QdrantLocal" else None
 
     def identity(self) -> str:
-        """A random id that lives with the data."""
+        """Return a random id that is kept with the data."""
         with self._lock:
             if not self.folder:
                 return str(vars(self._local).setdefault("_quietus_id", secrets.token_hex(16)))
@@ -51,7 +51,7 @@ class EmbeddedQdrant:
         return bool(self._local.collection_exists(collection))
 
     def stored(self, collection: str, subject: str) -> dict[str, dict[str, Any]]:
-        """The payloads of the subject's points in the file, whether or not the memory has them."""
+        """Return the payloads of the subject's points in the file, whether or not they are loaded."""
         return {str(point.id): point.payload for _, point in self._points(collection, subject)}
 
     def remove(self, collection: str, subject: str) -> None:

@@ -1,7 +1,7 @@
-"""`mem0.Memory` and `AsyncMemory`.
+"""The adapter for `mem0.Memory` and `AsyncMemory`.
 
-Their own `delete_all` leaves the history, the chat turns, often the entities, and the bytes of
-deleted rows. Reaching those takes Mem0's inner parts, so only a tested version is accepted.
+Mem0's own `delete_all` leaves the history, the chat turns, often the entities, and the bytes of deleted
+rows. Reaching those copies means using Mem0's internals, so only a tested version is accepted.
 """
 
 import inspect
@@ -27,7 +27,7 @@ from .embedded import EmbeddedQdrant
 _TESTED_VERSION = re.compile(r"2\.2\.[1-9]\d*")
 _SCOPE = ("user_id", "agent_id", "run_id")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_FEW = 100
+_MAX_LOOKUPS_BY_ID = 100
 
 EFFECTS = {
     **dict.fromkeys(("get", "get_all", "search", "history", "close", "from_config", "chat"), Effect.READ),
@@ -81,7 +81,7 @@ class Mem0Library(MethodStore):
         }
         subjects = (scope["user_id"],) if scope.get("user_id") else ()
         if effect is Effect.DELETE_SUBJECT and (len(scope) > 1 or not subjects):
-            # With no user, it also reaches whatever is added while it runs, and copies that to the history.
+            # A delete with no user also reaches rows added while it runs, and copies them to the history.
             return Call(
                 method,
                 Effect.DELETE,
@@ -98,12 +98,12 @@ class Mem0Library(MethodStore):
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
         if call.effect is Effect.RESET:
-            EmbeddedQdrant.behind(self.client.vector_store)  # It may be a new one, which needs the lock.
+            EmbeddedQdrant.behind(self.client.vector_store)  # A reset may make a new, unlocked client.
         return super().outcome(call, answer)
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
-        rows = {ref: self.client.vector_store.get(vector_id=ref.id) for ref in objects}
-        return {ref: _owner(row.payload) for ref, row in rows.items() if row}
+        rows = {obj: self.client.vector_store.get(vector_id=obj.id) for obj in objects}
+        return {obj: _owner(row.payload) for obj, row in rows.items() if row}
 
     def everyone(self, deadline: float) -> Collection[str] | None:
         rows = vectors.listing(self.client.vector_store, None)
@@ -144,31 +144,31 @@ class Mem0Library(MethodStore):
             CopyClass("file_bytes", self._find_bytes, self._scrub, residue=True),
         ]
 
-    def delete(self, search: SubjectQuery) -> Outcome:
-        if self._provider in vectors.TESTED or self._filters_exactly(search.subject):
+    def delete(self, query: SubjectQuery) -> Outcome:
+        if self._provider in vectors.TESTED or self._filters_exactly(query.subject):
             # With entities in place, Mem0 lists them all and embeds their names again for each memory.
-            self._purge("entity", search)
-            self.resolve(self.client.delete_all(user_id=search.subject))
+            self._purge("entity", query)
+            self.resolve(self.client.delete_all(user_id=query.subject))
         else:
-            for memory_id in self._rows("memory", search):
+            for memory_id in self._rows("memory", query):
                 self.resolve(self.client.delete(memory_id))
         return Outcome(Status.APPLIED)
 
     def memory_copies(self) -> Sequence[CopyClass]:
         return [
-            CopyClass("memories", self._find_part),
-            CopyClass("history", self._history.find_part, self._history.purge_versions),
+            CopyClass("memories", self._find_selected),
+            CopyClass("history", self._history.find_selected_versions, self._history.purge_versions),
             CopyClass("entities", self._find_links, self._unlink),
             CopyClass("file_bytes", self._find_bytes, self._scrub, residue=True),
         ]
 
-    def delete_memories(self, search: SubjectQuery) -> Outcome:
-        for memory_id in self._part(search):
+    def delete_memories(self, query: SubjectQuery) -> Outcome:
+        for memory_id in self._selected_memories(query):
             self.resolve(self.client.delete(memory_id))
         return Outcome(Status.APPLIED)
 
     def purge_orphans(self, attribute: Attribute) -> int:
-        if not self._lists_truly("memory", may_write=True):
+        if not self._listing_works("memory", may_write=True):
             raise ConnectionError(
                 "the vector store may be hiding failed reads: live memories would look gone"
             )
@@ -180,7 +180,10 @@ class Mem0Library(MethodStore):
 
     @cached_property
     def _foreign_files(self) -> list[Path] | None:
-        """Where another embedded store keeps files, which we can search but not rewrite."""
+        """The paths of an embedded backend other than Qdrant, which Quietus can search but not rewrite.
+
+        None if the backend is Qdrant or a server.
+        """
         if self._provider == "langchain":
             return []
         url = str(getattr(self._config, "url", None))
@@ -193,7 +196,7 @@ class Mem0Library(MethodStore):
         return str(self._collections[kind == "entity"])
 
     def _vector_store(self, kind: str) -> Any:
-        """None if there is no entity collection yet, as opening one would make it."""
+        """Return the vector store for a kind, or None if opening it would create the entity collection."""
         if kind == "memory":
             return self.client.vector_store
         if self._provider == "qdrant" and not self.client.vector_store.client.collection_exists(
@@ -202,74 +205,77 @@ class Mem0Library(MethodStore):
             return None
         return self.client.entity_store
 
-    def _rows(self, kind: str, search: SubjectQuery) -> vectors.Payloads:
+    def _rows(self, kind: str, query: SubjectQuery) -> vectors.Payloads:
         vector_store, embedded = self._vector_store(kind), self._embedded
-        rows = vectors.rows_of(vector_store, self._provider, search.subject) if vector_store else {}
-        return {**embedded.stored(self._collection(kind), search.subject), **rows} if embedded else rows
+        rows = vectors.rows_of(vector_store, self._provider, query.subject) if vector_store else {}
+        return {**embedded.stored(self._collection(kind), query.subject), **rows} if embedded else rows
 
-    def _find(self, kind: str, search: SubjectQuery) -> ReadResult:
-        rows, doubt = self._rows(kind, search), None
+    def _find(self, kind: str, query: SubjectQuery) -> ReadResult:
+        rows, doubt = self._rows(kind, query), None
         if not rows and self._provider not in vectors.TESTED:
-            doubt = None if self._lists_truly(kind, may_write=search.may_write) else Doubt.HIDDEN_ERRORS
-            rows = self._rows(kind, search)
+            doubt = None if self._listing_works(kind, may_write=query.may_write) else Doubt.HIDDEN_ERRORS
+            rows = self._rows(kind, query)
         objects = [ObjectId(kind, key) for key in rows]
         if kind == "memory":
             objects += self._history.updates_made_elsewhere(rows)
         return ReadResult([{"id": key, **row} for key, row in rows.items()], objects, doubt)
 
-    def _part(self, search: SubjectQuery) -> vectors.Payloads:
-        """Mem0's ids are UUIDs, and some backends raise if asked for anything else."""
-        ids = filter(_UUID.fullmatch, set(map(as_minted, search.ids("memory"))))
+    def _selected_memories(self, query: SubjectQuery) -> vectors.Payloads:
+        """Fetch the selected memories by id. Only UUIDs are asked for: some backends raise on other ids."""
+        ids = filter(_UUID.fullmatch, set(map(as_minted, query.ids("memory"))))
         rows = {key: self.client.vector_store.get(vector_id=key) for key in ids}
         return {key: row.payload or {} for key, row in rows.items() if row}
 
-    def _find_part(self, search: SubjectQuery) -> ReadResult:
-        rows = self._part(search)
+    def _find_selected(self, query: SubjectQuery) -> ReadResult:
+        rows = self._selected_memories(query)
         objects = [*(ObjectId("memory", key) for key in rows), *self._history.updates_made_elsewhere(rows)]
-        trusted = rows or self._lists_truly("memory", may_write=True)
+        trusted = rows or self._listing_works("memory", may_write=True)
         return ReadResult(list(rows), objects, None if trusted else Doubt.HIDDEN_ERRORS)
 
-    def _linked(self, search: SubjectQuery) -> vectors.Payloads:
+    def _linked(self, query: SubjectQuery) -> vectors.Payloads:
         if not (entities := self._vector_store("entity")):
             return {}
-        rows = self._rows("entity", search) if search.subject else vectors.listing(entities, None)
-        ids = search.ids("memory")
+        rows = self._rows("entity", query) if query.subject else vectors.listing(entities, None)
+        ids = query.ids("memory")
         return {key: row for key, row in rows.items() if ids.intersection(row.get("linked_memory_ids") or ())}
 
-    def _find_links(self, search: SubjectQuery) -> ReadResult:
-        rows = self._linked(search)
-        trusted = rows or self._lists_truly("entity", may_write=True)
+    def _find_links(self, query: SubjectQuery) -> ReadResult:
+        rows = self._linked(query)
+        trusted = rows or self._listing_works("entity", may_write=True)
         return ReadResult(list(rows), (), None if trusted else Doubt.HIDDEN_ERRORS)
 
-    def _unlink(self, search: SubjectQuery) -> None:
-        """An entity that other memories cite stays, for them."""
-        entities, ids = self._vector_store("entity"), search.ids("memory")
-        for key, row in self._linked(search).items():
+    def _unlink(self, query: SubjectQuery) -> None:
+        """Remove the selected memories from each entity, and delete an entity that no other memory cites."""
+        entities, ids = self._vector_store("entity"), query.ids("memory")
+        for key, row in self._linked(query).items():
             if others := [each for each in row["linked_memory_ids"] if each not in ids]:
                 vector = self.client.embedding_model.embed(row["data"], "update")
                 entities.update(vector_id=key, vector=vector, payload={**row, "linked_memory_ids": others})
             else:
                 entities.delete(vector_id=key)
 
-    def _lists_truly(self, kind: str, *, may_write: bool) -> bool:
+    def _listing_works(self, kind: str, *, may_write: bool) -> bool:
         embed = partial(self.client.embedding_model.embed, "quietus", "add") if may_write else None
         return self._provider in vectors.TESTED or vectors.can_list(self._vector_store(kind), embed)
 
-    def _purge(self, kind: str, search: SubjectQuery) -> None:
+    def _purge(self, kind: str, query: SubjectQuery) -> None:
         vector_store = self._vector_store(kind)
-        for key in vectors.rows_of(vector_store, self._provider, search.subject) if vector_store else ():
-            search.known.add(ObjectId(kind, key))
+        for key in vectors.rows_of(vector_store, self._provider, query.subject) if vector_store else ():
+            query.known.add(ObjectId(kind, key))
             vector_store.delete(vector_id=key)
         if embedded := self._embedded:
-            embedded.remove(self._collection(kind), search.subject)
+            embedded.remove(self._collection(kind), query.subject)
 
     def _filters_exactly(self, subject: str) -> bool:
-        """A backend that matches loosely would have `delete_all` take other people's memories."""
+        """Return whether a listing by user shows only this subject.
+
+        Otherwise `delete_all` would take other people's memories.
+        """
         rows = vectors.listing(self.client.vector_store, {"user_id": subject})
         return all(_owner(row) == subject for row in rows.values())
 
-    def _find_bytes(self, search: SubjectQuery) -> ReadResult:
-        ids = {ref.id for ref in search.known}
+    def _find_bytes(self, query: SubjectQuery) -> ReadResult:
+        ids = {obj.id for obj in query.known}
         holding = ["history"] if self._history.holds(ids) else []
         if embedded := self._embedded:
             return ReadResult(holding + embedded.holding(self._collections, ids))
@@ -280,7 +286,7 @@ class Mem0Library(MethodStore):
             holding + [path.name for path in paths if files.holds(path, ids)], (), Doubt.UNSCRUBBED_FILES
         )
 
-    def _scrub(self, search: SubjectQuery) -> None:
+    def _scrub(self, query: SubjectQuery) -> None:
         self._history.scrub()
         if embedded := self._embedded:
             embedded.scrub(self._collections)
@@ -294,7 +300,11 @@ def _own_connection(client: Any) -> Iterator[sqlite3.Connection]:
 
 def _live(client: Any, ids: set[str]) -> set[str]:
     vector_store = client.vector_store
-    listed = ids & vectors.listing(vector_store, None, 2 * len(ids)).keys() if len(ids) > _FEW else set()
+    listed = (
+        ids & vectors.listing(vector_store, None, 2 * len(ids)).keys()
+        if len(ids) > _MAX_LOOKUPS_BY_ID
+        else set()
+    )
     return listed | {key for key in ids - listed if vector_store.get(vector_id=key)}
 
 

@@ -1,4 +1,4 @@
-"""Reading Mem0's vector stores to the end, and knowing when an empty answer means nothing."""
+"""Listing Mem0's vector stores to the end, and telling a real empty answer from a hidden failure."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any
 Payloads = dict[str, dict[str, Any]]
 
 TESTED = ("qdrant", "pgvector")
-"""These raise when a listing fails. Several others answer with an empty one."""
+"""The backends that are known to raise when a listing fails. Several others return an empty listing."""
 
 _FIRST_PAGE = 1000
 _ADDRESS = re.compile(
@@ -19,7 +19,10 @@ _SECRET = re.compile(r"(?<=://)[^/]*@|\b(password|user)=('[^']*'|[^\s&]*)")
 
 
 def listing(vector_store: Any, filters: dict[str, Any] | None, size: int = _FIRST_PAGE) -> Payloads:
-    """Every row, expired ones too. A listing has no offset, so it is asked for again, longer."""
+    """Return every matching row, expired ones too.
+
+    Mem0 has no offset, so a full page is asked for again with a larger size.
+    """
     rows = _page(vector_store, filters, size)
     while len(rows) >= size:
         size *= 8
@@ -36,15 +39,15 @@ def rows_of(vector_store: Any, provider: str, subject: str) -> Payloads:
 
 
 def as_number(subject: str) -> int | None:
-    """Older Mem0 stored a numeric id as it came."""
+    """Return a subject id as an integer, if it is one. Older Mem0 stored a numeric id as a number."""
     return int(subject) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", subject) else None
 
 
 def can_list(vector_store: Any, embed: Callable[[], list[float]] | None) -> bool:
-    """Whether a listing by user shows a row that is known to be there.
+    """Return whether a listing by user shows a row that is known to be there.
 
-    That is any other user's row. In an empty store it is one made for the purpose, given `embed`.
-    The page is as long as a real listing's, since a backend may fail on that alone.
+    Any user's row will do. In an empty store a temporary row is made, if `embed` is given. The page is as
+    long as a real listing's, because a backend may fail on the length alone.
     """
     for row in _page(vector_store, None, 20).values():
         if row.get("user_id"):
@@ -60,7 +63,7 @@ def can_list(vector_store: Any, embed: Callable[[], list[float]] | None) -> bool
 
 
 def address(provider: str, config: Any) -> str:
-    """The settings that say where the store is, without those that change with a password."""
+    """Return the settings that locate the store, without credentials, which may change."""
     settings = {**vars(config), **getattr(getattr(config, "client", None), "init_options", {})}
     if pool := settings.get("connection_pool"):
         settings["connection_string"] = getattr(pool, "conninfo", None)

@@ -1,1 +1,1 @@
-"""The Mem0 Platform: `MemoryClient` and `AsyncMemoryClient`."""
+"""The Mem0 Platform: `routes` classifies its calls, `reads` reads its copies, and `store` is the adapter."""

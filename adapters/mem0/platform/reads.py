@@ -1,12 +1,11 @@
-"""Reading the Mem0 Platform: each place where its API shows a subject's data.
+"""Reading each place where the Mem0 Platform's API shows a subject's data.
 
-A list is read by page number, since a `next` URL could lead our key anywhere. One that comes out
-shorter than its own count has shifted under us, and proves nothing.
+A list is read by page number, because following a `next` URL could send the API key anywhere. A list that
+is shorter than its own count changed while it was read, and proves nothing.
 """
 
 import itertools
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,19 +13,14 @@ import httpx
 
 from ...calls import ObjectId
 from ...copies import ReadResult, SubjectQuery
-from ...http.api import Api, StrangeAnswer, rows
+from ...http.api import Api, ListShifted, StrangeAnswer, require_time, rows
 from .routes import users_in
 
 Row = dict[str, Any]
 
 _PAGE = 200
 _AT_ONCE = 8
-_OVERTIME = 2.0
 _TEXT = {"messages", "input", "query", "text", "memory", "old_memory", "new_memory", "data", "profile"}
-
-
-class ListShifted(Exception):
-    """Fewer rows were seen than the store counted."""
 
 
 def pages(
@@ -35,7 +29,7 @@ def pages(
     seen: set[str] = set()
     counted = None
     for page in itertools.count(1):
-        _require_time(deadline)
+        require_time(deadline)
         answer = api(line, query={"page": page, size: _PAGE}, body=body, deadline=deadline)
         found = _objects(answer, "results")
         if not isinstance(answer, dict) or not isinstance(answer.get("count"), int) or "next" not in answer:
@@ -56,9 +50,8 @@ def listing(api: Api, filters: Any, deadline: float | None = None) -> list[Row]:
 
 
 def memories_by_id(api: Api, ids: Collection[str], deadline: float | None = None) -> list[Row]:
-    """Those that exist."""
-    answers = _each(api, "GET /v1/memories/{}/", ids, deadline)
-    return _objects([answer for answer in answers if answer is not None])
+    """Return the memories that exist, among these ids."""
+    return _objects(_ask_each(api, "GET /v1/memories/{}/", ids, deadline))
 
 
 def users(api: Api, deadline: float | None = None) -> Iterator[Row]:
@@ -70,71 +63,74 @@ def users(api: Api, deadline: float | None = None) -> Iterator[Row]:
 
 
 def fits_a_path(subject: str) -> bool:
-    """A server may decode `%2F` before it routes, and then its 404 is about no user."""
+    """Return whether an id is safe in a URL's path.
+
+    A server may decode `%2F` before it routes, and then its 404 says nothing about the user.
+    """
     return "/" not in subject and subject not in (".", "..")
 
 
-def memories(api: Api, search: SubjectQuery) -> ReadResult:
-    """Mem0 documents that this filter also matches rows with an agent, an app or a run."""
-    found = listing(api, {"user_id": search.subject}, search.deadline)
-    if not all(_may_be_theirs(row, search) for row in found):
-        raise StrangeAnswer(found)  # Their ids must not pass for the subject's.
-    return _finding(found, "memory")
+def memories(api: Api, query: SubjectQuery) -> ReadResult:
+    """List the subject's memories, including, as Mem0 documents, those with an agent, an app or a run."""
+    found = listing(api, {"user_id": query.subject}, query.deadline)
+    if not all(_may_be_theirs(row, query) for row in found):
+        raise StrangeAnswer(found)  # Other people's ids must not be taken for the subject's.
+    return _result_of(found, "memory")
 
 
-def unlisted_memories(api: Api, search: SubjectQuery) -> ReadResult:
-    """What the subject's adds made, and the list omits: Mem0 files the assistant's turns under the agent."""
-    ids = search.ids("memory")
+def unlisted_memories(api: Api, query: SubjectQuery) -> ReadResult:
+    """Fetch the memories that the subject's adds made and that the listing omits.
+
+    Mem0 files the assistant's turns under the agent, not the user.
+    """
+    ids = query.ids("memory")
     if ids:
-        ids -= {ref.id for ref in memories(api, search).objects}
-    found = memories_by_id(api, ids, search.deadline)
-    return _finding([row for row in found if _may_be_theirs(row, search)], "memory")
+        ids -= {obj.id for obj in memories(api, query).objects}
+    found = memories_by_id(api, ids, query.deadline)
+    return _result_of([row for row in found if _may_be_theirs(row, query)], "memory")
 
 
-def some_memories(api: Api, search: SubjectQuery) -> ReadResult:
-    return _finding(memories_by_id(api, search.ids("memory"), search.deadline), "memory")
+def selected_memories(api: Api, query: SubjectQuery) -> ReadResult:
+    return _result_of(memories_by_id(api, query.ids("memory"), query.deadline), "memory")
 
 
-def some_history(api: Api, search: SubjectQuery) -> ReadResult:
-    ids = search.ids("memory")
-    answers = _each(api, "GET /v1/memories/{}/history/", ids, search.deadline)
-    found = [row for answer in answers if answer is not None for row in _objects(answer)]
-    feed = pages(api, "GET /v1/memories/events/", deadline=search.deadline, size="limit")
+def selected_history(api: Api, query: SubjectQuery) -> ReadResult:
+    ids = query.ids("memory")
+    found = _history_by_id(api, query)
+    feed = pages(api, "GET /v1/memories/events/", deadline=query.deadline, size="limit")
     found += [row for row in feed if row.get("memory_id") in ids]
     return ReadResult(list({row["id"]: row for row in found}.values()))
 
 
-def history(api: Api, search: SubjectQuery) -> ReadResult:
-    """The project's whole feed has that of memories which were deleted before the ledger began."""
-    ids = search.ids("memory")
-    found = [
-        row
-        for answer in _each(api, "GET /v1/memories/{}/history/", ids, search.deadline)
-        if answer is not None
-        for row in _objects(answer)
-    ]
-    for row in pages(api, "GET /v1/memories/events/", deadline=search.deadline, size="limit"):
+def history(api: Api, query: SubjectQuery) -> ReadResult:
+    """Read the subject's history, by memory id and from the project's whole feed.
+
+    Only the feed has the history of memories that were deleted before the ledger began.
+    """
+    ids = query.ids("memory")
+    found = _history_by_id(api, query)
+    for row in pages(api, "GET /v1/memories/events/", deadline=query.deadline, size="limit"):
         if "user_id" not in row:
             raise StrangeAnswer(row)
-        if search.subject in users_in({"user_id": row["user_id"]}) or row.get("memory_id") in ids:
+        if query.subject in users_in({"user_id": row["user_id"]}) or row.get("memory_id") in ids:
             found.append(row)
-    theirs = {row["id"]: row for row in found if _may_be_theirs(row, search)}.values()
+    theirs = {row["id"]: row for row in found if _may_be_theirs(row, query)}.values()
     return ReadResult(
         list(theirs), {ObjectId("memory", str(r["memory_id"])) for r in theirs if r.get("memory_id")}
     )
 
 
-def entity(api: Api, search: SubjectQuery) -> ReadResult:
-    if not fits_a_path(search.subject):
-        return _finding(
-            [row for row in users(api, search.deadline) if row["name"] == search.subject], "entity"
+def entity(api: Api, query: SubjectQuery) -> ReadResult:
+    if not fits_a_path(query.subject):
+        return _result_of(
+            [row for row in users(api, query.deadline) if row["name"] == query.subject], "entity"
         )
-    answer = _ask(api, "GET /v2/entities/user/{}/", search.subject, deadline=search.deadline)
-    return ReadResult() if answer is None else _finding(_objects(answer), "entity")
+    answer = _ask(api, "GET /v2/entities/user/{}/", query.subject, deadline=query.deadline)
+    return ReadResult() if answer is None else _result_of(_objects(answer), "entity")
 
 
-def profile(api: Api, search: SubjectQuery) -> ReadResult:
-    answer = _ask(api, "GET /v2/entities/user/{}/profile/", search.subject, deadline=search.deadline)
+def profile(api: Api, query: SubjectQuery) -> ReadResult:
+    answer = _ask(api, "GET /v2/entities/user/{}/profile/", query.subject, deadline=query.deadline)
     if answer is None:
         return ReadResult()
     if not isinstance(answer, dict) or "profile" not in answer:
@@ -142,45 +138,48 @@ def profile(api: Api, search: SubjectQuery) -> ReadResult:
     return ReadResult([answer] if answer["profile"] or answer.get("status") == "pending" else [])
 
 
-def exports(api: Api, search: SubjectQuery) -> ReadResult:
-    """Those that the ledger saw made, or else the latest that was made for this user."""
+def exports(api: Api, query: SubjectQuery) -> ReadResult:
+    """Fetch the exports that the ledger recorded, or else the latest export that was made for this user."""
 
     def read(**body: Any) -> list[Any]:
-        answer = _ask(api, "POST /v1/exports/get/", body=body, deadline=search.deadline)
+        answer = _ask(api, "POST /v1/exports/get/", body=body, deadline=query.deadline)
         return [] if answer is None else [answer]
 
-    known = [row for export in sorted(search.ids("export")) for row in read(memory_export_id=export)]
-    return ReadResult(known or read(filters={"user_id": search.subject}))
+    known = [row for export in sorted(query.ids("export")) for row in read(memory_export_id=export)]
+    return ReadResult(known or read(filters={"user_id": query.subject}))
 
 
-def events(api: Api, search: SubjectQuery) -> ReadResult:
-    ids, found = search.ids("memory"), []
-    for row in pages(api, "GET /v1/events/", deadline=search.deadline):
-        event = (
-            row if "payload" in row else api("GET /v1/event/{}/", str(row["id"]), deadline=search.deadline)
-        )
+def events(api: Api, query: SubjectQuery) -> ReadResult:
+    ids, found = query.ids("memory"), []
+    for row in pages(api, "GET /v1/events/", deadline=query.deadline):
+        event = row if "payload" in row else api("GET /v1/event/{}/", str(row["id"]), deadline=query.deadline)
         fields = list(_fields(event))
-        about = search.subject in users_in(event) or any(
-            value in ids or (key == "entity_id" and value == search.subject)
+        about = query.subject in users_in(event) or any(
+            value in ids or (key == "entity_id" and value == query.subject)
             for key, value in fields
             if isinstance(value, str)
         )
         bare = any(verb in str(row.get("event_type")).upper() for verb in ("DELETE", "GET"))
         if about and (not bare or any(value for key, value in fields if key in _TEXT)):
             found.append(row)
-    return _finding(found, "event")
+    return _result_of(found, "event")
+
+
+def _history_by_id(api: Api, query: SubjectQuery) -> list[Row]:
+    answers = _ask_each(api, "GET /v1/memories/{}/history/", query.ids("memory"), query.deadline)
+    return [row for answer in answers for row in _objects(answer)]
 
 
 def _fields(document: Any) -> Iterator[tuple[str, Any]]:
-    """Every key and value, at any depth. A list's items have no key."""
+    """Yield every key and value, at any depth. A list's items have an empty key."""
     if isinstance(document, dict | list):
         for key, value in document.items() if isinstance(document, dict) else (("", v) for v in document):
             yield key, value
             yield from _fields(value)
 
 
-def _may_be_theirs(row: Row, search: SubjectQuery) -> bool:
-    return not row.get("user_id") or search.subject in users_in({"user_id": row["user_id"]})
+def _may_be_theirs(row: Row, query: SubjectQuery) -> bool:
+    return not row.get("user_id") or query.subject in users_in({"user_id": row["user_id"]})
 
 
 def _objects(answer: Any, key: str | None = None) -> list[Row]:
@@ -190,13 +189,13 @@ def _objects(answer: Any, key: str | None = None) -> list[Row]:
     return found
 
 
-def _finding(found: list[Row], kind: str) -> ReadResult:
+def _result_of(found: list[Row], kind: str) -> ReadResult:
     return ReadResult(found, [ObjectId(kind, str(row["id"])) for row in found])
 
 
 def _ask(api: Api, line: str, *ids: str, body: Any = None, deadline: float | None) -> Any:
-    """None for a 404, and for nothing else."""
-    _require_time(deadline)
+    """Return the JSON answer to a request, or None for a 404. An empty success raises."""
+    require_time(deadline)
     try:
         answer = api(line, *ids, body=body, deadline=deadline)
     except httpx.HTTPStatusError as error:
@@ -208,24 +207,17 @@ def _ask(api: Api, line: str, *ids: str, body: Any = None, deadline: float | Non
     return answer
 
 
-def _each(api: Api, line: str, ids: Collection[str], deadline: float | None) -> list[Any]:
+def _ask_each(api: Api, line: str, ids: Collection[str], deadline: float | None) -> list[Any]:
+    """Send one request for each id, several at a time, and return the answers that were not a 404."""
+
     def ask_about(share: list[str]) -> list[Any]:
         return [_ask(api, line, each, deadline=deadline) for each in share]
 
     ordered = sorted(ids)
     shares = [ordered[first::_AT_ONCE] for first in range(min(_AT_ONCE, len(ordered)))]
-    return [answer for answers in _side_by_side(ask_about, shares) for answer in answers]
-
-
-def _side_by_side(work: Callable[[list[str]], list[Any]], shares: list[list[str]]) -> Iterable[list[Any]]:
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         try:
-            answers = pool.map(work, shares)
-        except RuntimeError:  # A receipt that is filed as the process exits gets no pool.
-            answers = map(work, shares)
-        return list(answers)
-
-
-def _require_time(deadline: float | None) -> None:
-    if deadline is not None and time.monotonic() > deadline + _OVERTIME:
-        raise TimeoutError
+            batches = pool.map(ask_about, shares)
+        except RuntimeError:  # Python starts no pool while it exits, and a receipt may be filed then.
+            batches = map(ask_about, shares)
+        return [answer for batch in batches for answer in batch if answer is not None]

@@ -19,7 +19,7 @@ _PROJECT = f"{_ORGANIZATION}/projects/{{project_id}}"
 
 
 def users_in(filters: Any) -> list[str]:
-    """The users that a filter, or any other document, names. Not those that it rules out."""
+    """Return the users that a filter or any other document names, except those under a `NOT`."""
     return list(dict.fromkeys(_users(filters)))
 
 
@@ -41,31 +41,31 @@ def _is_wildcard(subject: str) -> bool:
     return subject.strip() == "*"
 
 
-def _naming(call: Call, filters: Any) -> Call:
+def _with_users(call: Call, filters: Any) -> Call:
     subjects = tuple(dict.fromkeys([*call.subjects, *users_in(filters)]))
     return replace(call, subjects=subjects, wildcard=any(map(_is_wildcard, subjects)))
 
 
 def _with_filters(call: Call, reading: Reading) -> Call:
-    return _naming(call, [body.get("filters") for body in reading.bodies if isinstance(body, dict)])
+    return _with_users(call, [body.get("filters") for body in reading.bodies if isinstance(body, dict)])
 
 
 def _derived(call: Call, reading: Reading) -> Call:
-    """An export or a profile job copies what is there, so it may well be about everyone."""
+    """Refine an export or a profile job, which copies existing data and so may be about everyone."""
     call = _with_filters(call, reading)
     named = tuple(subject for subject in call.subjects if not _is_wildcard(subject))
     return replace(call, subjects=named, anybody=call.wildcard or not named, wildcard=False)
 
 
 def _delete_by_query(call: Call, reading: Reading) -> Call:
-    """It deletes a whole subject only if it names one user, and says nothing else."""
+    """Refine a delete by filter. It deletes a whole subject only if one user is its only condition."""
     conditions: list[Any] = [
         _document(value) if key == "filters" else {key: _document(value) if key == "metadata" else value}
         for key, values in reading.query.items()
         for value in values
     ]
     filters = [each for each in conditions if isinstance(each, dict) and "metadata" not in each]
-    call = _naming(call, filters)
+    call = _with_users(call, filters)
     if len(call.subjects) == 1 and all(each == {"user_id": call.subjects[0]} for each in conditions):
         return call
     selected = [each for each in filters if each.keys() & {*_SCOPES, "AND", "OR"}]
@@ -76,7 +76,7 @@ def _delete_by_query(call: Call, reading: Reading) -> Call:
 
 
 def _document(text: str) -> Any:
-    """The Python SDK puts a dictionary into a query as its `repr`."""
+    """Parse a query parameter as JSON, or as the `repr` of a dictionary, which the Python SDK sends."""
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             return parse(text)
@@ -137,7 +137,7 @@ ROUTES = RouteTable(
         # These take the entity's number, not its name.
         Route("DELETE /v1/entities/user/{id}/", Effect.DELETE, objects={"path.id": "entity"}, queued=True),
         Route("DELETE /v1/entities/{entity_type}/{id}/", Effect.DELETE, queued=True, anybody=True),
-        # No reset: the project that goes need not be the one that the key opens.
+        # These are not resets: the deleted project need not be the one that the key opens.
         *(Route(f"DELETE {path}/", Effect.DELETE, anybody=True) for path in (_ORGANIZATION, _PROJECT)),
         *administration(
             "POST /v2/profiles/settings/",

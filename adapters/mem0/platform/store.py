@@ -4,11 +4,12 @@ Mem0 does not say which copies outlive a delete, so each one that its API shows 
 """
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 from ...calls import Call, Effect, ObjectId, Outcome, Status
-from ...copies import CopyClass, Doubt, ReadResult, SubjectQuery
-from ...http.api import Api, StrangeAnswer
+from ...copies import CopyClass, ReadResult, SubjectQuery
+from ...http.api import Api, StrangeAnswer, read_or_doubt
 from ...http.routes import Reading
 from ...http.sdk import Slot, api_under
 from ...http.store import RoutedStore
@@ -52,7 +53,7 @@ class Mem0Platform(RoutedStore):
     def succeeded(self, call: Call, answer: Any) -> Outcome:
         reading = call.reading if isinstance(call.reading, Reading) else None
         if reading and not reading.route.queued:
-            return Outcome(Status.APPLIED, reading.refs(reading.route.makes, answer) or None)
+            return Outcome(Status.APPLIED, reading.object_ids(reading.route.makes, answer) or None)
         if isinstance(answer, dict) and answer.get("status") == "FAILED":
             return _ended([answer])
         results = answer.get("results") if isinstance(answer, dict) else answer
@@ -68,10 +69,10 @@ class Mem0Platform(RoutedStore):
         return Outcome(Status.ACCEPTED, task=task)
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
-        found = _owners(read.memories_by_id(self.api, [ref.id for ref in objects if ref.kind == "memory"]))
-        if any(ref.kind == "entity" for ref in objects):
+        found = _owners(read.memories_by_id(self.api, [obj.id for obj in objects if obj.kind == "memory"]))
+        if any(obj.kind == "entity" for obj in objects):
             entities = {ObjectId("entity", str(row["id"])): row["name"] for row in read.users(self.api)}
-            found.update({ref: entities[ref] for ref in objects if ref in entities})
+            found.update({obj: entities[obj] for obj in objects if obj in entities})
         return found
 
     def everyone(self, deadline: float) -> Collection[str] | None:
@@ -80,9 +81,9 @@ class Mem0Platform(RoutedStore):
     def reach(self, call: Call) -> Owners:
         return _owners(read.listing(self.api, call.selection))
 
-    def delete(self, search: SubjectQuery) -> Outcome:
-        answer = self.api("DELETE /v1/memories/", query={"user_id": search.subject}, deadline=search.deadline)
-        return _queued([answer, *self._delete_entity(search)])
+    def delete(self, query: SubjectQuery) -> Outcome:
+        answer = self.api("DELETE /v1/memories/", query={"user_id": query.subject}, deadline=query.deadline)
+        return _queued([answer, *self._delete_entity(query)])
 
     def copies(self) -> Sequence[CopyClass]:
         return [
@@ -98,40 +99,32 @@ class Mem0Platform(RoutedStore):
     def memory_copies(self) -> Sequence[CopyClass]:
         remedy = _ASK_MEM0.format("a memory's history")
         return [
-            CopyClass("memories", self._finder(read.some_memories)),
-            CopyClass("history", self._finder(read.some_history), remedy=remedy),
+            CopyClass("memories", self._finder(read.selected_memories)),
+            CopyClass("history", self._finder(read.selected_history), remedy=remedy),
         ]
 
-    def delete_memories(self, search: SubjectQuery) -> Outcome:
-        for ref in read.some_memories(self.api, search).objects:
-            self.api("DELETE /v1/memories/{}/", ref.id, deadline=search.deadline, absent=[404])
+    def delete_memories(self, query: SubjectQuery) -> Outcome:
+        for obj in read.selected_memories(self.api, query).objects:
+            self.api("DELETE /v1/memories/{}/", obj.id, deadline=query.deadline, absent=[404])
         return Outcome(Status.APPLIED)
 
     def _finder(
-        self, look: Callable[[Api, SubjectQuery], ReadResult]
+        self, reader: Callable[[Api, SubjectQuery], ReadResult]
     ) -> Callable[[SubjectQuery], ReadResult]:
-        def find(search: SubjectQuery) -> ReadResult:
-            try:
-                return look(self.api, search)
-            except StrangeAnswer as strange:
-                if not strange.args[0]:
-                    raise
-                return ReadResult(strange.args, doubt=Doubt.STRANGE_ANSWER)
+        return lambda query: read_or_doubt(partial(reader, self.api, query))
 
-        return find
+    def _purge_unlisted(self, query: SubjectQuery) -> None:
+        for obj in read.unlisted_memories(self.api, query).objects:
+            self.api("DELETE /v1/memories/{}/", obj.id, deadline=query.deadline, absent=[404])
 
-    def _purge_unlisted(self, search: SubjectQuery) -> None:
-        for ref in read.unlisted_memories(self.api, search).objects:
-            self.api("DELETE /v1/memories/{}/", ref.id, deadline=search.deadline, absent=[404])
+    def _purge_entity(self, query: SubjectQuery) -> None:
+        self._delete_entity(query)
 
-    def _purge_entity(self, search: SubjectQuery) -> None:
-        self._delete_entity(search)
-
-    def _delete_entity(self, search: SubjectQuery) -> list[Any]:
-        by_name = read.fits_a_path(search.subject)
+    def _delete_entity(self, query: SubjectQuery) -> list[Any]:
+        by_name = read.fits_a_path(query.subject)
         line = "DELETE /v2/entities/user/{}/" if by_name else "DELETE /v1/entities/user/{}/"
-        keys = {search.subject if by_name else ref.id for ref in read.entity(self.api, search).objects}
-        return [self.api(line, key, deadline=search.deadline, absent=[404]) for key in keys]
+        keys = {query.subject if by_name else obj.id for obj in read.entity(self.api, query).objects}
+        return [self.api(line, key, deadline=query.deadline, absent=[404]) for key in keys]
 
 
 def under_sdk(client: Any) -> Mem0Platform:
@@ -170,7 +163,7 @@ def _queued(answers: Sequence[Any]) -> Outcome:
 
 
 def _ended(events: Sequence[Any]) -> Outcome:
-    """An add that failed may have stored a part."""
+    """Return the outcome of finished events. A failed add is indeterminate: it may have stored a part."""
     results = [event.get("results") for event in events if event.get("event_type", "ADD") == "ADD"]
     made = _made([row for each in results for row in each]) if _all_lists(results) else None
     if any(event["status"] == "FAILED" for event in events):

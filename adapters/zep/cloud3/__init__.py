@@ -1,1 +1,1 @@
-"""Zep Cloud, API version 3."""
+"""Zep Cloud 3: `routes` classifies its calls, `reads` reads its copies, and `store` is the adapter."""

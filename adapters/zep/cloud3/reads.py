@@ -1,11 +1,10 @@
-"""Reading Zep Cloud 3: each place where its API shows a subject's data.
+"""Reading each place where Zep Cloud 3's API shows a subject's data.
 
-A missing user hides what was listed under them, so each class is also read by the ids that are
-remembered. Callers choose thread ids, and may reuse one: a thread counts only while nobody else has it.
+Deleting a user hides what was listed under them, so each class is also read by its remembered ids.
+Callers choose thread ids and may reuse one, so a thread counts only while no other user has it.
 """
 
 import itertools
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,18 +13,13 @@ import httpx
 
 from ...calls import ObjectId
 from ...copies import ReadResult, SubjectQuery
-from ...http.api import Api, StrangeAnswer, having, rows
+from ...http.api import Api, ListShifted, StrangeAnswer, having, require_time, rows
 
 Row = dict[str, Any]
 
 GRAPH_PATHS = {"episode": "episodes", "node": "node", "edge": "edge", "observation": "observation"}
 ENDED = ("succeeded", "completed", "partial", "failed", "canceled")
 _PAGE = 100
-_OVERTIME = 2.0
-
-
-class ListShifted(Exception):
-    """Fewer rows were seen than the store counted, or its pages went round in a circle."""
 
 
 class WrongUser(Exception):
@@ -39,9 +33,9 @@ def project(api: Api, deadline: float | None = None) -> str:
 
 
 def thread_page(api: Api, thread: str, deadline: float | None = None, cursor: int = 0) -> Row | None:
-    """Some of its messages, and its `user_id`. None if there is no such thread."""
-    query = {"limit": _PAGE, "cursor": cursor}
-    page = _get(api, "GET /api/v2/threads/{}/messages", thread, query=query, deadline=deadline)
+    """Return a page of a thread's messages, with its `user_id`, or None if there is no such thread."""
+    params = {"limit": _PAGE, "cursor": cursor}
+    page = _get(api, "GET /api/v2/threads/{}/messages", thread, query=params, deadline=deadline)
     if page is not None and not {"messages", "total_count", "user_id"} & page.keys():
         raise StrangeAnswer(page)
     return page
@@ -50,15 +44,15 @@ def thread_page(api: Api, thread: str, deadline: float | None = None, cursor: in
 @dataclass(frozen=True)
 class Reads:
     api: Api
-    search: SubjectQuery
+    query: SubjectQuery
 
     def user(self) -> ReadResult:
-        subject = self.search.subject
+        subject = self.query.subject
         if (row := self._get("users/{}", subject)) is not None:
             if having("user_id", [row])[0]["user_id"] != subject:
                 raise WrongUser
             return ReadResult([row], [ObjectId("user", subject)])
-        project(self.api, self.search.deadline)  # A wrong URL answers 404 too.
+        project(self.api, self.query.deadline)  # A wrong URL answers 404 too.
         if "/" not in subject:
             return ReadResult()
         # A server that decodes `%2F` before it routes has said nothing about this user.
@@ -66,12 +60,12 @@ class Reads:
         return ReadResult([row for row in everyone if row["user_id"] == subject])
 
     def threads(self) -> ReadResult:
-        subject, known = self.search.subject, self.search.ids("thread")
+        subject, known = self.query.subject, self.query.ids("thread")
         response = self._send("GET", "users/{}/threads", subject)
         listed = having("thread_id", _list(response.json())) if response else []
         if not all(self._may_be_theirs(row) for row in listed):
             raise StrangeAnswer(listed)
-        if not response and (not self.search.ids("user") or any("/" in each for each in known)):
+        if not response and (not self.query.ids("user") or any("/" in each for each in known)):
             # The user went before any inventory, or a 404 for a thread would prove nothing.
             every = self._numbered("threads", "threads", "thread_id", "page_number", "page_size")
             listed = [row for row in every if row.get("user_id") == subject]
@@ -83,7 +77,7 @@ class Reads:
 
     def messages(self) -> ReadResult:
         found: dict[str, Row] = {}
-        for thread in sorted(self.search.ids("thread")):
+        for thread in sorted(self.query.ids("thread")):
             seen: dict[str, Row] = {}
             while page := self._their_thread(thread, len(seen)):
                 before = len(seen)
@@ -99,67 +93,69 @@ class Reads:
 
     def graph(self, kind: str) -> ReadResult:
         path = GRAPH_PATHS[kind]
-        found = {row["uuid"]: row for row in self._listing(f"{path}/user", self.search.subject)}
-        for uuid in sorted(self.search.ids(kind) - found.keys()):
+        found = {row["uuid"]: row for row in self._listing(f"{path}/user", self.query.subject)}
+        for uuid in sorted(self.query.ids(kind) - found.keys()):
             row = self._get(f"graph/{path}/{{}}", uuid)
-            if row is not None and not self._is_anothers(having("uuid", [row])[0].get("thread_id")):
+            if row is not None and not self._is_someone_elses(having("uuid", [row])[0].get("thread_id")):
                 found[uuid] = row
         return ReadResult(list(found.values()), [ObjectId(kind, uuid) for uuid in found])
 
     def thread_summaries(self) -> ReadResult:
-        found = list(self._listing("thread-summary/user", self.search.subject))
-        for thread in sorted(self.search.ids("thread") - {row.get("thread_id") for row in found}):
+        found = list(self._listing("thread-summary/user", self.query.subject))
+        for thread in sorted(self.query.ids("thread") - {row.get("thread_id") for row in found}):
             row = self._get("threads/{}/summary", thread)
-            if row and row.get("summary", True) and not self._is_anothers(thread):
+            if row and row.get("summary", True) and not self._is_someone_elses(thread):
                 found.append(row)
         return ReadResult(found)
 
     def clones(self) -> ReadResult:
         found = []
         for kind in ("user", "graph"):
-            for name in sorted(self.search.ids(f"{kind}_clone")):
-                if (kind, name) == ("user", self.search.subject):
-                    continue  # They are the clone.
+            for name in sorted(self.query.ids(f"{kind}_clone")):
+                if (kind, name) == ("user", self.query.subject):
+                    continue  # The subject is this clone, which the other classes read.
                 record = self._get("users/{}" if kind == "user" else "graph/{}", name)
                 lists = (self._listing(f"{path}/{kind}", name) for path in GRAPH_PATHS.values())
                 if record is not None or any(itertools.chain.from_iterable(lists)):
                     found.append(ObjectId(f"{kind}_clone", name))
-        return ReadResult([ref._asdict() for ref in found], found)
+        return ReadResult([obj._asdict() for obj in found], found)
 
     def batch_items(self) -> ReadResult:
         return ReadResult([item for _, theirs, _ in self.open_batches() for item in theirs])
 
     def open_batches(self) -> Iterator[tuple[Row, list[Row], int]]:
-        """Each batch that has yet to ingest items of theirs, with those, and how many it has in all."""
+        """Yield each unfinished batch that has the subject's items, with those items and the batch's size."""
         try:
             batches = {row["batch_id"]: row for row in self._cursored("batches", "batches", "batch_id")}
         except httpx.HTTPStatusError as error:
             if error.response.status_code != 403:  # Not every plan has batches.
                 raise
             batches = {}
-        for name in self.search.ids("batch") - batches.keys():
+        for name in self.query.ids("batch") - batches.keys():
             if (row := self._get("batches/{}", name)) is not None:
                 batches[name] = having("batch_id", [row])[0]
         for name, batch in batches.items():
             if batch.get("status") not in ENDED:
                 items = list(self._cursored("batches/{}/items", "items", "item_id", name))
-                if theirs := [item for item in items if self._names_them(item)]:
+                if theirs := [item for item in items if self._names_subject(item)]:
                     yield batch, theirs, len(items)
 
-    def _names_them(self, item: Row) -> bool:
+    def _names_subject(self, item: Row) -> bool:
         if item.get("user_id"):
-            return bool(item["user_id"] == self.search.subject)
-        return item.get("thread_id") in self.search.ids("thread") and not self._is_anothers(item["thread_id"])
+            return bool(item["user_id"] == self.query.subject)
+        return item.get("thread_id") in self.query.ids("thread") and not self._is_someone_elses(
+            item["thread_id"]
+        )
 
     def _may_be_theirs(self, row: Row) -> bool:
-        return row.get("user_id") in (None, "", self.search.subject)
+        return row.get("user_id") in (None, "", self.query.subject)
 
     def _their_thread(self, thread: str, cursor: int = 0) -> Row | None:
-        page = thread_page(self.api, thread, self.search.deadline, cursor)
+        page = thread_page(self.api, thread, self.query.deadline, cursor)
         return page if page and self._may_be_theirs(page) else None
 
-    def _is_anothers(self, thread: str | None) -> bool:
-        page = thread_page(self.api, thread, self.search.deadline) if thread else None
+    def _is_someone_elses(self, thread: str | None) -> bool:
+        page = thread_page(self.api, thread, self.query.deadline) if thread else None
         return page is not None and not self._may_be_theirs(page)
 
     def _listing(self, path: str, owner: str) -> Iterator[Row]:
@@ -191,32 +187,31 @@ class Reads:
         return list(seen.values())
 
     def _cursored(self, path: str, key: str, field: str, *ids: str) -> Iterator[Row]:
-        query = {"limit": _PAGE}
+        params = {"limit": _PAGE}
         while True:
-            answer = self._page(path, key, *ids, query=query)
+            answer = self._page(path, key, *ids, query=params)
             yield from having(field, _list(answer.get(key)))
             if not answer.get("next_cursor"):
                 return
-            query["cursor"] = answer["next_cursor"]
+            params["cursor"] = answer["next_cursor"]
 
     def _page(self, path: str, key: str, *ids: str, query: Row) -> Row:
-        """Zep may leave an empty list out, and then has only counts to show."""
+        """Fetch one page of a listing. Zep may omit an empty list, but then every count must be zero."""
         answer = self._get(path, *ids, query=query)
         if answer is None or (key not in answer and any(answer.values())):
             raise StrangeAnswer(answer)
         return answer
 
     def _get(self, path: str, *ids: str, query: Row | None = None) -> Row | None:
-        return _get(self.api, f"GET /api/v2/{path}", *ids, query=query, deadline=self.search.deadline)
+        return _get(self.api, f"GET /api/v2/{path}", *ids, query=query, deadline=self.query.deadline)
 
     def _send(self, method: str, path: str, *ids: str, body: Any = None) -> httpx.Response | None:
-        return _send(self.api, f"{method} /api/v2/{path}", *ids, body=body, deadline=self.search.deadline)
+        return _send(self.api, f"{method} /api/v2/{path}", *ids, body=body, deadline=self.query.deadline)
 
 
 def _send(api: Api, line: str, *ids: str, deadline: float | None, **parts: Any) -> httpx.Response | None:
-    """None for a 404, and for nothing else."""
-    if deadline is not None and time.monotonic() > deadline + _OVERTIME:
-        raise TimeoutError
+    """Send a request and return the response, or None for a 404. Any other failure raises."""
+    require_time(deadline)
     response = api.response(line, *ids, deadline=deadline, **parts)
     return None if response.status_code == 404 else response.raise_for_status()
 
@@ -230,5 +225,5 @@ def _get(api: Api, line: str, *ids: str, query: Row | None, deadline: float | No
 
 
 def _list(answer: Any) -> list[Any]:
-    """Go writes an empty list as `null`."""
+    """Return the list in an answer. Go writes an empty list as `null`."""
     return [] if answer is None else rows(answer)

@@ -19,7 +19,7 @@ def _each(method: str, *paths: str) -> list[str]:
 
 
 def _setting(call: Call, reading: Reading) -> Call:
-    """It is someone's data only if it names them."""
+    """Treat a change of settings as administration, unless it names a user."""
     return call if call.subjects else replace(call, effect=Effect.ADMIN, content=b"")
 
 

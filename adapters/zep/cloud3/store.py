@@ -8,7 +8,7 @@ from typing import Any
 
 from ...calls import Call, ObjectId, Outcome, Status
 from ...copies import CopyClass, ReadResult, SubjectQuery
-from ...http.api import doubting
+from ...http.api import read_or_doubt
 from ...http.routes import Reading, RouteTable
 from ...http.store import RoutedStore
 from ...store import NOT_COVERED, Owners
@@ -46,7 +46,7 @@ class ZepCloud3(RoutedStore):
 
     def add(self, text: Any, subject: str, **options: Any) -> Any:
         if self.api("GET /api/v2/users/{}", subject, absent=[404]) is None:
-            # These say that another call has just made the user. If not, the add fails.
+            # A 400 or 409 means that another call has just made the user. If none has, the add fails.
             self.api("POST /api/v2/users", body={"user_id": subject}, absent=[400, 409])
         kind, data = ("text", text) if isinstance(text, str) else ("json", json.dumps(text))
         return self.api("POST /api/v2/graph", body={"type": kind, **options, "data": data, **_only(subject)})
@@ -58,7 +58,7 @@ class ZepCloud3(RoutedStore):
     def succeeded(self, call: Call, answer: Any) -> Outcome:
         if not isinstance(reading := call.reading, Reading):
             return _queued(answer, (ObjectId("episode", answer["uuid"]),) if _has(answer, "uuid") else ())
-        made = tuple(ref for ref in reading.refs(reading.route.makes, answer) if ref.id)
+        made = tuple(obj for obj in reading.object_ids(reading.route.makes, answer) if obj.id)
         if reading.route is PROCESS_BATCH:
             return Outcome(Status.ACCEPTED, task=json.dumps([["batch", reading.path["batch_id"]]]))
         return _queued(answer, made) if reading.route.queued else Outcome(Status.APPLIED, made or None)
@@ -81,20 +81,20 @@ class ZepCloud3(RoutedStore):
         return Outcome(Status.INDETERMINATE, error="task_failed", ended=True)
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
-        """Zep does not say whose a node or an edge is, nor an episode that came from no thread."""
+        """Find owners through threads. Zep names no owner of a node, an edge or a threadless episode."""
         found: dict[ObjectId, str | None] = {}
-        for ref in objects:
-            thread = ref.id if ref.kind == "thread" else None
-            if ref.kind == "episode":
-                thread = (self.api(_PROGRESS["episode"], ref.id, absent=[404]) or {}).get("thread_id")
+        for obj in objects:
+            thread = obj.id if obj.kind == "thread" else None
+            if obj.kind == "episode":
+                thread = (self.api(_PROGRESS["episode"], obj.id, absent=[404]) or {}).get("thread_id")
             if thread and (page := thread_page(self.api, thread)) and page.get("user_id"):
-                found[ref] = page["user_id"]
-            elif ref.kind == "graph_clone":
-                found[ref] = None
+                found[obj] = page["user_id"]
+            elif obj.kind == "graph_clone":
+                found[obj] = None
         return found
 
-    def delete(self, search: SubjectQuery) -> Outcome:
-        self._remove("users", search.subject, search)
+    def delete(self, query: SubjectQuery) -> Outcome:
+        self._remove("users", query.subject, query)
         return Outcome(Status.APPLIED)
 
     def copies(self) -> Sequence[CopyClass]:
@@ -117,24 +117,24 @@ class ZepCloud3(RoutedStore):
             CopyClass("clones", self._finder(Reads.clones), remedy=_DELETE_CLONES),
         ]
 
-    def _finder(self, look: Callable[[Reads], ReadResult]) -> Callable[[SubjectQuery], ReadResult]:
-        return lambda search: doubting(partial(look, Reads(self.api, search)))
+    def _finder(self, reader: Callable[[Reads], ReadResult]) -> Callable[[SubjectQuery], ReadResult]:
+        return lambda query: read_or_doubt(partial(reader, Reads(self.api, query)))
 
-    def _purge_threads(self, search: SubjectQuery) -> None:
-        for ref in Reads(self.api, search).threads().objects:
-            self._remove("threads", ref.id, search)
+    def _purge_threads(self, query: SubjectQuery) -> None:
+        for obj in Reads(self.api, query).threads().objects:
+            self._remove("threads", obj.id, query)
 
-    def _purge_graph(self, kind: str, search: SubjectQuery) -> None:
-        for ref in Reads(self.api, search).graph(kind).objects:
-            self._remove(f"graph/{GRAPH_PATHS[kind]}", ref.id, search)
+    def _purge_graph(self, kind: str, query: SubjectQuery) -> None:
+        for obj in Reads(self.api, query).graph(kind).objects:
+            self._remove(f"graph/{GRAPH_PATHS[kind]}", obj.id, query)
 
-    def _purge_drafts(self, search: SubjectQuery) -> None:
-        for batch, theirs, total in Reads(self.api, search).open_batches():
+    def _purge_drafts(self, query: SubjectQuery) -> None:
+        for batch, theirs, total in Reads(self.api, query).open_batches():
             if batch.get("status") in ("draft", "invalid") and len(theirs) == total:
-                self._remove("batches", batch["batch_id"], search)
+                self._remove("batches", batch["batch_id"], query)
 
-    def _remove(self, path: str, name: str, search: SubjectQuery) -> None:
-        self.api(f"DELETE /api/v2/{path}/{{}}", name, deadline=search.deadline, absent=[404])
+    def _remove(self, path: str, name: str, query: SubjectQuery) -> None:
+        self.api(f"DELETE /api/v2/{path}/{{}}", name, deadline=query.deadline, absent=[404])
 
 
 def under_sdk(client: Any) -> ZepCloud3:
@@ -150,16 +150,19 @@ def _has(answer: Any, key: str) -> bool:
 
 
 def _queued(answer: Any, made: tuple[ObjectId, ...]) -> Outcome:
-    """Its end is that of its task, or else that of its episodes."""
+    """Return the outcome of a queued write, which is followed by its task or else by its episodes."""
     parts = answer if isinstance(answer, list) else [answer]
     tasks = dict.fromkeys(ObjectId("task", part["task_id"]) for part in parts if _has(part, "task_id"))
-    awaited = list(tasks) or [ref for ref in made if ref.kind == "episode"]
+    awaited = list(tasks) or [obj for obj in made if obj.kind == "episode"]
     return Outcome(Status.ACCEPTED, made or None, task=json.dumps(awaited) if awaited else None)
 
 
 def _with_possible_clone(call: Call, outcome: Outcome) -> Outcome:
-    """A clone whose answer was lost may exist, and only the ledger can lead to it."""
+    """Add the clone's id to an indeterminate outcome.
+
+    The clone may exist, and only the ledger can lead an erasure to it.
+    """
     reading = call.reading
     if outcome.status is Status.INDETERMINATE and isinstance(reading, Reading) and reading.route is CLONE:
-        return replace(outcome, objects=tuple(ref for ref in reading.refs(CLONE.makes) if ref.id))
+        return replace(outcome, objects=tuple(obj for obj in reading.object_ids(CLONE.makes) if obj.id))
     return outcome

@@ -19,8 +19,8 @@ _ENDED = ("succeeded", "partial", "failed", "skipped", "canceled")
 
 
 @dataclass(frozen=True)
-class Part:
-    """What a thread or a graph holds. One is remembered as `PARENT/UUID`, since its URL needs both."""
+class ChildKind:
+    """A kind of object inside a thread or a graph. Its ids are `PARENT/UUID`, since its URL needs both."""
 
     kind: str
     parent: str
@@ -32,29 +32,29 @@ class Part:
     def path(self) -> str:
         return f"{self.parent}s/{{}}/{self.segment}"
 
-    def ref(self, parent: str, key: str) -> ObjectId:
+    def object_id(self, parent: str, key: str) -> ObjectId:
         return ObjectId(self.kind, f"{parent}/{key}")
 
 
-PARTS = {
-    "messages": Part("message", "thread", "messages"),
-    "episodes": Part("episode", "graph", "episodes", deletable=True),
-    "nodes": Part("node", "graph", "nodes", deletable=True),
-    "edges": Part("edge", "graph", "edges", deletable=True),
-    "hyperedges": Part("hyperedge", "graph", "hyperedges", deletable=True),
-    "observations": Part("observation", "graph", "observations"),
-    "thread_summaries": Part("thread_summary", "graph", "thread-summaries", addressable=False),
-    "document_summaries": Part("document_summary", "graph", "document-summaries", addressable=False),
+CHILD_KINDS = {
+    "messages": ChildKind("message", "thread", "messages"),
+    "episodes": ChildKind("episode", "graph", "episodes", deletable=True),
+    "nodes": ChildKind("node", "graph", "nodes", deletable=True),
+    "edges": ChildKind("edge", "graph", "edges", deletable=True),
+    "hyperedges": ChildKind("hyperedge", "graph", "hyperedges", deletable=True),
+    "observations": ChildKind("observation", "graph", "observations"),
+    "thread_summaries": ChildKind("thread_summary", "graph", "thread-summaries", addressable=False),
+    "document_summaries": ChildKind("document_summary", "graph", "document-summaries", addressable=False),
 }
 
 
 def name_of(user: Row) -> str:
-    """A user with no id of the caller's is the subject that its UUID names."""
+    """Return a user's subject id: the id that the caller gave, or else the user's UUID."""
     return str(user.get("user_id") or user["uuid"])
 
 
 class Zep:
-    """Our own calls, up to one deadline."""
+    """Quietus's own calls to Zep Cloud 4, under one deadline."""
 
     def __init__(self, api: Api, deadline: float | None = None) -> None:
         self._api, self._deadline = api, deadline
@@ -68,7 +68,7 @@ class Zep:
         return str(_row(self("GET project"))["uuid"])
 
     def one(self, line: str, *ids: str, **options: Any) -> Row | None:
-        """None only for a 404: an empty success proves nothing."""
+        """Fetch one row, or return None for a 404. An empty success proves nothing, so it raises."""
         answer = self._unless_absent(line, *ids, **options)
         return None if answer is _ABSENT else _row(answer)
 
@@ -93,13 +93,13 @@ class Zep:
             cursors.add(cursor)
             query["cursor"] = cursor
 
-    def answering_to(self, subject: str) -> list[Row]:
-        """The users that have this id or this UUID."""
+    def users_matching(self, subject: str) -> list[Row]:
+        """Return the users that have this id or this UUID."""
         by_id = self.one("POST users/lookup", body={"user_id": subject})
         return list(filter(None, [by_id or (self.get("user", subject) if _is_uuid(subject) else None)]))
 
     def owner(self, row: Row) -> str | None:
-        """Of a thread or a graph, if it has a user who still exists."""
+        """Return the subject who owns a thread or a graph, if it has a user who still exists."""
         user = self.get("user", row["user_uuid"]) if row.get("user_uuid") else None
         return name_of(user) if user else None
 
@@ -113,16 +113,16 @@ class Zep:
 
 
 class Holdings:
-    """What one subject has."""
+    """Reads one subject's data, with one method for each copy class."""
 
-    def __init__(self, api: Api, search: SubjectQuery) -> None:
-        self.zep, self._search, self._subject = Zep(api, search.deadline), search, search.subject
+    def __init__(self, api: Api, query: SubjectQuery) -> None:
+        self.zep, self._query, self._subject = Zep(api, query.deadline), query, query.subject
 
     def users(self) -> ReadResult:
-        """One that answers to the subject but goes by another id is counted, and is not ours to delete."""
+        """Read the subject's users. One that matches by UUID but has another id is counted, not deleted."""
         self.zep.project()  # At a wrong URL, everything is a 404.
-        found = {user["uuid"]: user for user in self.zep.answering_to(self._subject)}
-        for key in self._search.ids("user") - found.keys():
+        found = {user["uuid"]: user for user in self.zep.users_matching(self._subject)}
+        for key in self._query.ids("user") - found.keys():
             if (user := self.zep.get("user", key)) and name_of(user) == self._subject:
                 found[key] = user
         own = [ObjectId("user", key) for key, user in found.items() if name_of(user) == self._subject]
@@ -133,72 +133,74 @@ class Holdings:
             row
             for user in self._parents("user")
             for row in self.zep.pages("GET threads", user_uuid=user)
-            if _has(row, "user_uuid") == user
+            if _required(row, "user_uuid") == user
         )
         found = {row["uuid"]: row for row in listed}
-        for key in self._search.ids("thread") - found.keys():
+        for key in self._query.ids("thread") - found.keys():
             if row := self.zep.get("thread", key):
                 found[key] = row
         return self._owned("thread", found)
 
     def graphs(self) -> ReadResult:
-        """The user's own, and its clones."""
+        """Read the user's own graph, and its clones."""
         users = [user for user in self.users().rows if name_of(user) == self._subject]
-        keys = {_has(row, "graph_uuid") for row in users}
+        keys = {_required(row, "graph_uuid") for row in users}
         keys |= {row["graph_uuid"] for row in self.threads().rows if row.get("graph_uuid")}
         # A graph's contents may be readable though the graph itself is not.
-        self._search.known.update(ObjectId("graph", key) for key in keys)
-        found = {key: self.zep.get("graph", key) for key in self._search.ids("graph")}
+        self._query.known.update(ObjectId("graph", key) for key in keys)
+        found = {key: self.zep.get("graph", key) for key in self._query.ids("graph")}
         return self._owned("graph", {key: row for key, row in found.items() if row})
 
-    def parts(self, part: Part) -> ReadResult:
-        listing = f"GET {part.path}" if part.parent == "thread" else f"POST {part.path}/list"
-        parents = self._parents(part.parent)
-        found = {part.ref(key, row["uuid"]): row for key in parents for row in self.zep.pages(listing, key)}
-        for remembered in self._search.ids(part.kind) if part.addressable else ():
+    def children(self, child: ChildKind) -> ReadResult:
+        listing = f"GET {child.path}" if child.parent == "thread" else f"POST {child.path}/list"
+        parents = self._parents(child.parent)
+        found = {
+            child.object_id(key, row["uuid"]): row for key in parents for row in self.zep.pages(listing, key)
+        }
+        for remembered in self._query.ids(child.kind) if child.addressable else ():
             parent, _, key = remembered.partition("/")
-            unlisted = parent in parents and part.ref(parent, key) not in found
-            if unlisted and (row := self.zep.one(f"GET {part.path}/{{}}", parent, key)):
-                found[part.ref(parent, key)] = row
+            unlisted = parent in parents and child.object_id(parent, key) not in found
+            if unlisted and (row := self.zep.one(f"GET {child.path}/{{}}", parent, key)):
+                found[child.object_id(parent, key)] = row
         return ReadResult(list(found.values()), list(found))
 
     def batch_items(self) -> ReadResult:
-        """Those that wait to be ingested."""
+        """Read the subject's batch items that are waiting to be ingested."""
         waiting = [
             item
             for batch in self.zep.pages("GET batches")
             if batch.get("status") not in _ENDED
             for item in self.zep.pages("GET batches/{}/items", batch["uuid"])
             if any(
-                ObjectId(kind, item.get(f"{kind}_uuid", "")) in self._search.known
+                ObjectId(kind, item.get(f"{kind}_uuid", "")) in self._query.known
                 for kind in ("user", "thread", "graph")
             )
         ]
         return ReadResult(waiting)
 
     def _owned(self, kind: str, found: dict[str, Row]) -> ReadResult:
-        """One that Zep gives to another user is counted, and is not ours to delete."""
+        """Count every row, but return only the ids of rows that no other user owns, which may be deleted."""
         own = [
             ObjectId(kind, key) for key, row in found.items() if self.zep.owner(row) in (None, self._subject)
         ]
         return ReadResult(list(found.values()), own)
 
     def _parents(self, kind: str) -> set[str]:
-        """The remembered ones, present or not, but for any that is someone else's now."""
+        """Return the remembered ids of a kind, present or gone, except any that another user now owns."""
         owner = name_of if kind == "user" else self.zep.owner
         return {
             key
-            for key in self._search.ids(kind)
+            for key in self._query.ids(kind)
             if not (row := self.zep.get(kind, key)) or owner(row) in (None, self._subject)
         }
 
 
 def _row(answer: Any) -> Row:
-    _has(answer, "uuid")
+    _required(answer, "uuid")
     return dict(answer)
 
 
-def _has(answer: Any, field: str) -> str:
+def _required(answer: Any, field: str) -> str:
     if not isinstance(answer, dict) or not answer.get(field):
         raise StrangeAnswer(answer)
     return str(answer[field])

@@ -9,16 +9,16 @@ import jmespath
 
 from ...calls import Call, Effect, ObjectId, Outcome, Status
 from ...copies import CopyClass, Doubt, ReadResult, SubjectQuery
-from ...http.api import Api, StrangeAnswer, doubting
+from ...http.api import Api, StrangeAnswer, read_or_doubt
 from ...http.routes import Reading, RouteTable
 from ...http.sdk import Slot
 from ...http.store import RoutedStore
 from ...store import NOT_COVERED, Owners
 from .. import sdk
-from .reads import PARTS, Holdings, Part, Row, Zep, name_of
+from .reads import CHILD_KINDS, ChildKind, Holdings, Row, Zep, name_of
 from .routes import ROUTES
 
-_Look = Callable[[Holdings], ReadResult]
+_Reader = Callable[[Holdings], ReadResult]
 
 _OWN_ADD_MAKES = {"graph": "[episode.graph_uuid]", "thread": "messages[].thread_uuid"}
 _DELETE_THE_BATCH = "a batch that is not yet ingested has items of this subject. Delete it, then recheck"
@@ -45,13 +45,13 @@ class ZepCloud4(RoutedStore):
     def __init__(self, api: Api, slots: Sequence[Slot] = ()) -> None:
         super().__init__(api, slots)
         self._deleting: dict[str, str] = {}
-        """By the user's UUID, the tasks of a delete whose own receipt is being made."""
+        """The tasks of each delete whose receipt is still being made, by the user's UUID."""
 
     def project(self) -> str:
         return Zep(self.api).project()
 
     def add(self, text: Any, subject: str, **options: Any) -> Any:
-        """Text becomes an episode, and messages go into a new thread."""
+        """Add text as an episode, or messages as a new thread."""
         zep, user = Zep(self.api), self._user(subject) or self._create(subject)
         if isinstance(text, str):
             body = {"type": "text", **options, "data": text}
@@ -77,7 +77,7 @@ class ZepCloud4(RoutedStore):
         if call.effect is Effect.DELETE_SUBJECT and (task := _task_of(answer)):
             self._deleting.update((user.id, task) for user in call.objects)
         if reading:
-            made = [*reading.refs(reading.route.makes, answer), *_parts_made(reading.path, answer)]
+            made = [*reading.object_ids(reading.route.makes, answer), *_children_made(reading.path, answer)]
         else:
             found = ((kind, jmespath.search(place, answer) or ()) for kind, place in _OWN_ADD_MAKES.items())
             made = [ObjectId(kind, key) for kind, keys in found for key in keys if key]
@@ -97,69 +97,73 @@ class ZepCloud4(RoutedStore):
     def owners(self, objects: Collection[ObjectId]) -> Owners:
         zep = Zep(self.api)
         found: dict[ObjectId, str | None] = {}
-        for ref in objects:
-            if ref.kind != "batch" and (row := zep.get(*ref)):
-                owner = name_of(row) if ref.kind == "user" else zep.owner(row)
+        for obj in objects:
+            if obj.kind != "batch" and (row := zep.get(*obj)):
+                owner = name_of(row) if obj.kind == "user" else zep.owner(row)
                 if owner or not row.get("user_uuid"):
-                    found[ref] = owner
+                    found[obj] = owner
         return found
 
-    def delete(self, search: SubjectQuery) -> Outcome:
-        if not (task := " ".join(self._remove(Holdings.users, search))):
+    def delete(self, query: SubjectQuery) -> Outcome:
+        if not (task := " ".join(self._remove(Holdings.users, query))):
             return Outcome(Status.APPLIED)
-        self._deleting.update(dict.fromkeys(search.ids("user"), task))
+        self._deleting.update(dict.fromkeys(query.ids("user"), task))
         return Outcome(Status.ACCEPTED, task=task)
 
     def copies(self) -> Sequence[CopyClass]:
-        def purge(look: _Look) -> Callable[[SubjectQuery], None]:
-            def run(search: SubjectQuery) -> None:
-                self._remove(look, search)
+        def purge(reader: _Reader) -> Callable[[SubjectQuery], None]:
+            def run(query: SubjectQuery) -> None:
+                self._remove(reader, query)
 
             return run
 
-        def of_part(name: str, part: Part) -> CopyClass:
-            look = partial(Holdings.parts, part=part)
-            return CopyClass(name, partial(self._find, look), purge(look) if part.deletable else None)
+        def of_child(name: str, child: ChildKind) -> CopyClass:
+            reader = partial(Holdings.children, child=child)
+            return CopyClass(name, partial(self._find, reader), purge(reader) if child.deletable else None)
 
         return [
             CopyClass("user", self._find_user, purge(Holdings.users), gives_ids=True),
             *(
-                CopyClass(name, partial(self._find, look), purge(look), gives_ids=True)
-                for name, look in (("threads", Holdings.threads), ("graphs", Holdings.graphs))
+                CopyClass(name, partial(self._find, reader), purge(reader), gives_ids=True)
+                for name, reader in (("threads", Holdings.threads), ("graphs", Holdings.graphs))
             ),
-            *(of_part(name, part) for name, part in PARTS.items()),
+            *(of_child(name, child) for name, child in CHILD_KINDS.items()),
             CopyClass("batch_items", partial(self._find, Holdings.batch_items), remedy=_DELETE_THE_BATCH),
         ]
 
-    def _find(self, look: _Look, search: SubjectQuery) -> ReadResult:
-        read = partial(look, Holdings(self.api, search))
+    def _find(self, reader: _Reader, query: SubjectQuery) -> ReadResult:
+        read = partial(reader, Holdings(self.api, query))
         # Without the ids that a strange answer hides, nothing may be deleted.
-        return read() if look in (Holdings.users, Holdings.threads, Holdings.graphs) else doubting(read)
+        return (
+            read() if reader in (Holdings.users, Holdings.threads, Holdings.graphs) else read_or_doubt(read)
+        )
 
-    def _find_user(self, search: SubjectQuery) -> ReadResult:
-        """While its delete is running, Zep may hide what it still holds."""
-        finding = self._find(Holdings.users, search)
-        for user in () if finding.rows else search.ids("user"):
+    def _find_user(self, query: SubjectQuery) -> ReadResult:
+        """Read the user. An empty answer proves nothing while a delete runs: Zep may hide what remains."""
+        result = self._find(Holdings.users, query)
+        for user in () if result.rows else query.ids("user"):
             if (task := self._deleting.get(user)) and self.follow(task).status is Status.ACCEPTED:
-                return replace(finding, doubt=Doubt.NO_ANSWER)
+                return replace(result, doubt=Doubt.NO_ANSWER)
             self._deleting.pop(user, None)
-        return finding
+        return result
 
-    def _remove(self, look: _Look, search: SubjectQuery) -> list[str]:
-        """Deletes what a fresh look shows to be the subject's, and returns the tasks."""
-        holdings = Holdings(self.api, search)
-        paths = {part.kind: part.path for part in PARTS.values()}
+    def _remove(self, reader: _Reader, query: SubjectQuery) -> list[str]:
+        """Delete what a fresh read shows to be the subject's, and return the ids of the deletes' tasks."""
+        holdings = Holdings(self.api, query)
+        paths = {child.kind: child.path for child in CHILD_KINDS.values()}
         answers = [
             holdings.zep(f"DELETE {paths.get(kind, kind + 's')}/{{}}", *key.split("/"), absent=[404])
-            for kind, key in look(holdings).objects
+            for kind, key in reader(holdings).objects
         ]
         return list(filter(None, map(_task_of, answers)))
 
     def _user(self, subject: str) -> Row | None:
-        return next((user for user in Zep(self.api).answering_to(subject) if name_of(user) == subject), None)
+        return next(
+            (user for user in Zep(self.api).users_matching(subject) if name_of(user) == subject), None
+        )
 
     def _create(self, subject: str) -> Row:
-        """A 409 means that another writer has just done so."""
+        """Create the subject's user. A 409 means that another writer has just created it."""
         user = Zep(self.api)("POST users", body={"user_id": subject}, absent=[409]) or self._user(subject)
         if not user:
             raise StrangeAnswer(None)
@@ -175,10 +179,10 @@ def _task_of(answer: Any) -> str | None:
     return str(task) if task else None
 
 
-def _parts_made(path: Mapping[str, str], answer: Any) -> list[ObjectId]:
+def _children_made(path: Mapping[str, str], answer: Any) -> list[ObjectId]:
     return [
-        part.ref(path[part.parent], str(key))
-        for part in PARTS.values()
-        if part.addressable and part.parent in path
-        for key in jmespath.search(f"[{part.kind}, {part.segment}][].uuid", answer) or ()
+        child.object_id(path[child.parent], str(key))
+        for child in CHILD_KINDS.values()
+        if child.addressable and child.parent in path
+        for key in jmespath.search(f"[{child.kind}, {child.segment}][].uuid", answer) or ()
     ]

@@ -11,7 +11,7 @@ _USER, _SESSION = f"{_USERS}/{{user_id}}", f"{_SESSIONS}/{{session_id}}"
 
 
 def _decoded_twice(call: Call, reading: Reading) -> Call:
-    """The server's router decodes most paths, and its handlers then decode each id again."""
+    """Add each id's twice-decoded form, since the server's router and its handlers both decode paths."""
     subjects = tuple(dict.fromkeys([*call.subjects, *map(unquote, call.subjects)]))
     objects = tuple(
         dict.fromkeys([*call.objects, *(ObjectId(kind, unquote(key)) for kind, key in call.objects)])
@@ -21,8 +21,10 @@ def _decoded_twice(call: Call, reading: Reading) -> Call:
 
 
 def _new_session(call: Call, reading: Reading) -> Call:
-    """One without a user is still the subject's who had its id before."""
-    return call if call.subjects else replace(call, objects=reading.refs({"body.session_id": "session"}))
+    """Attribute a new session that has no user to the subject who had its id before."""
+    return (
+        call if call.subjects else replace(call, objects=reading.object_ids({"body.session_id": "session"}))
+    )
 
 
 def _on_user(method: str, effect: Effect) -> Route:

@@ -1,8 +1,8 @@
-"""Zep's Community Edition, and zep-python's `Zep` and `AsyncZep`.
+"""The adapter for Zep's Community Edition, and for zep-python's `Zep` and `AsyncZep`.
 
-Only the delete of a user who exists empties the graph's groups, and it does that last. So what it
-left is removed by making the user and their sessions again, empty, and deleting once more. Facts
-are never deleted one by one: they are the only sign of the episodes and nodes beside them.
+The server empties the graph's groups only when it deletes an existing user, and does that last. To remove
+what a failed delete left, Quietus creates the user and their sessions again, empty, and deletes once
+more. Facts are never deleted one by one, because they are the only sign that episodes and nodes remain.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from ...calls import Call, Effect, ObjectId, Outcome, Status
 from ...copies import CopyClass, ReadResult, SubjectQuery
-from ...http.api import Api, StrangeAnswer, doubting
+from ...http.api import Api, StrangeAnswer, read_or_doubt
 from ...http.routes import Reading
 from ...http.sdk import Slot
 from ...http.store import RoutedStore
@@ -69,32 +69,32 @@ class ZepCommunity(RoutedStore):
         if call.effect is Effect.DELETE_SUBJECT:
             self._half_deleted.difference_update(call.subjects)
         status = Status.ACCEPTED if reading.route.queued else Status.APPLIED
-        return Outcome(status, reading.refs(reading.route.makes, answer) or None)
+        return Outcome(status, reading.object_ids(reading.route.makes, answer) or None)
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
-        return self._noted(call, super().outcome(call, answer))
+        return self._note_partial_delete(call, super().outcome(call, answer))
 
     def failure(self, call: Call, error: BaseException) -> Outcome:
-        return self._noted(call, super().failure(call, error))
+        return self._note_partial_delete(call, super().failure(call, error))
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
-        """A message to a session that does not exist makes one with no user."""
-        found = {ref: read.record(self.api, "session", ref.id) for ref in objects if ref.kind == "session"}
-        return {ref: (row["user_id"] or None) if row else None for ref, row in found.items()}
+        """Return each session's user. A missing session has none: a message would create it without one."""
+        found = {obj: read.record(self.api, "session", obj.id) for obj in objects if obj.kind == "session"}
+        return {obj: (row["user_id"] or None) if row else None for obj, row in found.items()}
 
-    def delete(self, search: SubjectQuery) -> Outcome:
-        subject, deadline = search.subject, search.deadline
-        if not search.known and subject not in self._half_deleted:
+    def delete(self, query: SubjectQuery) -> Outcome:
+        subject, deadline = query.subject, query.deadline
+        if not query.known and subject not in self._half_deleted:
             return Outcome(Status.APPLIED)  # Neither the ledger nor the inventory knows of them.
-        groups, sessions = read.groups(self.api, search), read.sessions_by_id(self.api, search)
-        self._spare_others(groups, deadline)
+        groups, sessions = read.groups(self.api, query), read.sessions_by_id(self.api, query)
+        self._refuse_if_shared(groups, deadline)
         if subject in groups:
             self._half_deleted.add(subject)
             self._make(subject, [key for key in groups if key in sessions and not sessions[key]], deadline)
             read.ask(self.api, "DELETE /api/v2/users/{}", subject, deadline=deadline)
             self._half_deleted.discard(subject)
-        for ref in read.sessions(self.api, search).objects:
-            read.ask(self.api, "DELETE /api/v2/sessions/{}/memory", ref.id, deadline=deadline, absent=[404])
+        for obj in read.sessions(self.api, query).objects:
+            read.ask(self.api, "DELETE /api/v2/sessions/{}/memory", obj.id, deadline=deadline, absent=[404])
         return Outcome(Status.APPLIED)
 
     def copies(self) -> Sequence[CopyClass]:
@@ -105,40 +105,42 @@ class ZepCommunity(RoutedStore):
             self._copy("facts", self._facts),
         ]
 
-    def _copy(self, name: str, look: Callable[[Api, SubjectQuery], ReadResult]) -> CopyClass:
-        return CopyClass(name, partial(self._find, look), partial(self._purge, look))
+    def _copy(self, name: str, reader: Callable[[Api, SubjectQuery], ReadResult]) -> CopyClass:
+        return CopyClass(name, partial(self._find, reader), partial(self._purge, reader))
 
-    def _find(self, look: Callable[[Api, SubjectQuery], ReadResult], search: SubjectQuery) -> ReadResult:
-        find = partial(look, self.api, search)
-        return find() if look is read.sessions else doubting(find)  # Without their ids, delete nothing.
+    def _find(self, reader: Callable[[Api, SubjectQuery], ReadResult], query: SubjectQuery) -> ReadResult:
+        find = partial(reader, self.api, query)
+        return (
+            find() if reader is read.sessions else read_or_doubt(find)
+        )  # Without their ids, delete nothing.
 
-    def _purge(self, look: Callable[[Api, SubjectQuery], ReadResult], search: SubjectQuery) -> None:
-        if search.subject in self._half_deleted or look(self.api, search).rows:
-            self.delete(search)
+    def _purge(self, reader: Callable[[Api, SubjectQuery], ReadResult], query: SubjectQuery) -> None:
+        if query.subject in self._half_deleted or reader(self.api, query).rows:
+            self.delete(query)
 
-    def _facts(self, api: Api, search: SubjectQuery) -> ReadResult:
-        finding = read.facts(api, search)
-        names = [search.subject, *search.ids("session")] if search.known else []
-        unreachable = any("/" in name or _as_the_graph_reads(name) != name for name in names)
-        if not finding.rows and (unreachable or search.subject in self._half_deleted):
+    def _facts(self, api: Api, query: SubjectQuery) -> ReadResult:
+        result = read.facts(api, query)
+        names = [query.subject, *query.ids("session")] if query.known else []
+        unreachable = any("/" in name or _as_graph_service_reads(name) != name for name in names)
+        if not result.rows and (unreachable or query.subject in self._half_deleted):
             raise GraphNotEmptied
-        return finding
+        return result
 
-    def _noted(self, call: Call, outcome: Outcome) -> Outcome:
+    def _note_partial_delete(self, call: Call, outcome: Outcome) -> Outcome:
         theirs = call.effect is Effect.DELETE_SUBJECT and call.reading
         if theirs and outcome.status is Status.INDETERMINATE:
             self._half_deleted.update(call.subjects)
         return outcome
 
     def _make(self, subject: str, sessions: Sequence[str], deadline: float | None = None) -> None:
-        """The server answers 400 for one that exists."""
+        """Create a user and their sessions. The server answers 400 for one that already exists."""
         self.api("POST /api/v2/users", body={"user_id": subject}, deadline=deadline, absent=[400])
         for key in sessions:
             body = {"session_id": key, "user_id": subject}
             self.api("POST /api/v2/sessions", body=body, deadline=deadline, absent=[400])
 
-    def _spare_others(self, groups: list[str], deadline: float) -> None:
-        for name in set(filter(None, map(_as_the_graph_reads, groups))) - set(groups):
+    def _refuse_if_shared(self, groups: list[str], deadline: float) -> None:
+        for name in set(filter(None, map(_as_graph_service_reads, groups))) - set(groups):
             if any(read.record(self.api, kind, name, deadline) for kind in ("user", "session")):
                 raise DeleteWouldEmptyAnotherGraph
 
@@ -151,6 +153,6 @@ def _own_session(subject: str) -> str:
     return f"quietus_{hashlib.sha256(subject.encode()).hexdigest()[:32]}"
 
 
-def _as_the_graph_reads(name: str) -> str:
-    """The server puts a group's name into its graph service's URL unescaped."""
+def _as_graph_service_reads(name: str) -> str:
+    """Return the group name that the graph service sees, since the server puts it in a URL unescaped."""
     return unquote(re.split("[#?]", name)[0]).rstrip("/")

@@ -1,1 +1,1 @@
-"""Graphiti, Zep's open-source engine."""
+"""Graphiti, Zep's open-source engine: `graph` queries its database, and `store` is the adapter."""

@@ -1,7 +1,8 @@
-"""The database under Graphiti, read with our own queries.
+"""Reading and deleting in Graphiti's database, with Quietus's own queries.
 
-Graphiti's getters skip an edge that has lost an end, and on FalkorDB look in one graph only. A group
-is always a parameter, never a part of a query, so any text is safe to look for.
+Graphiti's getters are not used: they skip an edge that has lost an end, and on FalkorDB they look in one
+graph only. A group is always a query's parameter, never a part of its text, so any id is safe to look
+for.
 """
 
 import secrets
@@ -49,25 +50,18 @@ class Graph:
                 "use Graphiti's own driver for Neo4j, FalkorDB or Kuzu"
             )
 
-    def location(self) -> str | None:
-        """None if it is in this process's memory."""
+    def address(self) -> tuple[str | None, bool]:
+        """Return the database's location, which is None if it is in memory, and whether it is local."""
         driver = self._driver
         if self._provider == "kuzu":
             path = driver.db.database_path
-            return None if path in ("", ":memory:") else f"kuzu:{Path(path).resolve()}"
+            return None if path in ("", ":memory:") else f"kuzu:{Path(path).resolve()}", True
         if self._provider == "neo4j":
-            return f"neo4j:{driver.client._pool.address}/{driver._database}"
+            address = driver.client._pool.address
+            return f"neo4j:{address}/{driver._database}", is_this_host(address.host)
         server = driver.client.connection.connection_pool.connection_kwargs
         address = server.get("path") or f"{server.get('host')}:{server.get('port')}"
-        return f"falkordb:{address}/{driver._database}"
-
-    def is_on_this_host(self) -> bool:
-        if self._provider == "kuzu":
-            return True
-        if self._provider == "neo4j":
-            return is_this_host(self._driver.client._pool.address.host)
-        server = self._driver.client.connection.connection_pool.connection_kwargs
-        return is_this_host(server.get("host") or "localhost")
+        return f"falkordb:{address}/{driver._database}", is_this_host(server.get("host") or "localhost")
 
     def memory_identity(self) -> str:
         return _in_memory.setdefault(self._driver.db, secrets.token_hex(16))
@@ -82,7 +76,7 @@ class Graph:
         ]
 
     async def groups_of(self, kind: Kind, uuids: Sequence[str]) -> dict[str, str | None]:
-        """In the client's own graph, which is where its calls look an id up."""
+        """Return each object's group, from the client's own graph, where the client looks ids up."""
         query = f"{self._match(kind)} WHERE x.uuid IN $uuids RETURN x.uuid AS id, x.group_id AS group_id"
         rows = (await self._driver.execute_query(query, uuids=list(uuids)))[0]
         return {row["id"]: row["group_id"] for row in rows}
@@ -94,7 +88,10 @@ class Graph:
             await clear_data(driver, list(groups))  # Always a list: None would empty the database.
 
     async def remove(self, kind: Kind, groups: Sequence[str]) -> None:
-        """`clear_data` deletes nodes, so it leaves a group's edge between the nodes of others."""
+        """Delete the groups' nodes or edges of one kind.
+
+        `clear_data` deletes only nodes, so it leaves a group's edge between other groups' nodes.
+        """
         verb = "DELETE" if self._stored(kind).is_edge else "DETACH DELETE"
         for driver in await self._drivers(groups):
             await driver.execute_query(
@@ -102,7 +99,7 @@ class Graph:
             )
 
     def _stored(self, kind: Kind) -> Kind:
-        """Kuzu keeps a fact as a node between two edges that hold nothing."""
+        """Return a kind as this database stores it. Kuzu keeps a fact as a node between two empty edges."""
         as_node = self._provider == "kuzu" and kind.name == "fact"
         return kind._replace(label="RelatesToNode_", is_edge=False) if as_node else kind
 
@@ -111,11 +108,14 @@ class Graph:
         return f"MATCH ()-[x:{kind.label}]->()" if kind.is_edge else f"MATCH (x:{kind.label})"
 
     async def _drivers(self, groups: Sequence[str]) -> list[Any]:
-        """On FalkorDB an episode goes to its group's own graph, and a triplet to the client's."""
+        """Return a driver for each graph that may hold the groups' data.
+
+        On FalkorDB an episode goes to its group's own graph, and a triplet to the client's.
+        """
         driver = self._driver
         if self._provider != "falkordb":
             return [driver]
-        # A query would make a graph that is not there, named after the subject.
+        # Querying a missing graph would create it, named after the subject.
         existing = set(await driver.client.list_graphs())
         names = existing & {driver._database, _FALKOR_DEFAULT_GRAPH, *groups}
         return [driver.with_database(name) for name in sorted(names)]

@@ -1,6 +1,6 @@
-"""`graphiti_core.Graphiti`. The subject is the `group_id`.
+"""The adapter for `graphiti_core.Graphiti`. The subject is the `group_id`.
 
-Only episodes have their group checked, so an id that is no valid group is looked for like any other.
+Graphiti validates the group only for episodes, so an id that is no valid group is looked for too.
 """
 
 import re
@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
-from operator import attrgetter
 from typing import Any
 
 from graphiti_core.errors import GroupIdValidationError
@@ -17,7 +16,7 @@ from graphiti_core.helpers import get_default_group_id
 from ...calls import Call, Effect, ObjectId, Outcome, Status, error_class
 from ...copies import CopyClass, ReadResult, SubjectQuery
 from ...loop import HomeLoop
-from ...methods import Arguments, MethodStore, content, parameters
+from ...methods import Arguments, MethodStore, content
 from ...store import NOT_COVERED, Owners, UnsupportedStore
 from .graph import KINDS, Graph, Kind
 
@@ -78,7 +77,7 @@ class GraphitiLibrary(MethodStore):
         self.loop = HomeLoop()
         self._graph = Graph(client.driver)
         self._default_ids = ("", get_default_group_id(client.driver.provider))
-        self.location, self.on_this_host = self._graph.location(), self._graph.is_on_this_host()
+        self.location, self.on_this_host = self._graph.address()
         if not self.location:
             self.replica, self.volatile = self._graph.memory_identity(), True
 
@@ -90,10 +89,6 @@ class GraphitiLibrary(MethodStore):
         if namespace in _NAMESPACES:
             return _NAMESPACE_VERBS.get(name.partition("_")[0], Effect.UNCLASSIFIED)
         return super().effect(method)
-
-    def call(self, method: str, args: tuple[Any, ...], kwargs: Arguments) -> Call:
-        names, defaults = parameters(attrgetter(method)(self.client))
-        return self.describe(method, {**dict(zip(names, args, strict=False)), **kwargs}, defaults)
 
     def describe(self, method: str, given: Arguments, defaults: Arguments) -> Call:
         if any(isinstance(value, Iterator) for value in given.values()):
@@ -116,7 +111,7 @@ class GraphitiLibrary(MethodStore):
             if hasattr(each, "group_id")
         ]
         has_one_owner = len({*call.subjects, *(owner for _, owner in made)}) == 1
-        return Outcome(Status.APPLIED, tuple(ref for ref, _ in made) if made and has_one_owner else None)
+        return Outcome(Status.APPLIED, tuple(obj for obj, _ in made) if made and has_one_owner else None)
 
     def failure(self, call: Call, error: BaseException) -> Outcome:
         if call.operation in (*_EPISODE_ADDS, "add") and isinstance(error, GroupIdValidationError):
@@ -126,7 +121,7 @@ class GraphitiLibrary(MethodStore):
     def owners(self, objects: Collection[ObjectId]) -> Owners:
         owners: dict[ObjectId, str | None] = {}
         for kind in KINDS:
-            if uuids := [ref.id for ref in objects if ref.kind == kind.name]:
+            if uuids := [obj.id for obj in objects if obj.kind == kind.name]:
                 for uuid, group in self.resolve(self._graph.groups_of(kind, uuids)).items():
                     owners[ObjectId(kind.name, uuid)] = (
                         None if group is None else self.normalize_subject(group)
@@ -146,19 +141,19 @@ class GraphitiLibrary(MethodStore):
     def copies(self) -> Sequence[CopyClass]:
         return [CopyClass(kind.copy, partial(self._find, kind), partial(self._purge, kind)) for kind in KINDS]
 
-    def delete(self, search: SubjectQuery) -> Outcome:
-        self.resolve(self._graph.clear(self._groups(search)))
+    def delete(self, query: SubjectQuery) -> Outcome:
+        self.resolve(self._graph.clear(self._groups(query)))
         return Outcome(Status.APPLIED)
 
-    def _groups(self, search: SubjectQuery) -> list[str]:
-        return [search.subject, *(self._default_ids if search.subject == DEFAULT_GROUP else ())]
+    def _groups(self, query: SubjectQuery) -> list[str]:
+        return [query.subject, *(self._default_ids if query.subject == DEFAULT_GROUP else ())]
 
-    def _find(self, kind: Kind, search: SubjectQuery) -> ReadResult:
-        rows = self.resolve(self._graph.rows(kind, self._groups(search)))
+    def _find(self, kind: Kind, query: SubjectQuery) -> ReadResult:
+        rows = self.resolve(self._graph.rows(kind, self._groups(query)))
         return ReadResult(rows, [ObjectId(kind.name, str(row["id"])) for row in rows])
 
-    def _purge(self, kind: Kind, search: SubjectQuery) -> None:
-        self.resolve(self._graph.remove(kind, self._groups(search)))
+    def _purge(self, kind: Kind, query: SubjectQuery) -> None:
+        self.resolve(self._graph.remove(kind, self._groups(query)))
 
 
 def _listed(value: Any) -> list[Any]:
@@ -177,13 +172,13 @@ def _groups_named(given: Arguments) -> Iterator[Any]:
 
 
 def _objects_of(kind: str, given: Arguments) -> Iterator[ObjectId]:
-    """Those given to a namespace, which has one kind."""
+    """Yield the objects passed to a namespace such as `nodes.entity`, which are all of one kind."""
     for name in ("node", "nodes", "edge", "edges", "uuids"):
         yield from (ObjectId(kind, str(getattr(each, "uuid", each))) for each in _listed(given.get(name)))
 
 
 def _objects_named(given: Arguments) -> Iterator[ObjectId]:
-    """Graphiti takes a stored object by its id alone, whatever group the call names."""
+    """Yield the objects that a call names. Graphiti finds them by id, whatever group the call gives."""
     for name, value in given.items():
         if name in _ID_ARGUMENTS and value is not None:
             yield ObjectId(_ID_ARGUMENTS[name], str(value))
