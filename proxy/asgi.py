@@ -15,7 +15,7 @@ Send = Callable[[Message], Awaitable[None]]
 
 
 async def read_body(scope: Scope, receive: Receive, limits: ServeSettings) -> bytes | None:
-    """None if the caller left before sending it all."""
+    """Return the request's body, or None if the caller disconnected before sending all of it."""
     limit, body, more = limits.max_body_bytes, bytearray(), True
     if any(name == b"content-length" and int(value) > limit for name, value in scope["headers"]):
         raise too_large(limit)
@@ -35,7 +35,7 @@ async def read_body(scope: Scope, receive: Receive, limits: ServeSettings) -> by
 
 
 def replay(body: bytes, receive: Receive) -> Receive:
-    """For an application that is to read a body which was read already."""
+    """Return a `receive` that hands an application the body which was already read."""
     waiting: list[Message] = [{"type": "http.request", "body": body}]
 
     async def again() -> Message:

@@ -33,7 +33,7 @@ def start_logging(*, requests: bool) -> None:
 
 
 def log_request(store: str, method: str, route: str, status: int, seconds: float) -> None:
-    """Not through `logging`, which costs several times as much."""
+    """Log one request. This bypasses `logging`, which costs several times as much."""
     if _logs_requests:
         milliseconds = int(seconds * 1e6) / 1e3
         _write("info", "request", store=store, method=method, route=route, status=status, ms=milliseconds)
@@ -61,7 +61,7 @@ def _place(error: BaseException) -> str:
 
 
 def _write(level: str, event: str, **fields: object) -> None:
-    """In one system call, so that workers' lines never mix. A log that is gone stops no request."""
+    """Write a line in one system call, so that workers' lines never mix. A closed log stops no request."""
     line = {"time": datetime.now(UTC), "level": level, "event": event, **fields}
     with suppress(OSError):
         os.write(sys.stderr.fileno(), orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z))

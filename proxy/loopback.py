@@ -1,4 +1,7 @@
-"""Without tokens, being on this machine is the only credential, and a web page must not borrow it."""
+"""The check for `--no-auth`, where being on this machine is the only credential.
+
+A web page in a local browser must not be able to borrow that credential.
+"""
 
 import re
 
@@ -10,7 +13,10 @@ _AUTHORITY = re.compile(r"(?:\[([0-9a-f:]+)\]|([0-9a-z.]+))(?::\d+)?")
 
 
 def require_local_caller(scope: Scope) -> None:
-    """Another site's page shows in `Origin`, or in `Host` if its name was pointed at this machine."""
+    """Refuse a request from another site's page.
+
+    Such a page shows in `Origin`, or in `Host` if its name was pointed at this machine.
+    """
     headers = dict(scope["headers"])
     host = headers.get(b"host", b"").lower()
     named = _AUTHORITY.fullmatch(host.decode("latin-1"))

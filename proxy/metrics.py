@@ -14,7 +14,7 @@ from ..governance import Receipt
 from ..ledger import QuietusError
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-"""The variable that makes a process, if it is set from its start, count in files that others can read."""
+"""If this variable is set when a process starts, the process keeps its counts in files that others read."""
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)
 
@@ -56,7 +56,7 @@ class Metrics:
         self._receipts.labels(receipt.kind, receipt.verdict).inc()
 
     def read_alerts(self, count: Callable[[], int]) -> None:
-        """From the ledger, so that those which another process raised count too."""
+        """Report the ledger's count of alerts, which includes the alerts that other processes raised."""
         self._registry.register(_Alerts(count))
 
     def exposition(self) -> bytes:

@@ -1,4 +1,4 @@
-"""What an orchestrator and a scraper ask: alive, ready, and how it is going."""
+"""The routes for an orchestrator and a metrics scraper: liveness, readiness and metrics."""
 
 import time
 
@@ -12,7 +12,7 @@ from .api.errors import documented
 from .metrics import Metrics
 from .refusals import Refusal
 
-_READY_SECONDS = 1  # Readiness takes no token, and asking takes the ledger's write lock.
+_READY_SECONDS = 1  # Cached, because anyone may ask, and the check takes the ledger's write lock.
 
 
 def operations(ledger: Ledger, metrics: Metrics) -> APIRouter:
@@ -21,12 +21,12 @@ def operations(ledger: Ledger, metrics: Metrics) -> APIRouter:
 
     @router.get("/healthz")
     async def health() -> dict[str, str]:
-        """The process answers. No token is needed."""
+        """Report that the process is alive. Needs no token."""
         return {"status": "ok"}
 
     @router.get("/v1/wrap/ready", responses=documented({503: "The ledger cannot record."}))
     async def ready() -> dict[str, str]:
-        """The ledger opens for writing, and matches its signed checkpoint. No token is needed."""
+        """Report that the ledger opens for writing and matches its signed checkpoint. Needs no token."""
         nonlocal ready_until
         if time.monotonic() > ready_until:
             try:
@@ -38,7 +38,7 @@ def operations(ledger: Ledger, metrics: Metrics) -> APIRouter:
 
     @router.get("/v1/wrap/metrics", dependencies=[Depends(require("read"))], response_class=PlainTextResponse)
     def scrape() -> Response:
-        """In Prometheus's text format, summed over all workers."""
+        """Return the metrics in Prometheus's text format, summed over all workers."""
         return Response(metrics.exposition(), media_type="text/plain; version=0.0.4")
 
     return router

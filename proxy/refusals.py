@@ -1,7 +1,7 @@
-"""Errors over HTTP. Each has a stable `code`.
+"""Turning errors into HTTP responses. Each error has a stable `code`.
 
-On a vendor's route, a refusal takes a form that every SDK reports and none retries, and tells a
-caller whose credentials nobody has checked no date and no receipt.
+On a vendor's route, a refusal takes a form that every SDK reports and none retries. It gives no date and
+no receipt, because nobody has checked that caller's credentials.
 """
 
 import json
@@ -33,7 +33,7 @@ _FOR_VENDOR_ROUTES = {
 
 
 class Refusal(Exception):
-    """One that exists only over HTTP."""
+    """A refusal that only the HTTP door makes, with its own status."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
@@ -47,9 +47,8 @@ def status_of(error: QuietusError | UnreadableRequest | Refusal) -> int:
 def refusal_for_vendor_route(error: QuietusError | UnreadableRequest | Refusal) -> Reply:
     status, message = _FOR_VENDOR_ROUTES.get(error.code, (status_of(error), str(error)))
     message = f"Quietus: {message}"
-    body = json.dumps(
-        {"code": error.code, "detail": message, "message": message}
-    ).encode()  # Mem0's key, and Zep's.
+    # Mem0's SDKs show `detail`, and Zep's show `message`.
+    body = json.dumps({"code": error.code, "detail": message, "message": message}).encode()
     return Reply(
         status, [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))], body
     )

@@ -1,4 +1,10 @@
-"""The auditor's bundle: every leaf of the log, and a report that anyone can derive from them again."""
+"""The auditor's bundle: every leaf of the log, and a report that anyone can derive from the leaves again.
+
+- `writing`, `checking`: making a bundle, and verifying one.
+- `replay`: deriving the report from the leaves, for both.
+- `manifest`, `period`: the signed list of files, and the days that the report covers.
+- `v1`: version 1 of the report, which is frozen.
+"""
 
 from .checking import verify_evidence
 from .manifest import Evidence

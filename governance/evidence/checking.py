@@ -28,18 +28,21 @@ def verify_evidence(
     *,
     progress: Progress = None,
 ) -> Evidence:
-    """Raises `NotGenuineError` unless the bundle is whole, signed, and says what its leaves say."""
-    bundle, trusted = Path(folder).expanduser(), [VerifierKey.parse(key) for key in _several(keys)]
+    """Verify a bundle and return its summary.
+
+    Raise `NotGenuineError` unless the bundle is complete and signed, and its report matches its leaves.
+    """
+    bundle, trusted = Path(folder).expanduser(), [VerifierKey.parse(key) for key in _as_list(keys)]
     if not trusted:
         raise InvalidInputError("a bundle is checked against a key: give the one that `quietus key` prints")
-    _require_its_files_alone(bundle)
+    _require_exact_files(bundle)
     rotations = _rotations(bundle)
     manifest = Manifest.open(_text(bundle / MANIFEST), latest_keys(rotations, trusted))
     for name in FILES:
         with (bundle / name).open("rb") as file:
             if file_digest(file, "sha256").hexdigest() != manifest.digests[name]:
                 raise NotGenuineError(f"{name} was changed after signing, if only in its line endings")
-    note, notes = _text(bundle / CHECKPOINT), _several(anchors)
+    note, notes = _text(bundle / CHECKPOINT), _as_list(anchors)
     with replayed(bundle / LEAVES, note, rotations, trusted, manifest.statement, notes, progress) as derived:
         report, evidence = derived
         for name, chunks in (DATA, report.data()), (PAGE, report.page()):
@@ -51,11 +54,11 @@ def verify_evidence(
     return evidence
 
 
-def _several(texts: str | Iterable[str]) -> list[str]:
+def _as_list(texts: str | Iterable[str]) -> list[str]:
     return [texts] if isinstance(texts, str) else list(texts)
 
 
-def _require_its_files_alone(bundle: Path) -> None:
+def _require_exact_files(bundle: Path) -> None:
     missing = {MANIFEST, *FILES}
     try:
         listing = os.scandir(bundle)

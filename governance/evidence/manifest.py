@@ -1,7 +1,7 @@
-"""A bundle's manifest: a signed note with each file's digest, and all that is the producer's own word.
+"""A bundle's manifest: a signed note with each file's digest, and the facts that only the producer knows.
 
-It can never pass for a checkpoint: its first line has spaces, which no log's name has, and its
-second is no number.
+A manifest can never pass for a checkpoint: its first line has spaces, which no log's name has, and its
+second line is not a number.
 """
 
 import json
@@ -23,7 +23,7 @@ _TITLE, _VERSION = "quietus evidence manifest", "version 1"
 
 @dataclass(frozen=True)
 class Evidence:
-    """What a genuine bundle comes to."""
+    """The summary of a genuine bundle."""
 
     origin: str
     entries: int
@@ -32,7 +32,7 @@ class Evidence:
     end: str | None
     anchors: int
     unanchored: int
-    """How many entries are newer than the latest anchor: the key's holder could have rewritten those."""
+    """How many entries are newer than the latest anchor. The key's holder could have rewritten them."""
     attention: Mapping[str, int]
     """How many erasures and requests are unresolved, by state, and how many restores may have lost some."""
     faults: tuple[Fault, ...]

@@ -1,4 +1,4 @@
-"""From a file of leaves to the report. The producer and the auditor take this same path."""
+"""Deriving the report from a file of leaves. The producer and the auditor both run this code."""
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
@@ -32,7 +32,7 @@ def replayed(
     anchors: Sequence[str] = (),
     progress: Progress = None,
 ) -> Iterator[tuple[Report, Evidence]]:
-    """Yields only once the leaves are shown to be the ones that the checkpoint signs."""
+    """Yield the report and its summary, once the leaves are shown to be those that the checkpoint signs."""
     chain = key_chain(rotations, trusted)
     head = Checkpoint.open(note, chain[-1:] or trusted)
     outside = [_anchor(text, chain or trusted, head) for text in anchors]

@@ -1,6 +1,8 @@
-"""Making a bundle. It is built beside its place and renamed into it, so it is there whole or not at all.
+"""Making a bundle.
 
-Leaves that the checkpoint does not sign give no bundle. Any other fault of the ledger is signed into it.
+The bundle is built in a temporary folder and renamed into place, so it appears complete or not at all. If
+the checkpoint does not sign the leaves, no bundle is made. Any other fault of the ledger is signed into
+the bundle.
 """
 
 import json
@@ -32,7 +34,7 @@ def write_evidence(
     progress: Progress = None,
 ) -> Evidence:
     """Write a signed bundle into a new or empty folder. `start` and `end` are days in UTC, both included."""
-    period, target = Period.read(start, end), _vacant(Path(folder).expanduser())
+    period, target = Period.read(start, end), _require_empty(Path(folder).expanduser())
     source = ledger if isinstance(ledger, Ledger) else Ledger(ledger, create=False)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -42,7 +44,9 @@ def write_evidence(
     try:
         evidence = _fill(draft, source, period, progress)
         sync_folder(draft)
-        draft.rename(_vacant(target))  # The system, too, refuses to replace a folder that holds anything.
+        draft.rename(
+            _require_empty(target)
+        )  # The system, too, refuses to replace a folder that holds anything.
     except NotGenuineError as error:
         raise damaged(str(error)) from None
     finally:
@@ -51,7 +55,7 @@ def write_evidence(
     return evidence
 
 
-def _vacant(folder: Path) -> Path:
+def _require_empty(folder: Path) -> Path:
     if os.path.lexists(folder):
         if folder.is_symlink() or not folder.is_dir() or any(folder.iterdir()):
             raise InvalidInputError(f"{folder} exists, and a bundle never overwrites: name a new folder")

@@ -1,4 +1,10 @@
-"""Quietus's own routes. Each topic is a module with a `router`, listed here."""
+"""Quietus's own HTTP routes. Each topic is a module with a `router`.
+
+- `memories`, `erasure`, `receipts`, `requests`, `holds`, `subjects`, `retention`, `audit`: the topics.
+- `auth`, `inputs`, `errors`: checking a caller, parsing a request, and reporting a refusal.
+- `schemas`: response models that are derived from governance's types.
+- `work`: running the governor's blocking work.
+"""
 
 from importlib import metadata
 
@@ -15,7 +21,7 @@ _TOPICS = (memories, erasure, receipts, requests, holds, subjects, retention, au
 
 
 def build_api(governor: Governor, settings: ServeSettings) -> FastAPI:
-    """Its `state.access` is the `Access` that checks its tokens."""
+    """Build the application. Its `state.access` is the `Access` that checks its tokens."""
     api = FastAPIOffline(
         title="Quietus",
         summary="Erase a person from AI memory stores, and prove it with a signed receipt.",

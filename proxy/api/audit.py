@@ -1,4 +1,4 @@
-"""What an auditor asks of the ledger."""
+"""The auditor's routes: the ledger's key, its checkpoint, consistency proofs and verification."""
 
 from dataclasses import asdict
 from typing import Annotated, Literal
@@ -35,13 +35,13 @@ class Consistency(BaseModel):
 
 @router.get("/v1/wrap/key", response_class=PlainTextResponse)
 def key(governor: TheGovernor) -> PlainTextResponse:
-    """The public verifier key, as a C2SP vkey. Needs no token."""
+    """Return the public verifier key, as a C2SP vkey. Needs no token."""
     return PlainTextResponse(governor.ledger.verifier_key)
 
 
 @router.get("/v1/wrap/checkpoint", response_class=PlainTextResponse)
 def checkpoint(governor: TheGovernor) -> PlainTextResponse:
-    """The latest signed checkpoint. Kept elsewhere, it is an anchor. Needs no token."""
+    """Return the latest signed checkpoint. A copy that is kept elsewhere is an anchor. Needs no token."""
     return PlainTextResponse(governor.ledger.checkpoint())
 
 
@@ -51,7 +51,7 @@ def consistency(
     old_size: Annotated[int, Query(alias="from", ge=1, description="An earlier checkpoint's size.")],
     size: Annotated[int | None, Query(alias="to", ge=1, description="Default: the latest size.")] = None,
 ) -> Consistency:
-    """The proof that the log at `to` entries extends the log at `from`. Needs no token."""
+    """Return the proof that the log at `to` entries extends the log at `from`. Needs no token."""
     note = governor.ledger.checkpoint()
     latest = Checkpoint.open(note, governor.ledger.trusted).size
     if not old_size <= (size := size or latest) <= latest:

@@ -1,4 +1,4 @@
-"""Who calls a route, and whether they may."""
+"""Identifying a route's caller by their token, and checking their role."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -12,7 +12,7 @@ _bearer = HTTPBearer(auto_error=False, description="From `quietus token create`,
 
 
 def require(role: Role | str) -> Callable[..., str | None]:
-    """A dependency that gives the caller's name, or None under `no_auth`."""
+    """Return a dependency that checks the role and gives the caller's name, or None under `no_auth`."""
     needed = Role(role)
 
     def principal(

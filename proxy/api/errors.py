@@ -1,4 +1,4 @@
-"""Every error of our own routes is `{"code", "detail"}`, and repeats nothing that the caller sent."""
+"""The errors of Quietus's own routes. Each is `{"code", "detail"}`, and repeats nothing from the caller."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -28,8 +28,8 @@ ANY_ROUTE = documented(
     {
         401: "The route needs a token, and it is missing, unknown or revoked.",
         403: "The token's role is too weak.",
-        404: "There is no such thing.",
-        413: "The body is past the limit.",
+        404: "The thing that the request names does not exist.",
+        413: "The body is larger than the limit.",
         422: "Bad input. Nothing was touched.",
         503: "The ledger cannot be read, or cannot record.",
     }

@@ -20,17 +20,17 @@ class NewHold(Body):
 
 @router.post("/v1/wrap/holds")
 async def place_hold(actor: Admin, governor: TheGovernor, body: NewHold) -> Hold:
-    """Keep a subject's data, or all that has a tag, from being deleted or overwritten."""
+    """Stop a subject's data, or all data with a tag, from being deleted or overwritten."""
     return await to_its_end(actor, partial(governor.holds.add, **body.model_dump()))
 
 
 @router.get("/v1/wrap/holds")
 def list_holds(_: Admin, governor: TheGovernor) -> list[Hold]:
-    """Those that stand, oldest first."""
+    """List the holds that are in force, oldest first."""
     return governor.holds.list()
 
 
 @router.delete("/v1/wrap/holds/{hold_id}")
 async def release_hold(actor: Admin, governor: TheGovernor, hold_id: str) -> Hold:
-    """The requests that waited for it go on at their next run."""
+    """Release a hold. The requests that were waiting for it continue at their next run."""
     return await to_its_end(actor, partial(governor.holds.release, hold_id))

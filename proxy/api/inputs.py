@@ -1,4 +1,4 @@
-"""Reading a request exactly. What is unknown, repeated or ambiguous is refused, never guessed at."""
+"""Parsing a request strictly. Unknown, repeated or ambiguous input is refused, never guessed at."""
 
 import json
 from collections.abc import Mapping
@@ -40,7 +40,10 @@ async def _subject_in_path(
 
 
 def end_of_path(request: Request, refusal: type[Exception] = InvalidInputError) -> str:
-    """From the raw path: the server's own decoding would turn a stray byte into another person's id."""
+    """Return the id at the end of the path, decoded from the raw bytes.
+
+    The server's own decoding would turn a stray byte into another person's id.
+    """
     raw: bytes = request.scope["raw_path"]
     if raw.endswith(b"/"):
         raise refusal("the path ends in a slash: drop it, or write %2F if it is part of the id")
@@ -55,7 +58,7 @@ SubjectInPath = Annotated[str, Depends(_subject_in_path)]
 
 
 async def require_exact_input(request: Request) -> None:
-    """For every route: only the parameters that its OpenAPI names, and no name twice, here or in the body."""
+    """Refuse a query parameter that the route's OpenAPI lacks, and any repeated parameter or body field."""
     if raw := request.scope["query_string"]:
         operations = request.app.openapi()["paths"].get(request.scope["route"].path_format, {})
         declared = operations.get(request.method.lower(), {}).get("parameters", ())
@@ -83,7 +86,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> None:
 
 
 def merged(body: B, query: Mapping[str, Any]) -> B:
-    """The body, with the options that the query gives. None stands for one that it does not."""
+    """Return the body with the query's options added. A value of None means that the option is absent."""
     given = {name: value for name, value in query.items() if value is not None}
     for name in given.keys() & body.model_fields_set:
         if getattr(body, name) != given[name]:

@@ -87,13 +87,16 @@ class RequestAnswer(BaseModel):
 
 @router.post("/v1/wrap/requests")
 async def submit_request(actor: Admin, governor: TheGovernor, body: Submission) -> RequestState:
-    """Hand in a request. The schedule runs an erasure. The same one again answers as it now stands."""
+    """Submit a request.
+
+    The schedule runs an erasure request. Submitting the same request again returns its current state.
+    """
     return await _state(actor, partial(governor.requests.submit, **body.model_dump(), scheduled=True))
 
 
 @router.get("/v1/wrap/requests")
 def list_requests(_: Admin, governor: TheGovernor, status: RequestStatus | None = None) -> list[RequestState]:
-    """By due date."""
+    """List the requests, by due date."""
     chosen = (each for each in governor.requests.list() if status in (None, each.status))
     return [RequestState.model_validate(each.to_dict()) for each in chosen]
 
@@ -105,13 +108,13 @@ async def poll_request(
     http: fastapi.Request,
     reference: Annotated[str, Path(description="Percent-encoded UTF-8.")],
 ) -> RequestState:
-    """One request, as it now stands."""
+    """Return one request's current state."""
     return await _state(actor, partial(governor.requests.get, end_of_path(http)))
 
 
 @router.post("/v1/wrap/requests/status")
 async def request_status(actor: Admin, governor: TheGovernor, body: AboutRequest) -> RequestState:
-    """The same, with the reference kept out of the path."""
+    """Return one request's current state, with the reference in the body so that access logs omit it."""
     return await _state(actor, partial(governor.requests.get, body.reference))
 
 
@@ -130,9 +133,10 @@ async def import_requests(
     encoding: str | None = None,
     regulation: str = "GDPR",
 ) -> JSONResponse:
-    """The body is a CSV or xlsx file of up to 50 MB. All rows are taken, or none: `rows` names the bad.
+    """Import a CSV or xlsx file of up to 50 MB, which is sent as the body.
 
-    They wait until someone runs them.
+    Either every row is taken, or none is and `rows` names the bad ones. Imported requests wait until
+    someone runs them.
     """
     read = partial(import_list, governor.requests, await http.body(), filename)
     try:
@@ -148,7 +152,7 @@ async def import_requests(
 
 @router.post("/v1/wrap/requests/run", response_model=list[RequestAnswer])
 async def run_requests(actor: Admin, governor: TheGovernor, config: TheConfig, body: Run) -> JSONResponse:
-    """Answer open requests. A 200 says that they were tried: read each one's `status`."""
+    """Answer open requests. A 200 says only that they were tried: read each request's `status`."""
     answers = governor.requests.run(
         body.references or None,
         resolver=configured_resolver(config),
@@ -160,7 +164,7 @@ async def run_requests(actor: Admin, governor: TheGovernor, config: TheConfig, b
 
 @router.post("/v1/wrap/requests/resolve")
 async def resolve_request(actor: Admin, governor: TheGovernor, body: Resolution) -> RequestState:
-    """Say which ids a request is about."""
+    """Record which subject ids a request is about."""
     return await _state(actor, partial(governor.requests.resolve, body.reference, *body.subject_ids))
 
 
@@ -178,7 +182,7 @@ async def close_request(actor: Admin, governor: TheGovernor, body: AboutRequest)
 
 @router.post("/v1/wrap/requests/export", response_model=ExportDocument)
 async def fetch_export(actor: Admin, governor: TheGovernor, config: TheConfig, body: Fetch) -> Response:
-    """An access request's export, which closes it. Asking again makes a new one."""
+    """Return an access request's export, and close the request. Asking again makes a new export."""
 
     def fetch() -> Response:
         desk, resolver = governor.requests, configured_resolver(config)
@@ -205,7 +209,7 @@ async def fetch_export(actor: Admin, governor: TheGovernor, config: TheConfig, b
     responses={200: {"content": {"text/html": {}}}},
 )
 def certificate(_: Admin, governor: TheGovernor, certificate_id: str) -> HTMLResponse:
-    """A receipt as a page to print."""
+    """Return a receipt as a printable page."""
     page = printable(governor.receipt(certificate_id), governor.ledger.verifier_key)
     policy = "default-src 'none'; style-src 'unsafe-inline'"
     return HTMLResponse(page, headers={"content-security-policy": policy, "cache-control": "no-store"})

@@ -1,11 +1,11 @@
-"""Erasing less than a person: one memory, or those past their age. Both need the role `admin`."""
+"""Erasing one memory, or the memories that are past their age. Both routes need the role `admin`."""
 
 from functools import partial
 from typing import Literal
 
 from fastapi import APIRouter
 from fastapi.responses import JSONResponse
-from pydantic import Field, create_model
+from pydantic import BaseModel, Field
 
 from ...governance import InvalidInputError, Verdict
 from ...governance.retention import RetentionRun
@@ -22,9 +22,11 @@ router = APIRouter(tags=["retention"])
 _Report = model_of(
     RetentionRun, "RetentionRun", properties=["verdict", "not_covered"], receipts=list[receipts.Receipt]
 )
-_NotVerified = create_model(
-    "RetentionNotVerified", code=(Literal["unknown", "still_present"], ...), detail=(_Report, ...)
-)
+
+
+class RetentionNotVerified(BaseModel):
+    code: Literal["unknown", "still_present"]
+    detail: _Report  # type: ignore[valid-type]
 
 
 class ForgetMemory(RecheckOptions):
@@ -53,12 +55,12 @@ async def forget_memory(actor: Admin, governor: TheGovernor, body: ForgetMemory)
 @router.post(
     "/v1/wrap/retention",
     response_model=_Report,
-    responses={409: {"model": _NotVerified, "description": "Not verified. `detail` is the report."}},
+    responses={409: {"model": RetentionNotVerified, "description": "Not verified. `detail` is the report."}},
 )
 async def apply_retention(
     actor: Admin, governor: TheGovernor, config: TheConfig, body: RetentionOptions
 ) -> JSONResponse:
-    """Apply the configuration's rules."""
+    """Apply the retention rules in the configuration."""
     if not config.retention:
         raise InvalidInputError("there is no rule to apply: add one, under [[retention]] in quietus.toml")
     run = await to_its_end(actor, partial(governor.apply_retention, config.retention, dry_run=body.dry_run))

@@ -1,4 +1,4 @@
-"""What is held on one person, and what was done to it. All need the role `admin`."""
+"""The routes that show a person's data and its history. All need the role `admin`."""
 
 from functools import partial
 
@@ -38,25 +38,25 @@ class Moment(AboutSubject):
 
 @router.post("/v1/wrap/export", response_model=ExportDocument)
 async def export(actor: Admin, governor: TheGovernor, body: Access) -> Response:
-    """What each store holds on a person now, with its history. `complete` is false if a read failed."""
+    """Return what each store holds on a person, with its history. `complete` is false if a read failed."""
     return exported(await to_its_end(actor, partial(governor.export, **body.model_dump())))
 
 
 @router.post("/v1/wrap/timeline")
 def timeline(_: Admin, governor: TheGovernor, body: AboutSubject) -> list[Event]:
-    """What the ledger says was done to a subject's data, oldest first."""
+    """Return what the ledger says was done to a subject's data, oldest first."""
     return governor.timeline(body.subject_id)
 
 
 @router.post("/v1/wrap/provenance", responses=documented({404: "No write names this memory."}))
 def provenance(_: Admin, governor: TheGovernor, body: AboutMemory) -> Provenance:
-    """A memory's chain of versions, with who wrote each."""
+    """Return a memory's versions, with who wrote each one."""
     return governor.provenance(body.memory_id, store=body.store)
 
 
 @router.post("/v1/wrap/as-of")
 def as_of(_: Admin, governor: TheGovernor, body: Moment) -> AsOf:
-    """A subject's memories at some time, recorded or valid."""
+    """Return a subject's memories as they were at a moment, in recorded time or in valid time."""
     return governor.as_of(body.at, subject_id=body.subject_id, axis=body.axis, known_at=body.known_at)
 
 

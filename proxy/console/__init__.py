@@ -1,4 +1,9 @@
-"""The console: pages and plain forms for the person who answers requests. It runs no script."""
+"""The console: pages and plain forms for the person who answers requests. It uses no JavaScript.
+
+- `entrance`, `desk`, `subjects`, `records`: the pages for signing in, requests, people and receipts.
+- `pages`: the checks, error handling and headers that every page shares.
+- `session`: the sign-in cookie and the CSRF token.
+"""
 
 from fastapi import FastAPI
 from starlette.datastructures import State
@@ -10,7 +15,7 @@ from .session import ROOT
 
 
 def build_console(state: State) -> FastAPI:
-    """`state` is the API's, so both doors have one governor and one `Access`."""
+    """Build the console. It takes the API's `state`, so that both share one governor and one `Access`."""
     console = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers={HTTPException: unrouted})
     console.state = state
     console.add_api_route(f"{ROOT}/console.css", stylesheet)

@@ -1,4 +1,4 @@
-"""The requests: their list, uploading more, and what can be done about one."""
+"""The pages for requests: listing them, uploading more, and acting on one."""
 
 from math import ceil
 from typing import Literal
@@ -109,7 +109,7 @@ def close(visit: Visit) -> Response:
 
 
 def _run(visit: Visit, *, dry_run: bool) -> Answer:
-    """An export is delivered by the response to this visit."""
+    """Run the form's request. An export counts as delivered, because this response carries it."""
     resolver = configured_resolver(visit.request.app.state.settings.config)
     for answer in visit.governor.requests.run(
         [visit.text("reference")], resolver=resolver, dry_run=dry_run, deliver=lambda _: None

@@ -1,4 +1,4 @@
-"""What every page passes through: the sign-in, the form's check, errors in words, and the headers."""
+"""What every page shares: the sign-in check, the CSRF check, readable errors and security headers."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -80,7 +80,7 @@ class Pages:
         return partial(self._add, "GET", path, _refusal)
 
     def post(self, path: str, *, form: Page) -> Callable[[Page], Page]:
-        """If it is refused, `form` is shown again with the reason."""
+        """Register a form's handler. If the handler refuses, the page `form` is shown with the reason."""
         return partial(self._add, "POST", path, form)
 
     def _add(self, method: str, path: str, form: Page, page: Page) -> Page:
@@ -88,7 +88,7 @@ class Pages:
             async with request.form() as posted:
                 fields = posted if method == "POST" else request.query_params
                 visit = Visit(request, governor, Session(request, governor.ledger), fields)
-                response = await run_in_threadpool(self._turn_away, visit, f"{method} {ROOT}{path}")
+                response = await run_in_threadpool(self._check_access, visit, f"{method} {ROOT}{path}")
                 response = response or await to_its_end(visit.actor, partial(_answer, visit, page, form))
             visit.session.mark_browser(response)
             response.headers.update(_HEADERS)
@@ -97,7 +97,7 @@ class Pages:
         self.router.add_api_route(path, endpoint, methods=[method])
         return page
 
-    def _turn_away(self, visit: Visit, route: str) -> Response | None:
+    def _check_access(self, visit: Visit, route: str) -> Response | None:
         state = visit.request.app.state
         try:
             if not self._public and not state.settings.no_auth:

@@ -1,4 +1,4 @@
-"""What can be shown to others: a receipt, its certificate, and the ledger's health."""
+"""The pages that give evidence: a receipt, its certificate, and the ledger's health."""
 
 from fastapi import Response
 

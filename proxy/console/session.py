@@ -1,7 +1,7 @@
-"""A browser's sign-in, and the proof that a form is one that the console gave it.
+"""A browser's sign-in cookie, and the CSRF token that shows that a form came from the console.
 
-The cookie is the token and an end time, sealed under a key derived from the ledger's. So every
-worker can open it, no server keeps it, and the token is checked again for each page.
+The cookie holds the access token and an expiry time, sealed under a key derived from the ledger's. So
+every worker can open it, no server stores it, and the access token is checked again for each page.
 """
 
 import hmac
@@ -44,7 +44,10 @@ class Session:
         return self._ledger.lookup.digest("console form", f"{self._browser}\0{self._sealed}").hex()
 
     def sent(self, csrf: str) -> bool:
-        """Another port of this host can plant cookies, so the browser's word on the origin counts too."""
+        """Return whether a form came from the console.
+
+        Another port of this host can plant cookies, so the browser's `Sec-Fetch-Site` is checked too.
+        """
         own_page = self._request.headers.get("sec-fetch-site", "same-origin") == "same-origin"
         return own_page and csrf.isascii() and hmac.compare_digest(csrf, self.csrf)
 

@@ -1,4 +1,4 @@
-"""One person: their timeline, erasing them, and holds. Ids travel in forms, never in a URL."""
+"""The pages about one person: timeline, erasure and holds. Ids travel in forms, never in a URL."""
 
 from fastapi import Response
 

@@ -1,4 +1,4 @@
-"""What a cell says. An id that a spreadsheet has changed is refused, since it may be someone else's."""
+"""Parsing one cell. An id that a spreadsheet has changed is refused, since it may now be someone else's."""
 
 import re
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from ...errors import InvalidInputError
 
 @dataclass(frozen=True)
 class Damaged:
-    """A problem only in a column that is read."""
+    """A cell whose value cannot be trusted. It is an error only if its column is read."""
 
     why: str
 

@@ -1,4 +1,4 @@
-"""Which column holds what, by the headings that people give them."""
+"""Recognising a table's columns by the headings that people give them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ _EMAIL = r"(user|subject|customer|requester|requestor)?e?mail(address)?"
 
 
 def heading(cell: Cell) -> str:
-    """Without case, punctuation or a remark in brackets."""
+    """Return a heading in lower case, without punctuation or a remark in brackets."""
     return re.sub(r"\([^()]*\)|[\W_]", "", cell.casefold()) if isinstance(cell, str) else ""
 
 
@@ -21,7 +21,7 @@ def heading(cell: Cell) -> str:
 class Headings:
     spellings: Mapping[str, str]
     fallbacks: Mapping[str, str]
-    """Vaguer spellings, which count only where no plain one does."""
+    """Vaguer spellings, which are used only for a field that none of `spellings` matched."""
 
     def find(self, cells: Sequence[Cell]) -> dict[str, list[int]]:
         headings, found = [heading(cell) for cell in cells], dict[str, list[int]]()

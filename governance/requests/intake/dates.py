@@ -1,4 +1,4 @@
-"""Dates as people write them. Day and month are never guessed, since a deadline hangs on them."""
+"""Parsing dates as people write them. Day and month are never guessed, since a deadline depends on them."""
 
 import re
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ _OPTION = "give --date-order dmy or --date-order mdy"
 
 
 def order_shown(cells: Iterable[Cell]) -> DateOrder | None:
-    """The order that a column's own dates prove, if they agree."""
+    """Return the order of day and month that a column's dates prove, or None if they prove none or both."""
     shown = set[DateOrder]()
     for cell in cells:
         if isinstance(cell, str) and (match := _YEAR_LAST.fullmatch(_day_part(cell))):
@@ -67,7 +67,7 @@ def _in_numbers(match: re.Match[str], order: DateOrder | None) -> date:
 
 
 def _in_words(written: str) -> date:
-    """Unlike dateutil's parser, this fills in no missing part."""
+    """Parse a date whose month is a word. Unlike dateutil's parser, this never fills in a missing part."""
     parts = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", written))
     words = [part for part in parts if not part.isdigit() and part != "of" and _WORDS.weekday(part) is None]
     [month] = [_WORDS.month(word) or 0 for word in words]

@@ -16,7 +16,7 @@ _KINDS = {
     **dict.fromkeys(["erasure", "erase", "delete", "deletion", "forget", "righttobeforgotten"], "erasure"),
     **dict.fromkeys(["access", "export", "subjectaccess", "righttoknow"], "access"),
 }
-_TELLING_WORDS = {
+_REVEALING_VALUES = {
     "kind": {word for word in _KINDS if _KINDS[word] == "access"},
     "regulation": {"gdpr", "ccpa"},
 }
@@ -32,12 +32,15 @@ def import_list(
     regulation: str = "GDPR",
     progress: Callable[[int, int], None] | None = None,
 ) -> Intake:
-    """`regulation` is for rows that name none. Raises `ListError` with every bad row."""
+    """Import a file of requests, or raise `ListError` with every bad row.
+
+    `regulation` applies to the rows that name none.
+    """
     if date_order not in (None, "dmy", "mdy"):
         raise InvalidInputError("--date-order must be dmy or mdy")
     if regulation.upper() not in list(Regulation):
         raise InvalidInputError(f"--regulation must be {' or '.join(Regulation)}")
-    table = read_table(data, filename, encoding, _heads_requests)
+    table = read_table(data, filename, encoding, _is_request_header)
     if table is None:
         raise _no_header("received, and subject_id or email")
     columns = REQUESTS.columns(table)
@@ -59,7 +62,7 @@ def import_list(
 
 
 def read_map(data: bytes, filename: str, *, encoding: str | None = None) -> dict[str, list[str]]:
-    """Each casefolded email with its ids. A user who has no email is left out."""
+    """Return each casefolded email with its subject ids. A user who has no email is left out."""
     table = read_table(data, filename, encoding, lambda cells: len(MAP.find(cells)) == 2)
     if table is None:
         raise _no_header("email, and subject_id, user_id or id")
@@ -78,7 +81,7 @@ def read_map(data: bytes, filename: str, *, encoding: str | None = None) -> dict
     return {email: list(each) for email, each in ids.items()}
 
 
-def _heads_requests(cells: Sequence[Cell]) -> bool:
+def _is_request_header(cells: Sequence[Cell]) -> bool:
     found = REQUESTS.find(cells)
     return "received" in found and ("subject id" in found or "email" in found)
 
@@ -88,17 +91,20 @@ def _no_header(needed: str) -> InvalidInputError:
 
 
 def _refuse_doubtful_columns(table: Table, columns: Mapping[str, int], regulation: str) -> None:
-    """A misread heading must not erase someone else, or someone who asked for a copy."""
+    """Refuse a table with an ambiguous column.
+
+    A misread heading could erase the wrong person, or someone who only asked for a copy.
+    """
     headings, doubts = [heading(cell) for cell in table.header], []
     if "id" in headings and "subject id" not in columns:
         doubts.append("the column id could be a request's or a person's: call it reference or subject_id")
     if "subject" in headings and "email" in columns:
         doubts.append("the column subject could be an email's subject line: call it subject_id or topic")
     unread = set(range(len(headings))) - set(columns.values())
-    for field, words in _TELLING_WORDS.items():
-        telling = words - {regulation.casefold()}
+    for field, words in _REVEALING_VALUES.items():
+        revealing = words - {regulation.casefold()}
         for at in sorted(unread) if field not in columns else ():
-            if any(_word(cells[at]) in telling for _, cells in table.rows if at < len(cells)):
+            if any(_word(cells[at]) in revealing for _, cells in table.rows if at < len(cells)):
                 doubts.append(f"column {at + 1} seems to give the {field}: call it {field}, or remove it")
     if doubts:
         raise ListError([(table.line, "; ".join(doubts))])

@@ -1,4 +1,4 @@
-"""The one table in a CSV or xlsx file: its header, and its rows by the line that a person sees."""
+"""Reading the one table in a CSV or xlsx file. Rows are numbered by the line that a person sees."""
 
 import csv
 import io
@@ -25,7 +25,7 @@ IsHeader = Callable[[Sequence[Cell]], bool]
 
 
 class ListError(InvalidInputError):
-    """Every bad row of a file. `rows` has the line of each, and what is wrong with it."""
+    """A file has bad rows. `rows` gives the line of each one, and what is wrong with it."""
 
     def __init__(self, rows: Iterable[tuple[int, str]]) -> None:
         self.rows = sorted(rows)
@@ -44,7 +44,7 @@ class Table:
 
 
 def read_table(data: bytes, filename: str, encoding: str | None, is_header: IsHeader) -> Table | None:
-    """None if no row near the top is a header."""
+    """Return the file's table, or None if no row near the top is a header."""
     if len(data) > MAX_BYTES:
         raise InvalidInputError(f"a list is at most {MAX_BYTES // 10**6} MB: split it")
     if filename.lower().endswith((".xls", ".xlsb", ".ods", ".numbers")):
@@ -119,7 +119,7 @@ def _from_workbook(data: bytes, is_header: IsHeader) -> Table | None:
 
 
 def _check_size(data: bytes) -> None:
-    """Before any XML is parsed, which is slow."""
+    """Refuse a workbook that is too large, before the slow parsing of its XML."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(part.file_size for part in archive.infolist()) > _MAX_UNZIPPED:
             raise InvalidInputError(f"an xlsx file unzips to at most {_MAX_UNZIPPED // 10**6} MB: split it")
@@ -131,7 +131,11 @@ def _check_size(data: bytes) -> None:
 
 
 def _sheet_rows(written: Any, computed: Any, width: int | None = None) -> Iterator[Row]:
-    """Only a second reading has a formula's result, so that one advances no further than the formulas."""
+    """Yield a sheet's rows, with each formula replaced by its saved result.
+
+    Results come from `computed`, a second reading of the file, which is advanced only as far as the last
+    formula.
+    """
     for sheet in (written, computed):
         sheet.reset_dimensions()  # some programs state them wrongly
     results = enumerate(computed.iter_rows(max_col=width), 1)
