@@ -151,8 +151,13 @@ class Ledger:
         self._commits.flush()
 
     def close(self) -> None:
-        """Flush and let go of the database. Using the ledger again opens it again."""
-        self.flush()
+        """Commit deferred work, stop the ledger's threads and disconnect. Any later use reopens the ledger.
+
+        On PostgreSQL the lease is renewed until nothing in the log relies on this process, because other
+        governors may share this ledger.
+        """
+        self._commits.close()
+        self.liveness.close()
         self._storage.database.close()
 
     def signer(self, view: View) -> Signer:

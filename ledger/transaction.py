@@ -40,6 +40,11 @@ class View:
     def entries(self, start: int, limit: int) -> list[Entry]:
         return self._select("entries WHERE idx >= ? ORDER BY idx LIMIT ?", start, limit)
 
+    def bodies(self, start: int, end: int, limit: int) -> list[tuple[int, bytes]]:
+        """Return the index and the stored bytes of up to `limit` entries, from `start` to before `end`."""
+        query = f"SELECT idx, {BODY} FROM entries WHERE idx >= ? AND idx < ? ORDER BY idx LIMIT ?"
+        return self.sql.execute(query, (start, end, limit)).fetchall()
+
     def fact(self, name: str) -> Entry | None:
         """The entry that set this fact, unless a later one has cleared it."""
         if "\0" in name:  # A caller's id may hold one. No fact does, and PostgreSQL refuses it.

@@ -8,8 +8,8 @@ import socket
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -115,17 +115,28 @@ def _await_start(report: Connection) -> None:
 
 
 def _in_child(worker: Worker, listeners: list[socket.socket], report: Connection) -> None:
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        worker(listeners, lambda: report.send(None))
+        with _stopping_with_parent():
+            worker(listeners, lambda: report.send(None))
     except QuietusError as error:
         report.send(error)
     except Exception as error:
         report.send(InvalidInputError(f"a worker raised {error_class(error)}: try it with --workers 1"))
 
 
-def _stop_with_parent() -> None:
-    """An orphan would keep the ports."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)
+@contextmanager
+def _stopping_with_parent() -> Iterator[None]:
+    """Send this process SIGTERM if its parent dies during the block. An orphan would keep the ports."""
+    parent, (finished, finish) = multiprocessing.parent_process(), _spawn.Pipe(duplex=False)
+
+    def watch() -> None:
+        if parent and finished not in wait([parent.sentinel, finished]):
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    watcher = threading.Thread(target=watch, name="quietus-parent-watch", daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        finish.send(None)
+        watcher.join()

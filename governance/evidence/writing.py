@@ -16,7 +16,7 @@ from pathlib import Path
 from ...ledger import Ledger, NotGenuineError
 from ...ledger.files import sync_folder
 from ...ledger.tlog.entry import timestamp
-from ...ledger.transaction import BODY, damaged
+from ...ledger.transaction import damaged
 from ..errors import InvalidInputError
 from .manifest import CHECKPOINT, DATA, LEAVES, MANIFEST, PAGE, ROTATIONS, Evidence, Manifest, Statement
 from .period import Day, Period
@@ -83,14 +83,14 @@ def _fill(draft: Path, ledger: Ledger, period: Period, progress: Progress) -> Ev
 
 
 def _leaves(ledger: Ledger, size: int) -> Iterator[bytes]:
-    query, last = f"SELECT idx, {BODY} FROM entries WHERE idx > ? AND idx < ? ORDER BY idx LIMIT ?", -1
+    start = 0
     while True:
         with ledger.read() as view:
-            page = view.sql.execute(query, (last, size, _PAGE)).fetchall()
+            page = view.bodies(start, size, _PAGE)
         if not page:
             return
-        yield b"".join(bytes(body) + b"\n" for _, body in page)
-        last = page[-1][0]
+        yield b"".join(body + b"\n" for _, body in page)
+        start = page[-1][0] + 1
 
 
 def _write(path: Path, chunks: Iterable[bytes]) -> str:

@@ -15,7 +15,7 @@ import orjson
 
 from ...ledger import Ledger, LedgerUnavailableError, NotGenuineError, QuietusError
 from ...ledger.admin.rotation import change_root, rewrap
-from ...ledger.commit.journal import MARK, PATH, NotingTransaction
+from ...ledger.commit.journal import MARK, PATH, VAULT_STEPS, NotingTransaction
 from ...ledger.commit.journal_file import Contents, Record
 from ...ledger.tlog.checkpoint import Checkpoint
 from ...ledger.tlog.entry import Entry
@@ -159,10 +159,8 @@ def _redo(ledger: Ledger, transaction: Transaction, step: list[Any]) -> None:
             change_root(transaction, ledger.key_set.root_of(bytes.fromhex(key)))
         case ["entry", index, fields]:
             _append_again(transaction, index, fields)
-        case ["keep", *arguments]:  # The journal's name for it.
-            transaction.vault.put_sealed(*arguments)
-        case ["drop" | "erase_content" | "shred_content" | "shred_locator" as method, *arguments]:
-            getattr(transaction.vault, method)(*arguments)
+        case [str(name), *arguments] if name in VAULT_STEPS:
+            VAULT_STEPS[name](transaction.vault, *arguments)
         case _:
             raise LedgerUnavailableError("the journal was written by a newer Quietus: upgrade it")
 

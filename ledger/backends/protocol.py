@@ -33,21 +33,30 @@ class Liveness(Protocol):
     """Which processes on the ledger are alive."""
 
     def name(self) -> str:
-        """This process's."""
+        """Return this process's name on the ledger."""
 
     def is_alive(self, name: str) -> bool: ...
 
     def has_ended(self, name: str) -> bool:
-        """Stronger than not being alive: it cannot be merely paused."""
+        """Return whether the process is gone for good. One that is not alive may be merely paused."""
 
-    def attend(self) -> None:
-        """Make sure that others see this process as alive."""
+    def renew(self) -> None:
+        """Make sure that others see this process as alive. It is called before each commit."""
+
+    def keep_renewing(self) -> None:
+        """Keep this process visible as alive from now on. It is called after each commit, and does no I/O."""
 
     def has_lapsed(self) -> bool:
-        """Whether others may take this process for dead. It does no I/O."""
+        """Return whether others may take this process for dead. It does no I/O."""
+
+    def kept_alive(self) -> AbstractContextManager[None]:
+        """Outlast any `close` during the block. It is for a claim that the log does not show."""
+
+    def close(self) -> None:
+        """Stop any background thread, now or as soon as the log no longer relies on this process."""
 
     def leave(self) -> None:
-        """The process is exiting."""
+        """Tell the others that this process is exiting."""
 
     def after_fork(self) -> None: ...
 

@@ -9,9 +9,8 @@ exiting process flushes first, even a `multiprocessing` child, which runs no exi
 
 import logging
 import threading
-import time
+import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -48,6 +47,8 @@ class GroupCommit:
         self._waking: set[Job | None] = set()
         self._committing, self._commits = False, 0
         self._timer_running = self._retry_due = False
+        self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self._closing, self._close_lock = threading.Event(), threading.RLock()
 
     def commit(self, work: Callable[[Transaction], T]) -> T:
         job = Job(work)
@@ -68,16 +69,28 @@ class GroupCommit:
     def defer(self, work: Callable[[Transaction], object]) -> None:
         with self._changed:
             self._waiting.append(Job(work, deferred=True))
-            start, self._timer_running = not self._timer_running, True
-        if start:
-            try:
-                threading.Thread(target=self._tick, name="quietus-flush", daemon=False).start()
-            except RuntimeError:  # The interpreter is shutting down.
-                self._tick()
+            if not self._timer_running:
+                self._timer_running = self._start(self._tick, "quietus-flush", daemon=False)
+            if self._timer_running:
+                return
+        self.flush()
 
     def flush(self) -> None:
         """Commit deferred work now. What cannot be recorded stays for the next commit."""
         self._take_turn(None)
+
+    def close(self) -> None:
+        """Flush, and end the timer and the retry thread. Work that failed stays for the next commit."""
+        with self._close_lock:
+            try:
+                with self._changed:
+                    self._closing.set()
+                    threads = set(self._threads) - {threading.current_thread()}
+                self.flush()
+                for thread in threads:
+                    thread.join()
+            finally:
+                self._closing.clear()
 
     def _take_turn(self, own: Job | None) -> None:
         with self._changed:
@@ -123,25 +136,39 @@ class GroupCommit:
                 if not self._waking:
                     self._changed.notify()
 
+    def _start(self, target: Callable[[], None], name: str, *, daemon: bool) -> bool:
+        """Start a thread that `close` will end, and return whether it started. The caller holds the lock."""
+        thread = threading.Thread(target=target, name=name, daemon=daemon)
+        try:
+            thread.start()
+        except RuntimeError:  # The interpreter is shutting down.
+            return False
+        self._threads.add(thread)
+        return True
+
     def _retry_later(self) -> None:
-        """Other processes wait for these outcomes. A daemon, since the ledger may never come back."""
-        if not self._retry_due:
-            self._retry_due = True
-            with suppress(RuntimeError):  # The interpreter is shutting down.
-                threading.Thread(target=self._retry, name="quietus-retry", daemon=True).start()
+        """Flush again soon, since other processes wait for these outcomes.
+
+        The thread is a daemon, because the ledger may never come back.
+        """
+        with self._changed:
+            if not (self._retry_due or self._closing.is_set()):
+                self._retry_due = self._start(self._retry, "quietus-retry", daemon=True)
 
     def _retry(self) -> None:
-        time.sleep(_RETRY_SECONDS)
-        self._retry_due = False
-        self.flush()
+        closing = self._closing.wait(_RETRY_SECONDS)
+        with self._changed:
+            self._retry_due = False
+        if not closing:
+            self.flush()
 
     def _tick(self) -> None:
-        """While commits keep coming, they carry the deferred work and this adds none of its own."""
+        """Flush once commits stop coming. Until then they carry the deferred work at no extra cost."""
         seen = None
         while True:
-            time.sleep(_TIMER_SECONDS)
+            closing = self._closing.wait(_TIMER_SECONDS)
             with self._changed:
-                if self._commits == seen or not threading.main_thread().is_alive():
+                if closing or self._commits == seen or not threading.main_thread().is_alive():
                     self._timer_running = False
                     break
                 seen = self._commits

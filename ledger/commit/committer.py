@@ -53,12 +53,18 @@ class Committer:
         return self._storage.key_set.signer(None, "" if only else view.checkpoint())
 
     def run(self, batch: Sequence[Job]) -> None:
-        """A job that raises is left out, and the rest start over without it."""
+        """Commit a batch. A job that raises is left out, and the other jobs start over without it."""
         if not self._storage.is_in_place():
             raise LedgerUnavailableError(
                 f"the ledger at {self._location} was removed or replaced while in use"
             )
-        self._storage.liveness.attend()
+        self._storage.liveness.renew()
+        try:
+            self._commit(batch)
+        finally:
+            self._storage.liveness.keep_renewing()  # Another thread may have closed the ledger meanwhile.
+
+    def _commit(self, batch: Sequence[Job]) -> None:
         while jobs := [job for job in batch if not job.error]:
             signed = None
             try:

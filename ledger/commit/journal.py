@@ -10,6 +10,7 @@ A record's steps hold ids. They are sealed under the root key, and die with the 
 import logging
 import os
 import secrets
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +33,14 @@ _JOURNALED = frozenset(
     | {"hold", "release", "grant", "revocation", "request", "list", "request_expiry"}
     | {"key_rotation", "root_rotation", "restore", "journal"}
 )
+VAULT_STEPS: Mapping[str, Callable[..., None]] = {
+    "keep": Vault.put_sealed,
+    "drop": Vault.drop,
+    "erase_content": Vault.erase_content,
+    "shred_content": Vault.shred_content,
+    "shred_locator": Vault.shred_locator,
+}
+"""The method that replays each step. Journals on disk hold these names, so they never change."""
 _FORKS = ("rolled_back", "forked")
 
 logger = logging.getLogger("quietus")

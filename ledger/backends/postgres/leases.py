@@ -1,27 +1,32 @@
-"""Which processes on other hosts are alive: those that keep renewing a lease.
+"""Telling which processes on other hosts are alive: a live process keeps renewing a lease.
 
 Only the server's clock is compared, so hosts' clocks may disagree. Unlike a file's lock, a lease can
 lapse while its process is merely paused. The process then carries on under its name, and whatever it
 finishes late is recorded as late.
+
+Closing the ledger stops the renewals, but not while the log relies on this process. Governors share a
+ledger, and an erasure does not wait for a dead process's writes or copies. Only an exit marks a
+process as ended.
 """
 
 import secrets
 import threading
 import time
 import weakref
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
 from ...errors import LedgerUnavailableError
 from .database import PostgresDatabase
 
 _RENEWALS_PER_LEASE = 4
 _EXIT_SECONDS = 0.4
-"""Shorter than any lease, so it also marks a process that said it was exiting."""
+"""The last lease of a process that is exiting. No other lease is this short, so it marks the exit."""
 _RENEW = """
 INSERT INTO leases VALUES (?, clock_timestamp(), make_interval(secs => ?))
 ON CONFLICT (process) DO UPDATE SET renewed = excluded.renewed, length = excluded.length
 """
-# Nobody could renew while the server was down.
+# A lease counts from the server's start at the earliest, since nobody could renew while it was down.
 _ALIVE = """
 SELECT 1 FROM leases
 WHERE process = ? AND greatest(renewed, pg_postmaster_start_time()) + length > clock_timestamp()
@@ -29,6 +34,14 @@ WHERE process = ? AND greatest(renewed, pg_postmaster_start_time()) + length > c
 _HAS_LEFT = f"length <= interval '{_EXIT_SECONDS} seconds' AND renewed + length < clock_timestamp()"
 _MAY_WAKE = f"SELECT 1 FROM leases WHERE process = ? AND NOT ({_HAS_LEFT})"
 _SWEEP = f"DELETE FROM leases WHERE {_HAS_LEFT}"
+# A write in flight, copies in a client's memory, a replica that erasures wait for, or a job's lease.
+_RELIED_ON = """
+SELECT 1 FROM entries WHERE idx IN (
+    SELECT idx FROM unsettled
+    UNION SELECT idx FROM standing WHERE (name >= 'instance/' AND name < 'instance0')
+        OR (name >= 'listener/' AND name < 'listener0') OR (name >= 'lease/' AND name < 'lease0')
+) AND position(? IN body) > 0 LIMIT 1
+"""
 
 
 class Leases:
@@ -39,11 +52,16 @@ class Leases:
     def after_fork(self) -> None:
         self._name, self._lock = secrets.token_hex(6), threading.Lock()
         self._renewed: float | None = None
-        self._left = False
+        self._left = self._closed = False
+        self._renewer_lock = threading.Lock()  # Never held during I/O.
+        self._renewer: _Renewer | None = None
+        self._uses = 0
+        self._blocks: set[object] = set()
 
     def name(self) -> str:
-        if not self._database.current:  # Every commit has attended first.
-            self.attend()
+        self._closed = False  # The caller may put the name on record, so the ledger is in use again.
+        if not self._database.current:  # Inside a commit, the lease has just been renewed.
+            self.renew()
         return self._name
 
     def is_alive(self, name: str) -> bool:
@@ -52,24 +70,75 @@ class Leases:
     def has_ended(self, name: str) -> bool:
         return name != self._name and not self._finds(_MAY_WAKE, name)
 
-    def attend(self) -> None:
+    def renew(self) -> None:
         self._renew_if_older(self._length / 2)
+        self.keep_renewing()
+
+    def keep_renewing(self) -> None:
+        with self._renewer_lock, suppress(RuntimeError):  # The interpreter is shutting down.
+            self._uses += 1
+            if not (self._renewer or self._left):
+                renewer = _Renewer(self, self._length / _RENEWALS_PER_LEASE)
+                renewer.start()
+                self._renewer = renewer
 
     def has_lapsed(self) -> bool:
         return self._age() >= self._length
 
+    @contextmanager
+    def kept_alive(self) -> Iterator[None]:
+        self._blocks.add(block := object())
+        try:
+            self.renew()
+            yield
+        finally:
+            self._blocks.discard(block)
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(LedgerUnavailableError):  # The renewer asks again once the server answers.
+            if renewer := self._stop_if_idle():
+                renewer.join()
+
     def leave(self) -> None:
-        """Others need not wait for the whole lease. A later exit handler that writes takes it again."""
-        self._left = True
+        """Shorten the lease, so that others need not wait for it. A later write takes a whole one again."""
+        with self._renewer_lock:
+            self._left = True
+            self._stop_renewer()
         if not self.has_lapsed():
             with suppress(LedgerUnavailableError), self._lock, self._database.aside() as sql:
                 sql.execute(_RENEW, (self._name, _EXIT_SECONDS))
                 self._renewed = -self._length
 
-    def _finds(self, query: str, name: str) -> bool:
+    def tick(self, pause: float) -> None:
+        """Take one of the renewer's turns."""
+        self._renew_if_older(pause / 2)
+        if self._closed and self._stop_if_idle():
+            self._database.close()
+
+    def _stop_if_idle(self) -> "_Renewer | None":
+        """Stop and return the renewer, unless the log relies on this process.
+
+        The query may miss a commit that is under way. That commit then calls `keep_renewing`, which
+        either changes `_uses` before the check below or starts a new renewer after it.
+        """
+        uses = self._uses
+        mention = f'"process":"{self._name}"'.encode()
+        if not self._renewer or self._blocks or self._finds(_RELIED_ON, mention):
+            return None
+        with self._renewer_lock:
+            return self._stop_renewer() if self._closed and self._uses == uses else None
+
+    def _stop_renewer(self) -> "_Renewer | None":
+        renewer, self._renewer = self._renewer, None
+        if renewer:
+            renewer.stopped.set()
+        return renewer
+
+    def _finds(self, query: str, parameter: str | bytes) -> bool:
         current = self._database.current
         with nullcontext(current) if current else self._database.transaction(write=False) as sql:
-            return bool(sql.execute(query, (name,)).fetchone())
+            return bool(sql.execute(query, (parameter,)).fetchone())
 
     def _age(self) -> float:
         return self._length if self._renewed is None else time.monotonic() - self._renewed
@@ -80,23 +149,23 @@ class Leases:
         with self._lock:
             if self._age() < seconds:
                 return
-            first, asked = self._renewed is None, time.monotonic()
+            asked = time.monotonic()
             with self._database.aside() as sql:
                 sql.execute(_RENEW, (self._name, self._length))
-                if first:
+                if self._renewed is None:
                     sql.execute(_SWEEP)
             self._renewed = asked
-        if first:
-            beat = weakref.ref(self), self._length / _RENEWALS_PER_LEASE
-            with suppress(RuntimeError):  # The interpreter is shutting down.
-                threading.Thread(target=_keep_renewing, args=beat, name="quietus-lease", daemon=True).start()
 
 
-def _keep_renewing(reference: weakref.ref[Leases], pause: float) -> None:
-    while True:
-        time.sleep(pause)
-        if not (leases := reference()) or leases._left:
-            return
-        with suppress(LedgerUnavailableError):
-            leases._renew_if_older(pause / 2)
-        del leases
+class _Renewer(threading.Thread):
+    """Renews a lease until it is stopped, or until its ledger is freed without having been closed."""
+
+    def __init__(self, leases: Leases, pause: float) -> None:
+        super().__init__(name="quietus-lease", daemon=True)
+        self._leases, self._pause, self.stopped = weakref.ref(leases), pause, threading.Event()
+
+    def run(self) -> None:
+        while not self.stopped.wait(self._pause) and (leases := self._leases()):
+            with suppress(LedgerUnavailableError):
+                leases.tick(self._pause)
+            del leases

@@ -10,7 +10,7 @@ import os
 import secrets
 import threading
 import weakref
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from ...errors import LedgerUnavailableError
@@ -48,14 +48,16 @@ class ProcessLocks:
     def has_ended(self, name: str) -> bool:
         return not self.is_alive(name)
 
-    def attend(self) -> None:
-        """A lock needs no renewing."""
+    def renew(self) -> None:
+        """Do nothing: a lock needs no renewal and no thread, and the kernel releases it at exit."""
+
+    keep_renewing = close = leave = renew
+
+    def kept_alive(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def has_lapsed(self) -> bool:
         return False
-
-    def leave(self) -> None:
-        """The kernel lets go."""
 
     def after_fork(self) -> None:
         """A child is another process: it must not keep its parent looking alive."""
