@@ -86,7 +86,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    """Standard output is kept for the command: whatever else writes there, up to the exit, goes to stderr."""
+    """Run the program. Only the command's result goes to standard output: all else goes to standard error."""
     with open(os.dup(1), "w", encoding="utf-8") as sys.stdout:
         os.dup2(2, 1)
         status = run(sys.argv[1:])

@@ -41,7 +41,7 @@ class Target:
             yield governor
 
     def ledger_only(self, subject: str | None = None) -> Governor:
-        """Stores open only if the subject has spaces around it, since a store may strip them."""
+        """Open the ledger alone, unless the subject has spaces around it, which a store may strip."""
         deployment = self.deployment
         if subject is not None and subject_text(subject) != subject.strip():
             try:

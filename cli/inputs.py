@@ -13,7 +13,7 @@ from ..ledger.tlog.note import VerifierKey
 
 
 def read_start(name: str, limit: int) -> bytes:
-    """A file, or standard input for `-`, up to one byte past the limit."""
+    """Read a file, or standard input for `-`, up to one byte past the limit."""
     try:
         with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
             return file.read(limit + 1)
@@ -22,7 +22,7 @@ def read_start(name: str, limit: int) -> bytes:
 
 
 def checked_keys(keys: Iterable[str] | None) -> list[str]:
-    """A mistyped key is bad input, and says nothing about what it was to check."""
+    """Return the verifier keys, normalised. A mistyped key is bad input, not a failed verification."""
     try:
         return [str(VerifierKey.parse(key)) for key in keys or ()]
     except NotGenuineError as error:
@@ -30,7 +30,7 @@ def checked_keys(keys: Iterable[str] | None) -> list[str]:
 
 
 def named_anchors(names: Iterable[str] | None, tsa_cert: str | None = None) -> list[Anchor]:
-    """What `--anchor` names. With a certificate, every time stamp must verify, and there must be one."""
+    """Read the anchors that `--anchor` names. With a certificate, one or more time stamps must all verify."""
     authority, found = None if tsa_cert is None else Authority(tsa_cert), list[Anchor]()
     for name in names or ():
         if not name:
@@ -45,7 +45,7 @@ def named_anchors(names: Iterable[str] | None, tsa_cert: str | None = None) -> l
 
 
 def about_stamps(anchors: Sequence[Anchor]) -> Iterator[str]:
-    """Nothing, if none has a time stamp."""
+    """Yield lines that describe the anchors' time stamps, if any anchor has one."""
     if not any(anchor.has_stamp for anchor in anchors):
         return
     if checked := [anchor for anchor in anchors if anchor.stamped_at]:

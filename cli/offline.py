@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..governance import InvalidInputError
-from ..governance.config.environment import exported
+from ..governance.config.environment import set_variables
 
 __all__ = ["offline_config", "offline_memory", "with_offline_models"]
 
@@ -55,13 +55,14 @@ def with_offline_models(memory: Any) -> Any:
 
 
 def offline_memory(folder: Path) -> Any:
-    """A `mem0.Memory` whose every file is in the folder."""
+    """Return a `mem0.Memory` that keeps all of its files in the folder."""
     folder.mkdir(parents=True, exist_ok=True)
-    folder = folder.resolve()
-    os.environ["MEM0_TELEMETRY"] = "false"  # Mem0 reads both variables on import.
+    folder, before = folder.resolve(), os.environ.get("MEM0_DIR")
+    os.environ.update(MEM0_TELEMETRY="false", MEM0_DIR=str(folder))  # Mem0 reads these on import.
     try:
-        with exported({"MEM0_DIR": str(folder)}):  # Left set, it would make child processes write here too.
-            from mem0 import Memory
+        from mem0 import Memory
     except ImportError:
         raise InvalidInputError("the demo needs Mem0: install Quietus with its `mem0` extra") from None
+    finally:
+        set_variables({"MEM0_DIR": before})  # Or each child process would write in this folder too.
     return with_offline_models(Memory.from_config(offline_config(folder)))

@@ -1,4 +1,4 @@
-"""The arguments that several commands take. Those that all take are in `command.py`."""
+"""The arguments that several commands take. The options of every command are in `command.py`."""
 
 from typing import Annotated
 

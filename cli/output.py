@@ -31,7 +31,7 @@ _UNWRAPPED = 10_000
 
 
 def printable(value: object) -> str:
-    """Control characters, line breaks and direction marks are spelt out, as `\\x1b`."""
+    """Return the value's text, with control characters, line breaks and direction marks escaped."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
 
 
@@ -68,7 +68,7 @@ class Output:
             print(json.dumps(value, indent=2), file=self.stream)
 
     def array(self, items: Iterable[Any]) -> None:
-        """Of any length. It waits in a file, so that an error half-way prints no half of it."""
+        """Print a JSON array of any length. It is spooled first, so that an error prints no partial array."""
         if not self.as_json:
             return
         with tempfile.SpooledTemporaryFile(2**24, "w+") as spool:
@@ -89,7 +89,7 @@ class Output:
 
     @contextmanager
     def progress(self, doing: str) -> Iterator[Callable[[int, int], None]]:
-        """Silent for quick work. Call what it yields with how many are done, and of how many."""
+        """Report on work that takes a while. Call the yielded function with the count done and the total."""
         began, ended, count = time.monotonic(), threading.Event(), ""
 
         def advance(done: int, total: int) -> None:
@@ -118,7 +118,7 @@ class _Notes(logging.Handler):
 
 @contextmanager
 def reporting(as_json: bool) -> Iterator[Output]:
-    """Around a command's body. It exits with the output's `status`, or with an error's, after one line."""
+    """Run a command's body, then exit with the output's `status`. An error is printed as one line."""
     out, logger, notes = Output(as_json), logging.getLogger("quietus"), _Notes(logging.WARNING)
     logger.addHandler(notes)
     try:

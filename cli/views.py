@@ -1,4 +1,4 @@
-"""Receipts and dry runs, as people read them."""
+"""Showing receipts and dry runs to people."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ def verdict_words(verdict: Verdict) -> Text:
 
 
 def outcome(receipt: Receipt) -> Text:
-    """Only the proof of an erasure reads "downstream verified"."""
+    """Return a receipt's result in a few words. Only the proof of an erasure reads "downstream verified"."""
     if receipt.verdict is not Verdict.VERIFIED:
         return verdict_words(receipt.verdict)
     if receipt.derived and receipt.derived.remaining:
@@ -96,7 +96,7 @@ def store_heading(out: Output, store: StoreReport | StorePreview) -> None:
 
 
 def show_reasons(out: Output, store: StoreReport | StorePreview) -> None:
-    """Each once, with its remedy."""
+    """Print each distinct reason once, with the copy classes that it applies to."""
     for reason in dict.fromkeys(copy.reason for copy in store.copies if copy.reason):
         names = _listed(copy.name for copy in store.copies if copy.reason == reason)
         out.line(styled(f"! {names}", "bold"), f" - {reason}")

@@ -1,4 +1,16 @@
-"""The signed log, its keys and its proofs. Knows no vendor.
+"""The signed log, its keys and its proofs. It knows no vendor.
+
+Each part imports only the parts below it:
+
+- `admin`: backup, key rotation and migration.
+- `ledger`: `Ledger`, which opens, reads and commits.
+- `commit`: batching, signing and the journal.
+- `verify`: checking a whole ledger.
+- `transaction`, `backends`: the log's queries; SQLite and PostgreSQL.
+- `vault`, `options`, `address`: sealed data about subjects; how to open a ledger; comparing locations.
+- `keys`, `location`: the ledger's own keys; its folder or URL.
+- `tlog`: the formats of transparency logs.
+- `errors`, `files`, `schema`: exceptions, durable writes and the tables.
 
 A name that is imported `as` itself is for the other folders. Users get it from `quietus.wrap`.
 """

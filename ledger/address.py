@@ -7,7 +7,10 @@ from .location import PostgresUrl
 
 
 def address(location: Path | PostgresUrl) -> str:
-    """The same whoever connects, and with whatever options. Two names for one host still differ."""
+    """Return a text that identifies the ledger, whoever connects and with whatever options.
+
+    Two names for one host still give different texts.
+    """
     if isinstance(location, Path):
         return str(location)
     place, _, query = location.shown.partition("://")[2].partition("?")

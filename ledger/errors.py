@@ -5,7 +5,7 @@ class QuietusError(Exception):
     """Quietus refused or could not do something. The message says what to do next."""
 
     code = "refused"
-    """Stable, for programs: the message may be reworded."""
+    """A stable name for programs to check. The message may be reworded."""
 
 
 class LedgerUnavailableError(QuietusError):

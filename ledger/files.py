@@ -1,4 +1,4 @@
-"""Private files that survive a power cut, whole or not at all."""
+"""Writing private files durably: after a power cut, a file is whole or unchanged."""
 
 import os
 from pathlib import Path

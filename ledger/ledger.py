@@ -15,7 +15,7 @@ from .backends.protocol import Storage
 from .backends.sqlite.folder import open_folder
 from .commit.commits import GroupCommit
 from .commit.committer import Committer
-from .commit.journal import Journal, naming_restores
+from .commit.journal import Journal, explain_restores
 from .errors import LedgerUnavailableError, NotGenuineError
 from .keys.crypto import LookupKey
 from .keys.keyring import KeyKind
@@ -48,7 +48,7 @@ class Ledger:
         self.location = resolve(location or options.default_location)
         self._storage = _open_storage(self.location, options.keys, create=create and not options.expected_key)
         self.key_set, self.liveness = self._storage.key_set, self._storage.liveness
-        with _registry_lock:  # No fork may find a connection that it does not know of.
+        with _registry_lock:  # The fork handlers must know of a ledger before it connects.
             _connected.add(self)
         try:
             self.lookup = self._lookup_key()
@@ -65,7 +65,7 @@ class Ledger:
 
     @classmethod
     def shared(cls, location: "Location | Ledger | None") -> "Ledger":
-        """This process's one `Ledger` for a location, so that its writers share commits."""
+        """Return this process's one `Ledger` for a location, so that its writers share commits."""
         if isinstance(location, Ledger):
             return location
         options = LedgerOptions.from_environment()
@@ -84,7 +84,7 @@ class Ledger:
 
     @property
     def verifier_key(self) -> str:
-        """The public key that signs now, as a C2SP vkey."""
+        """The public key that signs now, as a C2SP verifier key."""
         with self.read() as view:
             return str(self.signer(view).key)
 
@@ -95,7 +95,7 @@ class Ledger:
             return key_chain(view.rotations(), self.key_set.public) or [self.signer(view).key]
 
     def checkpoint(self) -> str:
-        """The latest signed checkpoint. Kept elsewhere, it is an anchor."""
+        """Return the latest signed checkpoint. A copy that is kept elsewhere is an anchor."""
         self.flush()
         with self.read() as view:
             return view.checkpoint()
@@ -111,7 +111,7 @@ class Ledger:
             start = page[-1].index + 1
 
     def consistency_proof(self, old_size: int, size: int) -> list[bytes]:
-        """The RFC 6962 proof that the log at `size` entries extends the log at `old_size`."""
+        """Return the RFC 6962 proof that the log at `size` entries extends the log at `old_size`."""
         with self.read() as view:
             if not 0 < old_size <= size <= view.size():
                 raise ValueError(f"the sizes must be in order, from 1 to {view.size()}")
@@ -128,23 +128,23 @@ class Ledger:
         self.flush()
         self.key_set.reload()
         trusted = [VerifierKey.parse(key) for key in keys] or self.key_set.public
-        return naming_restores(verify_log(self.read, trusted, list(anchors), progress), self.read)
+        return explain_restores(verify_log(self.read, trusted, list(anchors), progress), self.read)
 
     def read(self) -> AbstractContextManager[View]:
-        """A snapshot. Keep it short: in a folder, this process's writers wait for it."""
+        """Open a snapshot. Close it soon: in a folder, this process's writers wait for it."""
         return self._committer.read()
 
     def commit(self, work: Callable[[Transaction], T]) -> T:
-        """Run `work` all or nothing, and return once it is durable.
+        """Run `work` in a transaction, and return its result once the commit is durable.
 
-        It may run on another thread, and more than once, so it must touch only the transaction.
+        `work` may run on another thread, and more than once, so it must touch only the transaction.
         """
         return self._commits.commit(work)
 
     def defer(self, work: Callable[[Transaction], object]) -> None:
-        """Like `commit`, without waiting."""
+        """Queue `work` for the next commit, and return without waiting for it."""
         self._commits.defer(work)
-        if _exiting.is_set():  # A later exit handler: nobody waits for the timer now.
+        if _exiting.is_set():  # Called from a later exit handler, when nothing waits for the timer.
             self.flush()
 
     def flush(self) -> None:
@@ -175,7 +175,10 @@ class Ledger:
         return LookupKey(self.key_set.root_of(wrapped).unwrap(wrapped, "lookup"))
 
     def _require_own_signing_key(self) -> None:
-        """A ledger with its own key opens even if its checkpoint is damaged, so that it can be verified."""
+        """Raise if a supplied key did not sign the checkpoint.
+
+        A ledger that keeps its own key opens even with a damaged checkpoint, so that it can be verified.
+        """
         if self.key_set.rings[KeyKind.SIGNING].supplied:
             try:
                 with self.read() as view:

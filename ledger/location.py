@@ -31,7 +31,7 @@ _LEASE_SECONDS = 15
 
 @dataclass(frozen=True)
 class PostgresUrl:
-    """libpq's URL, with three parameters of our own."""
+    """A libpq URL, with three parameters of our own: `tenant`, `keys` and `lease`."""
 
     text: str = field(repr=False)
     conninfo: str = field(repr=False)
@@ -91,7 +91,10 @@ def resolve(location: Location | None) -> Path | PostgresUrl:
 
 
 def is_url(text: str) -> bool:
-    """Raises for a mistyped one, which would become a folder with the password in its name."""
+    """Return whether the text is a URL.
+
+    A mistyped URL raises, since it would otherwise become a folder with the password in its name.
+    """
     if "://" in text or text.lower().startswith(("postgres:/", "postgresql:/")):  # A `Path` drops a slash.
         return True
     if _KEYWORDS.search(text):
@@ -105,7 +108,7 @@ def is_url(text: str) -> bool:
 
 
 def location_text(location: Path | PostgresUrl) -> str:
-    """What opens it again. It may hold a password, so it is never shown."""
+    """Return the text that opens the location again. Never show it: it may hold a password."""
     return location.text if isinstance(location, PostgresUrl) else str(location)
 
 

@@ -1,4 +1,4 @@
-"""The ledger's tables, and the little that the rest of the ledger asks of a database."""
+"""The ledger's tables, and the SQL interface that both databases provide."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
@@ -17,7 +17,7 @@ CREATE TABLE entries (idx INTEGER PRIMARY KEY, body BLOB NOT NULL, hashes BLOB N
 -- The checkpoint that a certified entry was issued under.
 CREATE TABLE checkpoints (idx INTEGER PRIMARY KEY, checkpoint TEXT NOT NULL);
 
--- These three follow from the entries, and verification derives them again.
+-- These three follow from the entries, and verification derives them again. `standing` holds the facts.
 CREATE TABLE standing (name TEXT PRIMARY KEY, idx INTEGER NOT NULL) {clustered};
 CREATE TABLE unsettled (idx INTEGER PRIMARY KEY);
 CREATE TABLE mentions (subject TEXT, idx INTEGER, PRIMARY KEY (subject, idx)) {clustered};

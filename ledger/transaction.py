@@ -1,6 +1,6 @@
 """The log as one transaction sees it: a `View` reads, a `Transaction` also appends.
 
-Appending is the only way to change a standing fact, an unsettled write or the subject index, so
+Appending is the only way to change a fact, an unsettled write or the subject index, so
 those tables cannot drift from the entries.
 """
 
@@ -46,14 +46,14 @@ class View:
         return self.sql.execute(query, (start, end, limit)).fetchall()
 
     def fact(self, name: str) -> Entry | None:
-        """The entry that set this fact, unless a later one has cleared it."""
+        """Return the entry that set this fact, or None if it was never set or has been cleared."""
         if "\0" in name:  # A caller's id may hold one. No fact does, and PostgreSQL refuses it.
             return None
         found = self._select("standing JOIN entries USING (idx) WHERE name = ?", name)
         return found[0] if found else None
 
     def facts_under(self, prefix: str) -> list[Entry]:
-        """The entries, oldest first, behind every standing fact named `prefix/...`."""
+        """Return the entries that set the facts named `prefix/...`, oldest first."""
         names = "SELECT idx FROM standing WHERE name >= ? AND name < ?"
         return self._select(f"entries WHERE idx IN ({names}) ORDER BY idx", f"{prefix}/", f"{prefix}0")
 
@@ -64,12 +64,12 @@ class View:
         return bool(self.sql.execute("SELECT 1 FROM unsettled WHERE idx = ?", (index,)).fetchone())
 
     def trail(self, subjects: Sequence[str], start: int = 0) -> list[Entry]:
-        """Every entry from `start` on that names one of these subjects, or derives from such an object."""
+        """Return the entries from `start` on that name one of these subjects or derive from it."""
         indexes = f"SELECT idx FROM mentions WHERE subject IN ({marks(subjects)}) AND idx >= ?"
         return self._select(f"entries WHERE idx IN ({indexes}) ORDER BY idx", *subjects, start)
 
     def latest(self, subject: str, limit: int) -> list[Entry]:
-        """The end of one subject's trail, oldest first."""
+        """Return the last `limit` entries that name the subject, oldest first."""
         indexes = "SELECT idx FROM mentions WHERE subject = ? ORDER BY idx DESC LIMIT ?"
         return self._select(f"entries WHERE idx IN ({indexes}) ORDER BY idx", subject, limit)
 
@@ -91,7 +91,7 @@ class View:
         return {row[0] for row in self.sql.execute(query, subjects).fetchall()}
 
     def proof(self, index: int) -> Proof:
-        """The proof of a certified entry, the same each time that it is asked for."""
+        """Return the proof of a certified entry. It is the same every time."""
         query = f"SELECT {BODY}, checkpoint FROM entries JOIN checkpoints USING (idx) WHERE idx = ?"
         row = self.sql.execute(query, (index,)).fetchone()
         if not row:
@@ -99,7 +99,7 @@ class View:
         return Proof(row[0], index, tuple(inclusion_proof(index, index + 1, self.node)), str(row[1]))
 
     def rotations(self, before: int | None = None) -> list[Proof]:
-        """The proofs of the signing key's rotations, oldest first."""
+        """Return the proofs of the signing key's rotations, oldest first."""
         indexes = (entry.index for entry in self.facts_under("rotation"))
         return [self.proof(index) for index in indexes if before is None or index < before]
 
@@ -148,7 +148,7 @@ class Transaction(View):
         return Entry(index, fields)
 
     def certify(self, entry_type: str, /, **fields: Any) -> Proof:
-        """Append an entry that someone will carry away, and keep the checkpoint that proves it."""
+        """Append an entry and store its checkpoint, so that its proof can be checked outside the ledger."""
         entry = self.append(entry_type, **fields)
         self.sql.execute("INSERT INTO checkpoints VALUES (?, ?)", (entry.index, self.sign()))
         proof, tree = self.proof(entry.index), self.frontier
@@ -157,7 +157,10 @@ class Transaction(View):
         return proof
 
     def hand_over(self, successor: Signer) -> None:
-        """Rotate the signing key. Both keys sign the entry that says so, then only the new one signs."""
+        """Rotate the signing key.
+
+        Both keys sign the rotation's entry, and only the new key signs after it.
+        """
         facts = [SIGNING_KEY, f"rotation/{self.frontier.size}"]
         entry = self.append("key_rotation", previous=str(self.signer.key), key=str(successor.key), sets=facts)
         self.sql.execute(

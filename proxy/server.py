@@ -63,7 +63,7 @@ def work(
     listeners: list[socket.socket],
     on_start: Callable[[], object],
 ) -> None:
-    """Serve until told to stop. `open_governor` takes `on_receipt`."""
+    """Serve until a stop signal arrives. `open_governor` is called with `on_receipt`."""
     start_logging(requests=settings.log_requests)
     metrics = Metrics()
     governor = open_governor(on_receipt=metrics.count_receipt)
@@ -74,15 +74,18 @@ def work(
         on_stop_signal(lambda: setattr(server, "should_exit", True)),
         governor,
         Schedule(governor, settings.config),
-        _collecting_less(),
+        _relaxed_gc(),
     ):
         on_start()
         server.run(listeners)
 
 
 @contextmanager
-def _collecting_less() -> Iterator[None]:
-    """By default, the objects of a few dozen open requests keep the cycle collector running all the time."""
+def _relaxed_gc() -> Iterator[None]:
+    """Run the cycle collector less often.
+
+    By default, a few dozen open requests keep it running all the time.
+    """
     before = gc.get_threshold()
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
@@ -95,7 +98,11 @@ def _collecting_less() -> Iterator[None]:
 
 @contextmanager
 def on_stop_signal(stop: Callable[[], object]) -> Iterator[None]:
-    """uvicorn raises the signal again when it is done, which would end us before the last receipts."""
+    """Call `stop` on SIGINT or SIGTERM during the block.
+
+    uvicorn raises the signal again when it is done, which would end the process before the last receipts
+    are filed.
+    """
     before = {number: signal.signal(number, lambda *_: stop()) for number in STOP_SIGNALS}
     try:
         yield

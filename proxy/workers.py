@@ -21,7 +21,7 @@ from .metrics import SHARED_FOLDER
 from .server import on_stop_signal
 
 Worker = Callable[[list[socket.socket], Callable[[], object]], None]
-"""Takes the sockets, and what to call once it can serve. It must pickle."""
+"""A worker's main function. It takes the sockets and a callback for when it is ready, and must pickle."""
 
 _STOP_CHECK_SECONDS = 0.1
 _RETRY_SECONDS = 5
@@ -32,18 +32,19 @@ logger = logging.getLogger("quietus")
 
 @dataclass(eq=False)
 class WorkerGroup:
-    """The workers of one ledger. They share its ports and its metrics, and none of another group's."""
+    """The workers of one ledger. They share its ports and its metrics with no other group."""
 
     worker: Worker
     listeners: list[socket.socket]
     running: list[BaseProcess] = field(default_factory=list)
-    resting_until: float = 0
+    retry_at: float = 0
 
 
 def supervise(groups: Sequence[WorkerGroup], count: int, on_start: Callable[[], object]) -> None:
-    """Until told to stop, or until a worker cannot start. Returns when all have finished their work.
+    """Keep `count` workers running in each group, until a stop signal or until a worker cannot start.
 
-    Once several groups are serving, one whose worker cannot start keeps trying, and the others go on.
+    It returns when every worker has finished. Once several groups are serving, a group whose worker
+    cannot start keeps trying, and the other groups go on.
     """
     stops: list[bool] = []
     with ExitStack() as stack:
@@ -64,24 +65,24 @@ def supervise(groups: Sequence[WorkerGroup], count: int, on_start: Callable[[], 
             if not stops:  # Ctrl-C also ends the workers that are still starting.
                 raise
         finally:
-            _dismiss(groups)
+            _stop_workers(groups)
 
 
 def _replace_dead(group: WorkerGroup, count: int, metrics: str, *, alone: bool) -> None:
     for dead in [process for process in group.running if not process.is_alive()]:
         logger.error("a worker ended with status %s: starting another", dead.exitcode)
         group.running.remove(dead)
-    if len(group.running) < count and time.monotonic() >= group.resting_until:
+    if len(group.running) < count and time.monotonic() >= group.retry_at:
         try:
             _await_start(_launch(group, metrics))
         except QuietusError as error:
             if alone:
                 raise
             logger.error("a worker cannot start: %s", error)
-            group.resting_until = time.monotonic() + _RETRY_SECONDS
+            group.retry_at = time.monotonic() + _RETRY_SECONDS
 
 
-def _dismiss(groups: Sequence[WorkerGroup]) -> None:
+def _stop_workers(groups: Sequence[WorkerGroup]) -> None:
     for group in groups:
         for listener in group.listeners:
             listener.close()

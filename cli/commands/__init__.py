@@ -1,1 +1,8 @@
-"""The commands, one module for each group."""
+"""The commands. Each module's docstring names the commands that it adds.
+
+- Setting up: `demo`, `setup`, `serve`, `tokens`.
+- Erasing: `erasure`, `retention`, `holds`, `requests`, `stores`.
+- Reading: `records`, `history`, `export`, `drift`.
+- Auditing: `audit`, `evidence`, `anchors`.
+- Operating: `keys`, `backup`, `migrate`.
+"""

@@ -29,7 +29,7 @@ def anchor(
 ) -> None:
     """Publish the checkpoint to a folder, with a time stamp if asked."""
     deployment = target.deployment
-    if not (places := _flagged(folder, tsa_url, tsa_cert) or deployment.config.anchors):
+    if not (places := _from_flags(folder, tsa_url, tsa_cert) or deployment.config.anchors):
         raise InvalidInputError("say where to: pass --out DIR, or add [[anchors]] to quietus.toml")
     results: list[dict[str, object]] = []
     with target.ledger_only() as governor:
@@ -50,10 +50,12 @@ def anchor(
     out.document(results)
 
 
-def _flagged(folder: str | None, tsa_url: str | None, tsa_cert: str | None) -> list[AnchorSettings]:
+def _from_flags(folder: str | None, tsa_url: str | None, tsa_cert: str | None) -> list[AnchorSettings]:
     if folder is None:
         if (tsa_url, tsa_cert) != (None, None):
-            raise InvalidInputError("an authority keeps nothing: pass --out DIR, for its time stamps")
+            raise InvalidInputError(
+                "a time-stamp authority stores nothing: pass --out DIR to keep its time stamps"
+            )
         return []
     try:
         return [AnchorSettings.model_validate({"folder": folder, "tsa_url": tsa_url, "tsa_cert": tsa_cert})]

@@ -24,7 +24,7 @@ def backup(
     out: Output,
     target: Target,
     folder: Annotated[Path, Option("--out", metavar="DIR", help="A new or empty folder.")],
-    new_journal: Annotated[bool, Option("--new-journal", help="Start again after losing it.")] = False,
+    new_journal: Annotated[bool, Option("--new-journal", help="Replace a lost journal.")] = False,
 ) -> None:
     """Copy the ledger, without its two keys, and verify the copy. Writers go on."""
     deployment = target.deployment
@@ -51,7 +51,9 @@ def restore(
     keys: Annotated[Path | None, Option(metavar="DIR", help="Holds signing.key and root.key.")] = None,
     journal: Annotated[Path | None, Option(metavar="FILE", help="Default: the ledger's own.")] = None,
     replace: Annotated[bool, Option("--replace", help="Move aside the ledger that is there.")] = False,
-    replay_only: Annotated[bool, Option("--replay-only", help="It was put back by other means.")] = False,
+    replay_only: Annotated[
+        bool, Option("--replay-only", help="The ledger was restored by other means.")
+    ] = False,
     accept_loss: Annotated[bool, Option("--accept-loss", help="Go on without a whole journal.")] = False,
 ) -> None:
     """Put a backup back, and redo the erasures, holds and revocations that came after it."""

@@ -135,7 +135,10 @@ class _Story:
         return receipt
 
     def _files_with(self, *texts: str) -> list[str]:
-        """Read by a child process: closing a database's file here would drop this process's locks on it."""
+        """Return the files that hold any of the texts.
+
+        A child process reads them: closing a database's file here would drop this process's locks on it.
+        """
         found = subprocess.run(
             ["grep", "-rlF", *(f"-e{text}" for text in texts), "mem0", "ledger"],
             cwd=self._folder,

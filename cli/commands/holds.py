@@ -29,7 +29,7 @@ def add(
 
 @command(commands, "list")
 def list_holds(out: Output, target: Target) -> None:
-    """List the holds that stand."""
+    """List the holds in force."""
     with target.ledger_only() as governor:
         holds = governor.holds.list()
         out.document([asdict(hold) for hold in holds])

@@ -36,7 +36,7 @@ _EXITS = {
     RequestStatus.OPEN: Status.REFUSED,
     RequestStatus.UNMATCHED: Status.NO_PROOF,
 }
-"""The exit status is that of the first of these that any request has."""
+"""A run exits with the status of the first of these states that any request is in."""
 
 
 @command(commands, "import")
@@ -53,7 +53,7 @@ def import_(
     with target.ledger_only() as governor:
         desk, name = governor.requests, map_file
         try:
-            resolver, name = _mapped(map_file), file
+            resolver, name = _map_resolver(map_file), file
             with out.progress("Importing") as advance:
                 intake = import_list(
                     desk,
@@ -87,7 +87,7 @@ def run(
         raise InvalidInputError("give --out DIR for the certificates, or --dry-run")
     deployment = target.deployment
     try:
-        resolver = _mapped(map_file) or configured_resolver(deployment.config)
+        resolver = _map_resolver(map_file) or configured_resolver(deployment.config)
     except ListError as error:
         _refuse(out, str(map_file), error)
         return
@@ -183,7 +183,7 @@ def close(out: Output, target: Target, reference: Reference) -> None:
         _show(out, governor.requests.close_unmatched(reference))
 
 
-def _mapped(name: str | None) -> Resolver | None:
+def _map_resolver(name: str | None) -> Resolver | None:
     if name is None:
         return None
     ids = read_map(read_start(name, MAX_BYTES), name)
@@ -203,14 +203,14 @@ def _resolve_all(out: Output, desk: Desk, resolver: Resolver) -> None:
 def _refuse(out: Output, name: str, error: ListError) -> None:
     for line, problem in error.rows:
         out.note(f"{name}, line {line}: {problem}")
-    out.note("quietus: nothing was changed. Mend these rows, and try again.")
+    out.note("quietus: nothing was changed. Correct these rows, and try again.")
     rows = [{"line": line, "problem": problem} for line, problem in error.rows]
     out.document({"error": {"code": error.code, "message": str(error), "rows": rows}})
     out.status = Status.BAD_INPUT
 
 
 def _report_run(out: Output, answers: Sequence[Answer], folder: Path | None) -> None:
-    """Without a folder it was a dry run, which lists every request. A real one lists what is left."""
+    """Print the requests that are still open, and a tally. No folder means that the run was a dry run."""
     out.array({**each.request.to_dict(), "problem": each.problem} for each in answers)
     if rows := [
         (a.request.reference, a.request.kind, " ".join(a.request.subject_ids), _status(a.request), a.problem)

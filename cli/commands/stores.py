@@ -32,7 +32,7 @@ def retire(
     target: Target,
     instance: Annotated[str, Argument(metavar="INSTANCE", help="As the receipt names it.")],
 ) -> None:
-    """Record your word that an instance's copies are destroyed."""
+    """Record that you have destroyed an instance's copies."""
     with target.ledger_only() as governor:
         governor.retire(instance)
         out.document({"retired": instance})
@@ -41,7 +41,7 @@ def retire(
 
 @command(commands)
 def purge_orphans(out: Output, target: Target) -> None:
-    """Remove the history that deletes from before the ledger left."""
+    """Remove the history rows left by deletes from before Quietus was added."""
     with target.with_stores() as governor:
         with out.progress("Purging"):
             removed = governor.purge_orphans()

@@ -1,1 +1,6 @@
-"""`quietus mcp`: the Model Context Protocol server."""
+"""`quietus mcp`: the Model Context Protocol server.
+
+- `command`: the command, which decides who acts.
+- `server`: the protocol.
+- `tools`: the tools.
+"""

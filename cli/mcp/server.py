@@ -1,4 +1,4 @@
-"""The protocol's side of `quietus mcp`. A call is authorized, then read exactly, then run to its end."""
+"""The MCP server. Each call is authorized, then parsed strictly, then run to its end."""
 
 import asyncio
 import json
@@ -31,7 +31,7 @@ _INSTRUCTIONS = (
 
 
 async def serve(session: Session, authorize: Authorize, wire: TextIO) -> None:
-    """Until the client hangs up. `wire` is the real standard output, which nothing else can reach."""
+    """Serve until the client hangs up. `wire` is the real standard output, which nothing else writes to."""
     running: set[Future[types.CallToolResult]] = set()
 
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
@@ -96,7 +96,7 @@ def _parse(tool: type[Tool], arguments: dict[str, Any]) -> Tool:
 
 
 def _result(answer: dict[str, Any], *, failed: bool) -> types.CallToolResult:
-    """An embedded store answers with any object."""
+    """Return an answer as a tool result. It may hold any object, since an embedded store can return one."""
     plain = to_jsonable_python(answer, serialize_unknown=True, inf_nan_mode="null", bytes_mode="base64")
     text = types.TextContent(type="text", text=json.dumps(plain, ensure_ascii=False))
     return types.CallToolResult(content=[text], structured_content=plain, is_error=failed)

@@ -1,7 +1,7 @@
 """Anchors: checkpoints kept outside the ledger, each perhaps with a time stamp beside it.
 
 Publishing records nothing in the log, and a file is named after its content, so an idle ledger neither
-grows nor adds files. No file is ever replaced. Reading passes over no file that might be a checkpoint.
+grows nor adds files. No file is ever replaced. Reading never skips a file that might be a checkpoint.
 """
 
 import os
@@ -36,11 +36,11 @@ class Anchor:
     note: str
     has_stamp: bool = False
     stamped_at: datetime | None = None
-    """Only of a time stamp that was checked."""
+    """The time stamp's time, only if the time stamp was checked."""
 
     @property
     def size(self) -> int:
-        """As the note claims. Verifying the ledger or the bundle checks the claim."""
+        """The number of entries that the note claims. Verifying the ledger or a bundle checks the claim."""
         return int(match[1]) if (match := _SIZE.match(self.note)) else 0
 
     @property
@@ -58,7 +58,10 @@ class Publisher:
         self._authority = Authority(settings.tsa_cert) if settings.tsa_cert else None
 
     def publish(self) -> tuple[Anchor, bool]:
-        """The latest checkpoint's anchor, and whether it is new. It stays if the authority then fails."""
+        """Write the latest checkpoint to the folder, and return its anchor and whether anything is new.
+
+        The checkpoint's file stays even if the time-stamp authority then fails.
+        """
         try:
             self._folder.mkdir(exist_ok=True)  # Not its parents, which may be a volume that is not mounted.
             last = max(self._folder.glob(_PUBLISHED), default=None)
@@ -77,7 +80,10 @@ class Publisher:
         return _read(path, self._authority), new
 
     def _require_extends(self, last: Path, head: Checkpoint) -> None:
-        """Otherwise new anchors would bury the one that shows a rollback."""
+        """Raise unless the ledger extends the last anchor.
+
+        Newer anchors would bury the sign of a rollback.
+        """
         try:
             old = Checkpoint.open(_read(last, None).note, self._ledger.trusted)
         except NotGenuineError as error:
@@ -95,7 +101,7 @@ class Publisher:
 
 
 def anchors_at(path: Path, authority: Authority | None = None) -> list[Anchor]:
-    """A checkpoint's file, or all in a folder and its folders. A time stamp stands for its checkpoint."""
+    """Return the anchors in a file, or under a folder. A time stamp's file stands for its checkpoint."""
     files = _files_in(path) if path.is_dir() else [path]
     if not files:
         raise InvalidInputError(f"{path} holds no checkpoint: `quietus anchor` writes one")
@@ -108,7 +114,7 @@ def anchors_at(path: Path, authority: Authority | None = None) -> list[Anchor]:
 
 
 def note_in(name: str, data: bytes) -> str:
-    """Mail and shells change line endings and pad lines, which is no sign of tampering."""
+    """Return the checkpoint in a file's bytes, undoing the padding and line endings of mail and shells."""
     if len(data) > MAX_BYTES:
         raise InvalidInputError(f"{name} is too large to be a checkpoint")
     try:
@@ -151,7 +157,7 @@ def _start_of(path: Path) -> bytes:
 
 
 def _write(path: Path, data: bytes) -> None:
-    """Whole or not at all, beside other publishers, and readable by others: it holds no secret."""
+    """Write a file atomically, even beside other publishers. Others may read it, since it holds no secret."""
     draft = path.with_name(f".{secrets.token_hex(8)}")
     try:
         with draft.open("xb") as file:

@@ -43,7 +43,7 @@ class Authority:
             raise InvalidInputError(f"{certificates} holds no certificate in PEM form") from None
 
     def stamp(self, url: str, message: bytes) -> bytes:
-        """The authority's DER response, checked."""
+        """Ask the authority to stamp the message, and return its checked DER response."""
         from rfc3161_client import TimestampRequestBuilder
 
         request = TimestampRequestBuilder(message, nonce=True, cert_req=True).build()
@@ -55,7 +55,10 @@ class Authority:
         return response
 
     def check(self, response: bytes, message: bytes, nonce: int | None = None) -> datetime:
-        """The time by which the message existed. Certificates must have been valid then, and not now."""
+        """Return the time by which the message existed.
+
+        The certificates must have been valid at that time.
+        """
         from cryptography import x509
         from rfc3161_client import PKIStatus, VerificationError, VerifierBuilder, decode_timestamp_response
 

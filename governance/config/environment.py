@@ -1,9 +1,9 @@
-"""Lending environment variables to code that takes no arguments.
+"""Exporting environment variables to a store's factory.
 
-Quietus passes its own settings as options. But a store's factory is called with none: it is promised
+Quietus passes its own settings as options. But a factory takes no arguments: it is promised
 `QUIETUS_TENANT`, and its `wrap()`, its threads and its child processes must all find the same ledger. Only
-the environment reaches all of those. A loan is always undone, and one thread lends at a time, so that no
-factory or `Deployment` sees another tenant's variables.
+the environment reaches all of those. An export is always undone, and one thread exports at a time, so that
+no factory or `Deployment` sees another tenant's variables.
 """
 
 import os
@@ -18,7 +18,7 @@ _lock = threading.RLock()
 
 
 def read_environment() -> dict[str, str]:
-    """Return a copy of the environment, once no other thread has variables on loan."""
+    """Return a copy of the environment, once no other thread has variables exported."""
     with _lock:
         return dict(os.environ)
 
@@ -29,13 +29,13 @@ def exported(variables: Variables) -> Iterator[None]:
     with _lock:
         before = {name: os.environ.get(name) for name in variables}
         try:
-            _assign(variables)
+            set_variables(variables)
             yield
         finally:
-            _assign(before)
+            set_variables(before)
 
 
-def _assign(variables: Variables) -> None:
+def set_variables(variables: Variables) -> None:
     for name, value in variables.items():
         if value is None:
             os.environ.pop(name, None)

@@ -1,1 +1,5 @@
-"""Restoring a ledger from a backup, and replaying its journal."""
+"""Recovering a ledger without undoing later erasures, holds and revocations.
+
+- `restore`: puts a folder's backup in place.
+- `replay`: starts a journal, and replays it.
+"""

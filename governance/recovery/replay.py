@@ -15,7 +15,7 @@ import orjson
 
 from ...ledger import Ledger, LedgerUnavailableError, NotGenuineError, QuietusError
 from ...ledger.admin.rotation import change_root, rewrap
-from ...ledger.commit.journal import MARK, PATH, VAULT_STEPS, NotingTransaction
+from ...ledger.commit.journal import MARK, PATH, VAULT_STEPS, JournaledTransaction
 from ...ledger.commit.journal_file import Contents, Record
 from ...ledger.tlog.checkpoint import Checkpoint
 from ...ledger.tlog.entry import Entry
@@ -48,20 +48,20 @@ class Restored:
 
 
 def keep_journal(ledger: Ledger, path: Path, *, anew: bool = False) -> None:
-    """Start one there. If the ledger has one already, this is where this process finds it."""
+    """Start a journal at the path. If the ledger already has one, this process uses the path to find it."""
     path = path.resolve()
     if isinstance(ledger.location, Path) and path.is_relative_to(ledger.location):
         raise InvalidInputError("the journal must be kept apart from the ledger's folder: name another file")
     ledger.journal.local_path = path
 
     def start(transaction: Transaction) -> None:
-        assert isinstance(transaction, NotingTransaction)
+        assert isinstance(transaction, JournaledTransaction)
         if transaction.fact(PATH):
             if not anew:
                 return
             transaction.append("journal_end", clears=[PATH, MARK])
         transaction.starts_journal = True
-        ledger.journal.name_path(transaction, path)
+        ledger.journal.record_path(transaction, path)
 
     with ledger.read() as view:
         started = view.fact(PATH)
@@ -72,13 +72,17 @@ def keep_journal(ledger: Ledger, path: Path, *, anew: bool = False) -> None:
 def replay(
     ledger: Ledger, path: Path | None = None, *, accept_loss: bool = False, seen: Sequence[str] | None = None
 ) -> Restored:
-    """Whoever has just put the ledger back gives `seen`: the checkpoints that it found there."""
+    """Redo the journal's records that the log lacks, and record the restore.
+
+    A caller that has just put a backup in place passes `seen`: the checkpoints of the ledger that it
+    replaced.
+    """
     if path:
         ledger.journal.local_path = path.resolve()
     by = actor_fields()
 
     def work(transaction: Transaction) -> Entry:
-        assert isinstance(transaction, NotingTransaction)
+        assert isinstance(transaction, JournaledTransaction)
         source = ledger.journal.local_path or ledger.journal.path(transaction)
         contents, records, problem = _pending(ledger, transaction, source)
         if problem and not accept_loss:
@@ -96,7 +100,7 @@ def replay(
         transaction.discard_steps()
         if source and (records or not problem):
             transaction.caught_up_to = next(reversed(contents.records))
-            ledger.journal.name_path(transaction, source)
+            ledger.journal.record_path(transaction, source)
         elif transaction.fact(PATH):
             transaction.append("journal_end", clears=[PATH, MARK])
         return transaction.append(
@@ -118,7 +122,7 @@ def replay(
 
 
 def _pending(ledger: Ledger, view: View, path: Path | None) -> tuple[Contents, list[Record], str | None]:
-    """The records that the log lacks, and why those may not be all."""
+    """Return the journal's contents, the records that the log lacks, and why some may be missing."""
     if not path:
         return Contents(), [], "this ledger kept no journal when it was backed up"
     if not path.is_file():

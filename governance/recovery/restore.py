@@ -20,7 +20,7 @@ def restore(
     accept_loss: bool = False,
     options: LedgerOptions | None = None,
 ) -> tuple[Restored, Path | None]:
-    """Also returns where the files that it replaced are now."""
+    """Restore a backup into `target`. Return the result, and the folder that holds any replaced files."""
     if target.resolve() == backup.resolve():
         raise QuietusError("a backup is not restored onto itself: name the ledger's folder with --ledger")
     if (target / LOG).exists() and not replace:

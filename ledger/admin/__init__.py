@@ -1,1 +1,6 @@
-"""An operator's work on a whole ledger: backup, key rotation and migration."""
+"""An operator's work on a whole ledger.
+
+- `backup`: copying a folder in use, and putting the copy back.
+- `rotation`: replacing and retiring keys.
+- `migration`: moving from a folder to PostgreSQL.
+"""

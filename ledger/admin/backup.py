@@ -38,7 +38,7 @@ _MAX_MANIFEST_BYTES = 100_000
 
 
 def back_up(ledger: Ledger, out: Path) -> dict[str, Any]:
-    """Returns the manifest."""
+    """Copy the ledger into the empty folder `out`, verify the copy, and return its manifest."""
     if not isinstance(folder := ledger.location, Path):
         raise QuietusError("this ledger is in a database: back it up with that database's own tools")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
@@ -66,7 +66,7 @@ def require_intact(result: Verification, what: str) -> None:
 
 @contextmanager
 def staged(backup: Path, target: Path, keys: Path | None, options: LedgerOptions) -> Iterator[Path]:
-    """A ledger's folder made from the backup, inside the target and not yet in use."""
+    """Yield a temporary folder, inside the target, that holds a ledger made from the backup."""
     manifest = _manifest(backup)
     key_files = _key_files(manifest, keys or target, supplied_keyrings(options.keys))
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -82,7 +82,10 @@ def staged(backup: Path, target: Path, keys: Path | None, options: LedgerOptions
 
 
 def install(stage: Path, target: Path) -> Path | None:
-    """Returns where the old files went. The log leaves first and comes last, so no mixture ever opens."""
+    """Move a staged ledger into the target, and return the folder that now holds the replaced files.
+
+    The old log is moved first and the new log last, so a mixture of old and new files never opens.
+    """
     keys = [kind.file for kind in KeyKind if (stage / kind.file).exists()]
     keys = [k for k in keys if not (target / k).exists() or _digest(target / k) != _digest(stage / k)]
     (target / "running").mkdir(mode=0o700, exist_ok=True)
@@ -100,7 +103,7 @@ def install(stage: Path, target: Path) -> Path | None:
 
 
 def last_checkpoint(folder: Path) -> str | None:
-    """Of a ledger that may be too damaged to open. Not yet checked."""
+    """Return the unverified latest checkpoint of a ledger that may be too damaged to open."""
     try:
         with closing(_connect(folder / LOG)) as connection:
             return str(connection.execute("SELECT checkpoint FROM head").fetchone()[0])
@@ -109,7 +112,7 @@ def last_checkpoint(folder: Path) -> str | None:
 
 
 def _copy_in_use(folder: Path, out: Path) -> None:
-    """Writers wait only while the keys are copied, so that those are the keys of the snapshot."""
+    """Copy the log and the subject keys as one snapshot. Writers wait only while the keys are copied."""
     (out / LOG).touch(mode=0o600)
     try:
         with closing(_connect(folder / LOG)) as source, closing(_connect(out / LOG)) as copy:
@@ -164,7 +167,7 @@ def _manifest(backup: Path) -> dict[str, Any]:
 
 
 def _key_files(manifest: dict[str, Any], folder: Path, supplied: Mapping[KeyKind, Keyring]) -> list[Path]:
-    """Those that the environment does not supply."""
+    """Check that the keys fit the backup, and return the files of the keys that are not supplied."""
     for kind in KeyKind:
         if kind not in supplied and not (folder / kind.file).exists():
             raise QuietusError(

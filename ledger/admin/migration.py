@@ -19,7 +19,7 @@ from psycopg.sql import SQL, Identifier
 
 from ..address import address
 from ..backends.postgres.database import Connection, PostgresDatabase, Session
-from ..backends.postgres.opening import administering, has_ledger, key_set_for, make_tables
+from ..backends.postgres.opening import admin_transaction, has_ledger, key_set_for, make_tables
 from ..backends.postgres.slot_table import SlotTable
 from ..backends.sqlite.database import SqliteDatabase
 from ..backends.sqlite.folder import LOG, SLOTS
@@ -48,7 +48,7 @@ class Migrated:
     entries: int
     root: bytes
     already: bool
-    """An earlier run had copied it."""
+    """Whether an earlier run had already copied the ledger."""
 
 
 class _Move(NamedTuple):
@@ -62,7 +62,7 @@ def migrate(ledger: Ledger, target: PostgresUrl) -> Migrated:
         raise QuietusError("this ledger is on PostgreSQL already: move it with that database's own tools")
     key_set = _keys_for(ledger, target)
     with closing(SqliteDatabase(folder / LOG)) as source:
-        with administering(PostgresDatabase(target)) as connection:
+        with admin_transaction(PostgresDatabase(target)) as connection:
             with ledger.read() as view:
                 move = _require_no_other_move(view.sql, target)
             if already := has_ledger(connection, target):
@@ -88,7 +88,7 @@ def _move(old: View, connection: Connection, ledger: Ledger, target: PostgresUrl
             f"this ledger went on at {move.destination}, which now has none. The folder lacks what was "
             "recorded since: restore the database from its backup"
         )
-    _require_nobody_taken_for_dead(old, ledger)
+    _require_no_live_claims(old, ledger)
     new = _view(Session(connection), None, ledger, key_set)
     tables = [name for (name,) in old.sql.execute(_TABLES).fetchall()]
     for table in tables:
@@ -108,7 +108,7 @@ def _keys_for(ledger: Ledger, target: PostgresUrl) -> KeySet:
 
 
 def _keys_for_view(view: View, ledger: Ledger, target: PostgresUrl) -> KeySet:
-    """Those that the URL names must be able to carry on. Without any, the folder's do the checking."""
+    """Return the keys that the URL names, once they are shown to be this ledger's, or else the folder's."""
     ledger.key_set.reload()
     key_set = key_set_for(target, {}) if target.keys else ledger.key_set
     root = ledger.key_set.root_of(view.sql.execute("SELECT lookup_key FROM ledger").fetchone()[0])
@@ -145,8 +145,11 @@ def _occupied(target: PostgresUrl) -> QuietusError:
     return QuietusError(f"{target} has a ledger already: name another tenant or database")
 
 
-def _require_nobody_taken_for_dead(view: View, ledger: Ledger) -> None:
-    """The folder's processes have no lease on PostgreSQL, so no receipt would wait for what they hold."""
+def _require_no_live_claims(view: View, ledger: Ledger) -> None:
+    """Raise if a live process has a write in flight, or a store's copies in its memory.
+
+    The folder's processes have no lease on PostgreSQL, so no receipt there would wait for them.
+    """
     if live := [write for write in view.unsettled() if ledger.liveness.is_alive(write["process"])]:
         raise QuietusError(
             f"nothing was moved: writes are in flight ({len(live):,}, the first since {live[0]['at']}). "
@@ -161,7 +164,7 @@ def _require_nobody_taken_for_dead(view: View, ledger: Ledger) -> None:
 
 
 def _copy_table(source: sqlite3.Connection, connection: Connection, table: str) -> None:
-    """Read back row by row, since no signature covers what is sealed."""
+    """Copy a table and read every row back, since no signature covers the sealed values."""
     name, query = Identifier(table), f'SELECT * FROM "{table}"'
     with connection.cursor().copy(SQL("COPY {} FROM STDIN").format(name)) as copy:
         for row in source.execute(query):
@@ -174,12 +177,12 @@ def _copy_table(source: sqlite3.Connection, connection: Connection, table: str) 
 
 
 def _digest(rows: Iterable[Sequence[Any]]) -> int:
-    """In any order."""
+    """Return a digest of the rows that does not depend on their order."""
     return sum(int.from_bytes(hashlib.sha256(repr(row).encode()).digest()) for row in rows)
 
 
 def _copy_keys(old: View, new: View) -> None:
-    """Not the spare ones: the folder must not hold the keys of people who come later."""
+    """Copy the claimed key slots. Spare slots stay behind, or the folder would hold future subjects' keys."""
     end = old.vault.slots.next_slot()
     for first in range(1, end, _PAGE):
         page = list(old.vault.slots.page(first, min(_PAGE, end - first)))

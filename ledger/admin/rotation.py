@@ -29,10 +29,10 @@ class KeyState:
 def list_keys(ledger: Ledger) -> list[KeyState]:
     ledger.key_set.reload()
     with ledger.read() as view:
-        used = {kind: _used(ledger, view, kind) for kind in KeyKind}
+        used = {kind: _used_keys(ledger, view, kind) for kind in KeyKind}
     found = []
     for kind, (*earlier, current) in used.items():
-        held = _held(ledger, kind)
+        held = _keyring_secrets(ledger, kind)
         found += [KeyState(kind, key, "replaced" if key in held else "retired") for key in earlier]
         found.append(KeyState(kind, current, "in use"))
         found += [KeyState(kind, key, "next") for key in held if key not in used[kind]]
@@ -40,13 +40,13 @@ def list_keys(ledger: Ledger) -> list[KeyState]:
 
 
 def rotate(ledger: Ledger, kind: KeyKind) -> str:
-    """Move to the keyring's next key. A ledger that keeps its own keyring makes one. Returns its id."""
+    """Move to the keyring's next key, and return its id. A keyring that is not supplied gets a new key."""
     ring = ledger.key_set.rings[kind]
 
     def work(transaction: Transaction) -> str:
         ledger.key_set.reload()
-        used = _used(ledger, transaction, kind)
-        unused = [secret for key, secret in _held(ledger, kind).items() if key not in used]
+        used = _used_keys(ledger, transaction, kind)
+        unused = [secret for key, secret in _keyring_secrets(ledger, kind).items() if key not in used]
         if ring.supplied and not unused:
             raise QuietusError(
                 f"{ring.label} holds no new {kind} key. Add one with `quietus keygen DIR --add {kind}`, "
@@ -66,16 +66,16 @@ def rotate(ledger: Ledger, kind: KeyKind) -> str:
 
 
 def retire(ledger: Ledger, kind: KeyKind) -> list[str]:
-    """Destroy the keys that were replaced, and record it. Returns their ids."""
+    """Destroy the keys that were replaced, record their retirement, and return their ids."""
     ring = ledger.key_set.rings[kind]
     with ledger.read() as view:
-        replaced = _used(ledger, view, kind)[:-1]
+        replaced = _used_keys(ledger, view, kind)[:-1]
     if kind is KeyKind.ROOT:
         rewrap(ledger)
 
     def work(transaction: Transaction) -> list[str]:
         ledger.key_set.reload()
-        held = _held(ledger, kind)
+        held = _keyring_secrets(ledger, kind)
         if lines := [str(number) for number, key in enumerate(held, 1) if key in replaced]:
             if ring.supplied:
                 raise QuietusError(
@@ -103,7 +103,7 @@ def change_root(transaction: Transaction, root: RootKey) -> None:
 
 
 def rewrap(ledger: Ledger) -> None:
-    """A page to a transaction, so that writers go on."""
+    """Wrap every subject key under the root in use. Each page has its own commit, so that writers go on."""
 
     def page(first: int, transaction: Transaction) -> bool:
         return transaction.vault.slots.rewrap(first, _PAGE)
@@ -113,8 +113,8 @@ def rewrap(ledger: Ledger) -> None:
             return
 
 
-def _used(ledger: Ledger, view: View, kind: KeyKind) -> list[str]:
-    """The ids of the keys that the log has used, oldest first."""
+def _used_keys(ledger: Ledger, view: View, kind: KeyKind) -> list[str]:
+    """Return the ids of the keys that the log has used, oldest first."""
     if kind is KeyKind.SIGNING:
         fact, current = "rotation", str(ledger.signer(view).key)
     else:
@@ -122,7 +122,7 @@ def _used(ledger: Ledger, view: View, kind: KeyKind) -> list[str]:
     return [*(entry["previous"] for entry in view.facts_under(fact)), current]
 
 
-def _held(ledger: Ledger, kind: KeyKind) -> dict[str, bytes]:
+def _keyring_secrets(ledger: Ledger, kind: KeyKind) -> dict[str, bytes]:
     ring = ledger.key_set.rings[kind]
     return {_id(ring, secret): secret for secret in ring.secrets}
 

@@ -1,4 +1,4 @@
-"""What the ledger asks of the place where it is kept. A folder and PostgreSQL each provide it."""
+"""The interfaces that a storage backend provides to the ledger."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -13,16 +13,16 @@ from ..vault.slots import SlotStorage
 class Database(Protocol):
     @property
     def FAULTS(self) -> tuple[type[Exception], ...]:
-        """What the storage raises."""
+        """The exceptions that the database raises."""
 
     def blames_statement(self, error: Exception) -> bool:
-        """Whether a fault is one statement's own, so that other work can still commit."""
+        """Return whether the error belongs to one statement, so that other work can still commit."""
 
     def failure(self, action: str, error: Exception) -> str:
-        """A fault in words that are safe to show."""
+        """Return a message about the error that is safe to show."""
 
     def transaction(self, *, write: bool) -> AbstractContextManager[Sql]:
-        """A snapshot, or with `write` the one transaction that may change the ledger."""
+        """Open a snapshot, or with `write` the only transaction that may change the ledger."""
 
     def close(self) -> None: ...
     def before_fork(self) -> None: ...
@@ -30,7 +30,7 @@ class Database(Protocol):
 
 
 class Liveness(Protocol):
-    """Which processes on the ledger are alive."""
+    """Tells which processes on the ledger are alive."""
 
     def name(self) -> str:
         """Return this process's name on the ledger."""
@@ -68,4 +68,4 @@ class Storage:
     slot_storage: Callable[[Sql], SlotStorage]
     liveness: Liveness
     is_in_place: Callable[[], bool]
-    """False once what was opened has been removed or replaced."""
+    """Returns False once the opened files have been removed or replaced."""

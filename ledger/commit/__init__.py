@@ -1,1 +1,7 @@
-"""Committing work to the log: batching, signing and the journal."""
+"""Committing work to the log.
+
+- `commits`: gathers the threads' work into batches.
+- `committer`: runs a batch in one transaction, and signs the checkpoint.
+- `journal`: keeps a second copy of what a restore must not undo.
+- `journal_file`: the journal's format.
+"""

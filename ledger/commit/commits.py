@@ -1,7 +1,7 @@
 """Group commit: the threads that are waiting share one transaction and one fsync.
 
-Whoever finds no commit under way runs everyone's work. It first lets the last commit's threads wake:
-they may bring more, and would otherwise take the GIL from it at every statement.
+Whoever finds no commit under way runs everyone's work. That leader first lets the last commit's threads
+wake: they may bring more work, and would otherwise take the GIL from the leader at every statement.
 
 Deferred work rides on the next commit, or on a short timer. The timer's thread is no daemon, so an
 exiting process flushes first, even a `multiprocessing` child, which runs no exit handlers.
@@ -36,9 +36,9 @@ class Job:
 
 class GroupCommit:
     def __init__(self, run: Callable[[Sequence[Job]], None]) -> None:
-        """`run` commits a batch. It may fail one job by setting its error, or all by raising.
+        """`run` commits a batch. It fails one job by setting that job's error, or every job by raising.
 
-        If it is interrupted just after the commit, it marks the jobs `recorded`.
+        If `run` is interrupted just after the commit, it marks the jobs `recorded`.
         """
         self._run = run
         self._changed = threading.Condition(threading.Lock())
@@ -57,7 +57,7 @@ class GroupCommit:
         try:
             while not job.done:
                 self._take_turn(job)
-        except BaseException:  # Its caller is gone, and would never settle what it records.
+        except BaseException:  # The caller is gone, and would never settle a write that this job recorded.
             with self._changed:
                 self._waiting = [other for other in self._waiting if other is not job]
             raise
@@ -76,7 +76,7 @@ class GroupCommit:
         self.flush()
 
     def flush(self) -> None:
-        """Commit deferred work now. What cannot be recorded stays for the next commit."""
+        """Commit deferred work now. Work that cannot be recorded stays for the next commit."""
         self._take_turn(None)
 
     def close(self) -> None:
@@ -125,7 +125,7 @@ class GroupCommit:
                 logger.error("Quietus could not record an outcome (%s)", type(job.error).__name__)
 
     def _sleep(self, own: Job | None) -> None:
-        """The last thread to wake from a commit calls the next one's leader."""
+        """Wait for a commit to end. The last of its threads to wake then wakes the next commit's leader."""
         try:
             self._asleep.add(own)
             self._changed.wait()

@@ -18,7 +18,7 @@ from ..tlog.tree import HASH_SIZE, Frontier, consistency_proof, is_consistent
 from ..transaction import SIGNING_KEY, Transaction, View, damaged
 from ..vault.slots import KeySlots
 from .commits import Job
-from .journal import Journal, NotingTransaction, NotingVault
+from .journal import Journal, JournaledTransaction, JournaledVault
 
 _NEAR = 1000
 """Up to this many entries behind, reading their hashes is cheaper than a consistency proof."""
@@ -71,7 +71,7 @@ class Committer:
                 with self._database.transaction(write=True) as sql:
                     vault = self._vault(sql)
                     note, tree, signer = self._signed_head(View(sql, vault))
-                    transaction, size = NotingTransaction(sql, vault, tree, signer), tree.size
+                    transaction, size = JournaledTransaction(sql, vault, tree, signer), tree.size
                     for job in jobs:
                         self._attempt(job, transaction)
                         transaction.end_job()
@@ -111,7 +111,7 @@ class Committer:
             raise _JobFailed from None
 
     def _has_committed(self, tree: Frontier) -> bool:
-        """False also if nobody can tell yet."""
+        """Return whether the stored log includes this tree. An unreachable ledger gives False."""
         try:
             with self.read() as view:
                 return view.size() >= tree.size and Frontier.load(tree.size, view.node).peaks == tree.peaks
@@ -140,15 +140,15 @@ class Committer:
                 raise damaged("it has been rolled back while in use")
         return _Head(note, tree, signer)
 
-    def _vault(self, sql: Sql) -> NotingVault:
+    def _vault(self, sql: Sql) -> JournaledVault:
         storage = self._storage
-        return NotingVault(
+        return JournaledVault(
             sql, KeySlots(sql, storage.slot_storage(sql), storage.key_set, self._lookup), self._lookup
         )
 
 
 def _grown(tree: Frontier, view: View) -> Frontier:
-    """With the leaves that other processes have added."""
+    """Return the tree, extended by the leaves that other processes have added."""
     grown = Frontier(tree.size, tree.peaks)
     query = "SELECT CAST(hashes AS BLOB) FROM entries WHERE idx >= ? ORDER BY idx"
     for (hashes,) in view.sql.execute(query, (tree.size,)).fetchall():

@@ -4,7 +4,8 @@ The log says that there is a journal and where, so every process writes it, conf
 record is durable before its transaction commits or destroys a key, and a transaction that cannot
 write its record fails. Ordinary writes have no record.
 
-A record's steps hold ids. They are sealed under the root key, and die with the backups that need them.
+A record's steps hold ids. They are sealed under the root key, so retiring that key ends them
+together with the backups that need them.
 """
 
 import logging
@@ -46,11 +47,11 @@ _FORKS = ("rolled_back", "forked")
 logger = logging.getLogger("quietus")
 
 
-class NotingVault(Vault):
-    """Notes what the job in hand does, as the name of a method and its arguments."""
+class JournaledVault(Vault):
+    """A vault that records the current job's changes as steps: a name in `VAULT_STEPS`, and its arguments."""
 
     steps: list[tuple[Any, ...]]
-    matters = False
+    must_journal = False
 
     def put_sealed(self, subject: str, name: str, value: Any) -> None:
         super().put_sealed(subject, name, value)
@@ -63,27 +64,27 @@ class NotingVault(Vault):
     def erase_content(self, subject: str, name: str) -> None:
         super().erase_content(subject, name)
         self.steps.append(("erase_content", subject, name))
-        self.matters = True
+        self.must_journal = True
 
     def shred_content(self, subject: str) -> None:
         super().shred_content(subject)
         self.steps.append(("shred_content", subject))
-        self.matters = True
+        self.must_journal = True
 
     def shred_locator(self, subject: str) -> None:
         super().shred_locator(subject)
         self.steps.append(("shred_locator", subject))
-        self.matters = True
+        self.must_journal = True
 
 
-class NotingTransaction(Transaction):
-    vault: NotingVault
+class JournaledTransaction(Transaction):
+    vault: JournaledVault
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         self.vault.steps = []
         self.steps: list[tuple[Any, ...]] = []
-        """Those of the jobs that the journal must have."""
+        """The steps of the finished jobs that the journal must record."""
         self.starts_journal = False
         self.caught_up_to: str | None = None
 
@@ -91,32 +92,32 @@ class NotingTransaction(Transaction):
         entry = super().append(entry_type, **fields)
         if entry_type in _JOURNALED:
             self.vault.steps.append(("entry", entry.index, entry.fields))
-            self.vault.matters = True
+            self.vault.must_journal = True
         return entry
 
     def end_job(self) -> None:
-        if self.vault.matters:
+        if self.vault.must_journal:
             self.steps += self.vault.steps
         self.discard_steps()
 
     def discard_steps(self) -> None:
-        self.vault.steps, self.vault.matters = [], False
+        self.vault.steps, self.vault.must_journal = [], False
 
 
 class Journal:
     def __init__(self, lookup: LookupKey, local_path: Path | None) -> None:
         self._key = lookup.digest("journal", "")
         self.local_path = local_path
-        """Where this host finds it, if not where the log says."""
+        """This host's path to the journal, if it differs from the path in the log."""
         self.checked = False
 
     def path(self, view: View) -> Path | None:
-        """None if the ledger keeps no journal."""
+        """Return the journal's path, or None if the ledger keeps no journal."""
         if not (entry := view.fact(PATH)):
             return None
         return self.local_path or Path(os.fsdecode(unseal(self._key, from_base64(entry["path"]), PATH)))
 
-    def name_path(self, transaction: Transaction, path: Path) -> None:
+    def record_path(self, transaction: Transaction, path: Path) -> None:
         sealed = to_base64(seal(self._key, os.fsencode(path), PATH))
         transaction.append("journal", path=sealed, sets=[PATH])
 
@@ -124,8 +125,12 @@ class Journal:
         with JournalFile.open(path, self._key) as file:
             return file.read()
 
-    def record(self, transaction: NotingTransaction) -> tuple[Path, str] | None:
-        """The last step before signing. A process's first commit also checks that the log is not behind."""
+    def record(self, transaction: JournaledTransaction) -> tuple[Path, str] | None:
+        """Write the transaction's steps to the journal, and return the file's path and the record's id.
+
+        It is the last step before signing. A process's first commit also checks that the log is not
+        behind the journal.
+        """
         if self.checked and not transaction.steps:
             return None
         if not (path := self.path(transaction)):
@@ -151,11 +156,11 @@ class Journal:
         return path, record
 
     def confirm(self, path: Path, record: str) -> None:
-        """Tells a record that a restore has lost from one whose transaction failed."""
+        """Mark a record as committed, so that one lost in a restore differs from one whose commit failed."""
         with suppress(LedgerUnavailableError), JournalFile.open(path, self._key) as file:
             file.append({"committed": record})
 
-    def _check(self, transaction: NotingTransaction, path: Path) -> None:
+    def _check(self, transaction: JournaledTransaction, path: Path) -> None:
         try:
             with JournalFile.open(path, self._key) as file:
                 name, contents = self._since_mark(transaction, file)
@@ -166,15 +171,17 @@ class Journal:
                 _refuse_if_behind(contents, name, path)
         self.checked = True
 
-    def _since_mark(self, transaction: NotingTransaction, file: JournalFile) -> tuple[str | None, Contents]:
+    def _since_mark(
+        self, transaction: JournaledTransaction, file: JournalFile
+    ) -> tuple[str | None, Contents]:
         if transaction.caught_up_to or not (mark := transaction.fact(MARK)):
             return transaction.caught_up_to, file.read()
         contents = file.read(mark["offset"])
         return mark["record"], contents if mark["record"] in contents.records else file.read()
 
 
-def naming_restores(result: Verification, read: Reader) -> Verification:
-    """An anchor of the lost history still fails. A restore on record explains it, and excuses nothing."""
+def explain_restores(result: Verification, read: Reader) -> Verification:
+    """Add to each rollback or fork fault the recorded restore that may explain it. The fault remains."""
     if not any(fault.kind in _FORKS for fault in result.faults):
         return result
     with read() as view:

@@ -27,12 +27,12 @@ Record = dict[str, Any]
 @dataclass
 class Contents:
     records: dict[str, Record] = field(default_factory=dict)
-    """By id, oldest first."""
+    """The readable records by id, oldest first."""
     committed: set[str] = field(default_factory=set)
     unreadable: int = 0
 
     def after(self, mark: str | None) -> tuple[list[Record], bool]:
-        """The chain from that record to the last, and whether it is whole."""
+        """Return the chain of records after `mark`, and whether that chain is whole."""
         chain, name = [], next(reversed(self.records), None)
         while name != mark and name in self.records:
             chain.append(self.records[name])
@@ -56,7 +56,7 @@ class JournalFile:
     @classmethod
     @contextmanager
     def open(cls, path: Path, key: bytes, *, create: bool = False) -> Iterator["JournalFile"]:
-        """Only the start of a journal makes its file: an unmounted volume must not become a new one."""
+        """Open and lock the file. Only `create` makes it, so an unmounted volume never gets a new journal."""
         try:
             if create:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The ledger's secrets, and the two things done with a key: sealing and committing."""
+"""Symmetric cryptography: sealing, commitments, the root key and the lookup key."""
 
 import os
 from base64 import urlsafe_b64encode
@@ -19,7 +19,10 @@ WRAPPED_SIZE = ROOT_ID_SIZE + _NONCE_SIZE + KEY_SIZE + 16
 
 
 def seal(key: bytes | AESGCM, plain: bytes, context: str) -> bytes:
-    """AES-256-GCM. `context` ties the value to its row, so that it cannot be moved to another."""
+    """Encrypt with AES-256-GCM.
+
+    `context` ties the value to its row, so that it cannot be moved to another.
+    """
     nonce, cipher = os.urandom(_NONCE_SIZE), AESGCM(key) if isinstance(key, bytes) else key
     return nonce + cipher.encrypt(nonce, plain, context.encode())
 

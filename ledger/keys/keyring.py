@@ -75,7 +75,11 @@ class Keyring:
 
 
 def supplied_keyrings(variables: Mapping[str, str]) -> dict[KeyKind, Keyring]:
-    """A variable that is set but empty is an error: a key made in its place would stay in the folder."""
+    """Return the keyrings that the `KEY_VARIABLES` among these variables supply.
+
+    An empty variable is an error, since a key that was made in its place would stay in the ledger's
+    folder.
+    """
     rings = {}
     for kind in KeyKind:
         line, path = variables.get(kind.variable), variables.get(f"{kind.variable}_FILE")
@@ -100,7 +104,7 @@ def require_one_origin(rings: Mapping[KeyKind, Keyring]) -> None:
 
 
 def complete_keyrings(folder: Path, supplied: Mapping[KeyKind, Keyring]) -> dict[KeyKind, Keyring]:
-    """Makes in the folder those that are not supplied, and returns both."""
+    """Return both keyrings, making in the folder any that is not supplied."""
     origin = next((ring.origin for ring in supplied.values()), f"quietus/{secrets.token_hex(8)}")
     for kind in KeyKind:
         (folder / kind.file).unlink(missing_ok=True)
@@ -108,7 +112,7 @@ def complete_keyrings(folder: Path, supplied: Mapping[KeyKind, Keyring]) -> dict
 
 
 def make_keys(folder: Path) -> str:
-    """Write a pair of keys for a ledger that is yet to be made. Returns its verifier key."""
+    """Write the two keys of a ledger that is yet to be made, and return its verifier key."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if any(os.path.lexists(folder / name) for name in ("ledger.db", *(kind.file for kind in KeyKind))):
         raise FileExistsError(f"{folder} holds keys or a ledger already: name a new folder")

@@ -12,7 +12,7 @@ from .proof import Proof
 
 
 def key_chain(rotations: Sequence[Proof], trusted: Sequence[VerifierKey]) -> list[VerifierKey]:
-    """A log's keys, oldest first, given its rotations in order. Empty if it has had none."""
+    """Return a log's signing keys, oldest first, from its rotations. A log with no rotation gives none."""
     keys: list[VerifierKey] = []
     for proof in rotations:
         old, new = _keys_named(proof)
@@ -27,7 +27,7 @@ def key_chain(rotations: Sequence[Proof], trusted: Sequence[VerifierKey]) -> lis
 
 
 def latest_keys(rotations: Sequence[Proof], trusted: Sequence[VerifierKey]) -> Sequence[VerifierKey]:
-    """The keys that may sign what comes after these rotations."""
+    """Return the keys that may sign the checkpoints after these rotations."""
     return key_chain(rotations, trusted)[-1:] or trusted
 
 

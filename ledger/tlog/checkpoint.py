@@ -23,7 +23,7 @@ class Checkpoint:
 
     @classmethod
     def open(cls, note: str, trusted: Sequence[VerifierKey]) -> "Checkpoint":
-        """A key vouches only for the log that it is named after."""
+        """Verify and parse a signed checkpoint. A key vouches only for the log that it is named after."""
         text, signers = open_note(note, trusted)
         match = _BODY.fullmatch(text)
         if not match or len(root := from_base64(match[3])) != HASH_SIZE:

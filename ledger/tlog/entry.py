@@ -6,7 +6,7 @@ compact JSON is the canonical form.
 The ledger gives six fields a meaning, and keeps a table in step with each:
 
 - `subjects` and `derives_from` index the entry under those references.
-- `sets` and `clears` name standing facts, such as a fence, that this entry begins or ends.
+- `sets` and `clears` name facts, such as a fence, that this entry begins or ends.
 - `"type": "write"` is unsettled until another entry's `settles` gives its index.
 """
 
@@ -29,7 +29,7 @@ def canonical(value: Any) -> bytes:
 
 
 def require_canonical(value: object) -> None:
-    """Refuse what lies outside the subset, since `canonical` could spell it otherwise than RFC 8785."""
+    """Raise for a value outside the subset, which `canonical` might not encode as RFC 8785 does."""
     pending = [value]
     for each in pending:
         if isinstance(each, str) or each is None:
@@ -45,12 +45,12 @@ def require_canonical(value: object) -> None:
 
 
 def mentioned(fields: Mapping[str, Any]) -> set[str]:
-    """The references that an entry is indexed under."""
+    """Return the references that an entry is indexed under."""
     return {*fields.get("subjects", ()), *fields.get("derives_from", ())}
 
 
 def timestamp(moment: datetime | None = None) -> str:
-    """RFC 3339 in UTC at a fixed width, so that text order is time order."""
+    """Return the moment, or now, as RFC 3339 in UTC. The width is fixed, so text order is time order."""
     if moment:
         return moment.astimezone(UTC).isoformat(timespec="milliseconds")[:23] + "Z"
     second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)

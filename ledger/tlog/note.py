@@ -28,7 +28,7 @@ def to_base64(data: bytes) -> str:
 
 
 def from_base64(text: str) -> bytes:
-    """Decode the one canonical spelling, so that no edit of a signed text goes unnoticed."""
+    """Decode base64, accepting only the canonical form, so that no edit of a signed text goes unnoticed."""
     try:
         data = b64decode(text, validate=True)
     except ValueError:
@@ -76,7 +76,7 @@ class Signer:
 
 
 def open_note(note: str, trusted: Sequence[VerifierKey]) -> tuple[str, list[VerifierKey]]:
-    """The note's text, and the trusted keys that signed it."""
+    """Verify a note, and return its text and the trusted keys that signed it."""
     text, blank, block = note.rpartition("\n\n")
     lines = block.split("\n")
     if not blank or lines.pop() or not 0 < len(lines) <= _MAX_SIGNATURES or _FORBIDDEN.search(note):

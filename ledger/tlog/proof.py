@@ -31,14 +31,14 @@ class Proof:
         return cls(from_base64(match[1]), int(match[2]), tuple(map(from_base64, match[3].split())), match[4])
 
     def verify(self, trusted: Sequence[VerifierKey]) -> Entry:
-        """The entry, once a trusted key is shown to have signed a tree that holds it."""
+        """Return the entry, after checking that a trusted key signed a tree that holds it."""
         checkpoint = Checkpoint.open(self.checkpoint, trusted)
         if not is_included(leaf_hash(self.body), self.index, checkpoint.size, self.path, checkpoint.root):
             raise NotGenuineError("the entry is not the one that the ledger signed")
         return self.entry()
 
     def entry(self) -> Entry:
-        """What it claims, unchecked."""
+        """Return the entry without verifying it."""
         return Entry.parse(self.index, self.body)
 
     def __str__(self) -> str:

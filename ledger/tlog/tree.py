@@ -33,7 +33,7 @@ class Frontier:
         return cls(size, [read(*node) for node in _subtrees(0, size)])
 
     def append(self, leaf: bytes) -> bytes:
-        """Add a leaf. Returns its hash followed by those of the subtrees it completes, lowest first."""
+        """Add a leaf. Return its hash, then the hashes of the subtrees it completes, lowest first."""
         completed = top = leaf
         carry = self.size
         while carry & 1:
@@ -91,7 +91,7 @@ def is_included(leaf: bytes, index: int, size: int, proof: Sequence[bytes], root
 
 
 def is_consistent(old_size: int, size: int, proof: Sequence[bytes], old_root: bytes, root: bytes) -> bool:
-    """Whether the tree of `size` leaves extends the older one. An empty tree proves nothing."""
+    """Return whether the tree of `size` leaves extends the older tree. An empty tree proves nothing."""
     if not 0 < old_size <= size:
         return False
     if old_size == size:
@@ -111,7 +111,7 @@ def is_consistent(old_size: int, size: int, proof: Sequence[bytes], old_root: by
 
 
 def _sibling_is_left(position: int, last: int) -> Iterator[bool]:
-    """For each sibling on the way from a node to the root, which side it stands on."""
+    """Yield, for each sibling on the way from a node to the root, whether it is on the left."""
     while last:
         if position & 1 or position < last:
             yield bool(position & 1)
@@ -120,7 +120,7 @@ def _sibling_is_left(position: int, last: int) -> Iterator[bool]:
 
 
 def _split(count: int) -> int:
-    """The largest power of two below `count`."""
+    """Return the largest power of two below `count`."""
     return 1 << (count - 1).bit_length() - 1
 
 

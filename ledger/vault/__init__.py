@@ -1,1 +1,5 @@
-"""What is kept out of the log, under keys that can be destroyed."""
+"""Data about subjects that is kept out of the log, under keys that can be destroyed.
+
+- `vault`: sealed values, and the index from objects to subjects.
+- `slots`: the subjects' keys.
+"""

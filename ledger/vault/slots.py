@@ -22,10 +22,10 @@ _BATCH = 256
 
 
 class SlotStorage(Protocol):
-    """Where the slots are kept. They count from 1."""
+    """Stores the key slots, which are numbered from 1."""
 
     def get(self, first: int, count: int = 1) -> bytes:
-        """Shorter if the slots end before that."""
+        """Return the bytes of `count` slots, or fewer if the slots end before that."""
 
     def put(self, first: int, data: bytes) -> None: ...
 
@@ -36,27 +36,31 @@ class KeySlots:
         self._next: int | None = None
 
     def read(self, slot: int) -> bytes | None:
-        """The key, or None once it is destroyed."""
+        """Return the slot's key, or None once the key is destroyed."""
         return self.open(slot, self._slot_storage.get(slot))
 
     def is_alive(self, slot: int) -> bool:
         return not self._slot_storage.get(slot).startswith(_NO_ROOT)
 
-    def open(self, slot: int, held: bytes) -> bytes | None:
-        if len(held) < WRAPPED_SIZE:
+    def open(self, slot: int, stored: bytes) -> bytes | None:
+        if len(stored) < WRAPPED_SIZE:
             raise LedgerUnavailableError("the subject keys are older than the log: restore their latest copy")
-        return None if held.startswith(_NO_ROOT) else self._key_set.root_of(held).unwrap(held, f"slot {slot}")
+        return (
+            None
+            if stored.startswith(_NO_ROOT)
+            else self._key_set.root_of(stored).unwrap(stored, f"slot {slot}")
+        )
 
     def claim(self) -> tuple[int, bytes]:
-        """The first unclaimed slot that holds a durable key, and the key."""
+        """Claim the first unclaimed slot that holds a durable key, and return the slot and the key."""
         slot = self.next_slot()
-        while (held := self._slot_storage.get(slot)).startswith(_NO_ROOT):
+        while (stored := self._slot_storage.get(slot)).startswith(_NO_ROOT):
             slot += 1
-        if len(held) < WRAPPED_SIZE:
-            held = self._fill(slot)
+        if len(stored) < WRAPPED_SIZE:
+            stored = self._fill(slot)
         self._next = slot + 1
         self._sql.execute("UPDATE head SET next_slot = ?", (self._next,))
-        key = self.open(slot, held)
+        key = self.open(slot, stored)
         assert key
         return slot, key
 
@@ -64,15 +68,20 @@ class KeySlots:
         return self._next or int(self._sql.execute("SELECT next_slot FROM head").fetchone()[0])
 
     def destroy(self, slot: int, erased: str) -> None:
-        """`erased` is the subject whose content key this was, or empty for any other key."""
+        """Overwrite a key with a tombstone.
+
+        `erased` is the subject of a content key, and empty for any other.
+        """
         self._slot_storage.put(
             slot, self._tombstone(slot, erased.encode()[:_OWNER_SIZE].ljust(_OWNER_SIZE, b"\0"))
         )
 
-    def erased_in(self, slot: int, held: bytes) -> str | None:
-        """What `destroy` was told, or None if this is no tombstone of ours."""
-        owner = held[ROOT_ID_SIZE:][:_OWNER_SIZE]
-        return owner.rstrip(b"\0").decode(errors="replace") if held == self._tombstone(slot, owner) else None
+    def erased_in(self, slot: int, stored: bytes) -> str | None:
+        """Return the `erased` that the slot's tombstone records, or None if it is not a genuine tombstone."""
+        owner = stored[ROOT_ID_SIZE:][:_OWNER_SIZE]
+        return (
+            owner.rstrip(b"\0").decode(errors="replace") if stored == self._tombstone(slot, owner) else None
+        )
 
     def page(self, first: int, count: int) -> Iterator[tuple[int, bytes]]:
         data = self._slot_storage.get(first, count)
@@ -80,22 +89,23 @@ class KeySlots:
             yield first + start // WRAPPED_SIZE, data[start : start + WRAPPED_SIZE]
 
     def rewrap(self, first: int, count: int) -> bool:
-        """Put these under the root in use. Returns whether there may be more."""
+        """Wrap these slots' keys under the root in use, and return whether more slots may follow."""
         root, page = self.root_in_use(), list(self.page(first, count))
-        if any(not held.startswith((root.id, _NO_ROOT)) for _, held in page):
-            keys = ((slot, held, self.open(slot, held)) for slot, held in page)
+        if any(not stored.startswith((root.id, _NO_ROOT)) for _, stored in page):
+            keys = ((slot, stored, self.open(slot, stored)) for slot, stored in page)
             self._slot_storage.put(
-                first, b"".join(root.wrap(key, f"slot {slot}") if key else held for slot, held, key in keys)
+                first,
+                b"".join(root.wrap(key, f"slot {slot}") if key else stored for slot, stored, key in keys),
             )
         return len(page) == count
 
     def root_in_use(self) -> RootKey:
-        """The one that wraps the lookup key."""
+        """Return the root key that wraps the lookup key."""
         return self._key_set.root_of(self._sql.execute("SELECT lookup_key FROM ledger").fetchone()[0])
 
     def _fill(self, first: int) -> bytes:
         if first > 1:
-            self.read(first - 1)  # Claimed slots that were lost must not be papered over.
+            self.read(first - 1)  # Raises if claimed slots were lost, which new keys would hide.
         root = self.root_in_use()
         fresh = [root.wrap(os.urandom(KEY_SIZE), f"slot {slot}") for slot in range(first, first + _BATCH)]
         self._slot_storage.put(first, b"".join(fresh))

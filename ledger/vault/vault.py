@@ -41,18 +41,18 @@ class Vault:
         self._lookup = lookup
         self._shredded: list[tuple[int, str]] = []
         self._rows: dict[str, dict[_Slot, int | None]] = {}
-        """What this one transaction has read of `subjects`."""
+        """This transaction's cache of the `subjects` table."""
 
     def commit_to(self, subject: str, content: bytes) -> str:
         return commitment(self._key_or_new(subject, "content_slot"), content)
 
     def commitment_to(self, subject: str, content: bytes) -> str | None:
-        """As `commit_to`, for a reader. None if the subject has no content key."""
+        """Return the commitment that `commit_to` would, or None if the subject has no content key."""
         key = self._key(subject, "content_slot")
         return commitment(key, content) if key else None
 
     def has_content(self, subject: str, name: str | None = None) -> bool:
-        """Under this name, or under any."""
+        """Return whether the subject has content under this name, or under any name if none is given."""
         where, names = (_IS_CONTENT, ()) if name is None else ("name = ?", (_CONTENT + name,))
         query = f"SELECT 1 FROM sealed WHERE subject = ? AND {where} LIMIT 1"
         return bool(self._sql.execute(query, (subject, *names)).fetchone())
@@ -64,7 +64,7 @@ class Vault:
         return self._get(subject, "content_slot", _CONTENT + name)
 
     def erase_content(self, subject: str, name: str) -> None:
-        """A drop that a restore must not undo."""
+        """Delete content as `drop_content` does, and journal it, so that a restore cannot undo it."""
         self.drop_content(subject, name)
 
     def drop_content(self, subject: str, name: str) -> None:
@@ -82,7 +82,7 @@ class Vault:
         )
 
     def has_sealed(self, subject: str, name: str) -> bool:
-        """Whether `get_sealed` has something to give."""
+        """Return whether `get_sealed` would find a value."""
         query = "SELECT 1 FROM sealed WHERE subject = ? AND name = ?"
         slot = self._slot(subject, "locator_slot")
         return bool(
@@ -90,7 +90,7 @@ class Vault:
         )
 
     def get_sealed(self, subject: str, name: str) -> Any:
-        """What `put_sealed` was given, or None if there is nothing or its key is destroyed."""
+        """Return the value given to `put_sealed`, or None if there is none or its key is destroyed."""
         plain = self._get(subject, "locator_slot", name)
         return None if plain is None else orjson.loads(plain)
 
@@ -108,7 +108,7 @@ class Vault:
         return self._lookup.reference("object", f"{kind}\0{object_id}")
 
     def index(self, subject: str, place: str, objects: Sequence[StoredObject]) -> list[str]:
-        """Note that these objects are the subject's. Returns their references."""
+        """Record that these objects are the subject's, and return their references."""
         if not objects:
             return []
         key = self._key_or_new(subject, "locator_slot")
@@ -136,7 +136,7 @@ class Vault:
         return [StoredObject(*_unpacked(unseal(key, sealed, ref)), origin) for ref, origin, sealed in rows]
 
     def id_behind(self, reference: str) -> str | None:
-        """An object's id, while the locator key of one of its subjects lives."""
+        """Return the id of an object's reference, while one of its subjects still has a locator key."""
         query = "SELECT subject, sealed_id FROM objects WHERE object = ? AND sealed_id IS NOT NULL"
         for subject, sealed in self._sql.execute(query, (reference,)).fetchall():
             if key := self._key(subject, "locator_slot"):
@@ -144,7 +144,10 @@ class Vault:
         return None
 
     def owners(self, kind: str, object_ids: Iterable[str], place: str | None = None) -> dict[str, list[str]]:
-        """The subjects of each object that the ledger knows. This outlives the subjects' keys."""
+        """Return the subjects of each object that the ledger knows.
+
+        This index outlives the subjects' keys.
+        """
         ids = {self.reference(kind, object_id): object_id for object_id in object_ids}
         references = list(ids)
         owners: dict[str, list[str]] = {}
@@ -163,9 +166,10 @@ class Vault:
         self._shred(subject, "locator_slot")
 
     def destroy_shredded(self) -> None:
-        """The last step before a commit: it cannot be undone, so it waits until no work can fail.
+        """Destroy the keys that this transaction shredded.
 
-        A key is thus durably gone before the transaction that records it commits.
+        This cannot be undone, so it runs just before the commit, when no work can fail any more. A key is
+        thus durably gone before the transaction that records its end commits.
         """
         while self._shredded:
             self.slots.destroy(*self._shredded.pop())
@@ -212,7 +216,7 @@ class Vault:
 
 
 def _packed(item: StoredObject) -> bytes:
-    """Most ids are UUIDs, and there is one for each write: those take 16 bytes."""
+    """Encode an object's kind and id. A UUID takes 16 bytes, since most writes store one."""
     if _UUID.fullmatch(item.id):
         return item.kind.encode() + _NOT_TEXT + bytes.fromhex(item.id.replace("-", ""))
     return f"{item.kind}\0{item.id}".encode(errors="surrogatepass")

@@ -1,4 +1,4 @@
-"""What checking a ledger comes to."""
+"""The result of verifying a ledger."""
 
 from dataclasses import dataclass
 

@@ -14,7 +14,10 @@ _WIPED = "a subject's key was destroyed, and no erasure is recorded"
 
 
 def key_faults(read: Reader) -> Iterator[Fault]:
-    """Who holds which slot is read first: a key is destroyed before its holder lets go of it."""
+    """Yield the faults in the subject keys.
+
+    The subjects' rows are read before the slots, because a key is destroyed before its row lets go of it.
+    """
     with read() as view:
         (claimed,) = view.sql.execute("SELECT next_slot FROM head").fetchone()
         if not isinstance(claimed, int) or not 0 < claimed < _MAX_SLOTS:
@@ -37,12 +40,16 @@ def key_faults(read: Reader) -> Iterator[Fault]:
             yield Fault("key_destroyed", None, _CUT_SHORT)
             return
         with read() as view:  # No older than the slots, so that it has the fence of every tombstone.
-            faults = [_fault(view, slot, held, bool(in_use[slot])) for slot, held in page]
+            faults = [_fault(view, slot, stored, bool(in_use[slot])) for slot, stored in page]
         yield from filter(None, faults)
 
 
 def _slots_in_use(read: Reader, claimed: int) -> bytearray | None:
-    """None if a subject has a slot that was never given out: the next subject would share its key."""
+    """Return a flag for each slot that a subject has.
+
+    Return None if a subject has a slot that was never given out, since the next subject would share its
+    key.
+    """
     query = (
         "SELECT subject, content_slot, locator_slot FROM subjects WHERE subject > ? ORDER BY subject LIMIT ?"
     )
@@ -64,16 +71,16 @@ def _slots_in_use(read: Reader, claimed: int) -> bytearray | None:
         last = page[-1][0]
 
 
-def _fault(view: View, slot: int, held: bytes, in_use: bool) -> Fault | None:
+def _fault(view: View, slot: int, stored: bytes, in_use: bool) -> Fault | None:
     slots = view.vault.slots
     try:
-        alive = slots.open(slot, held)
+        alive = slots.open(slot, stored)
     except LedgerUnavailableError:
         return Fault("key_destroyed", None, f"the key in slot {slot} does not open")
     if alive:
         stray = f"the key in slot {slot} belongs to nobody: it was restored, or its subject's row was removed"
         return None if in_use else Fault("key_left_over", None, stray)
-    erased = slots.erased_in(slot, held)
+    erased = slots.erased_in(slot, stored)
     if erased is None or (erased and not _was_fenced(view, erased)):
         return Fault("key_destroyed", None, f"{_WIPED} (slot {slot})")
     return None

@@ -44,7 +44,10 @@ def verify_log(
 
 
 def _is_damage(error: BaseException | None) -> bool:
-    """As opposed to a lock or a failing disk. The error for undecodable text has no code."""
+    """Return whether the error shows damaged content, and not a lock or a failing disk.
+
+    The error for undecodable text has no code.
+    """
     code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
     of_content = isinstance(error, sqlite3.DatabaseError) and not isinstance(error, sqlite3.ProgrammingError)
     return of_content and code in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT)
@@ -68,7 +71,7 @@ def _verify(
         except QuietusError as error:
             chain = []
             faults.append(Fault("bad_rotation", None, str(error)))
-        standing = dict(view.sql.execute("SELECT name, idx FROM standing").fetchall())
+        facts = dict(view.sql.execute("SELECT name, idx FROM standing").fetchall())
         unsettled = {row[0] for row in view.sql.execute("SELECT idx FROM unsettled").fetchall()}
         certified = view.sql.execute("SELECT idx, checkpoint FROM checkpoints").fetchall()
 
@@ -96,14 +99,14 @@ def _verify(
     if not replay.gaps and head and replay.roots.get(head.size) == head.root:
         faults += (Fault("entry_malformed", index, _MALFORMED) for index in replay.malformed)
         faults += _certificate_faults(replay, kept, {index for index, _ in certified})
-        faults += _table_faults(replay, standing, unsettled, _stored_mentions(read, size))
-    if not faults:  # It relies on the entries and their tables.
+        faults += _table_faults(replay, facts, unsettled, _stored_mentions(read, size))
+    if not faults:  # The check of the keys relies on sound entries and tables.
         faults += islice(key_faults(read), _MAX_FAULTS)
     return Verification(size, len(anchors), len(unsettled), tuple(faults[:_MAX_FAULTS]))
 
 
 class _Replay:
-    """What the entries alone say that the tree and the tables must be."""
+    """The tree and the tables, derived from the entries alone."""
 
     def __init__(self, sizes: set[int]) -> None:
         self._frontier = Frontier()
@@ -114,7 +117,7 @@ class _Replay:
         self.malformed: list[int] = []
         self.wrong_leaves: list[int] = []
         self.wrong_nodes: list[int] = []
-        self.fact: dict[str, int] = {}
+        self.facts: dict[str, int] = {}
         self.unsettled: set[int] = set()
         self.receipts: set[int] = set()
         self.mentions = 0
@@ -123,11 +126,11 @@ class _Replay:
         frontier, mentions = self._frontier, list[tuple[str, int]]()
         for index, body, stored in rows:
             if index != self.next_index:
-                _note(self.gaps, min(index, self.next_index))
+                _append_capped(self.gaps, min(index, self.next_index))
             self.next_index = index + 1
             hashes = frontier.append(leaf_hash(body))
             if hashes != stored:
-                _note(
+                _append_capped(
                     self.wrong_nodes if stored[:HASH_SIZE] == hashes[:HASH_SIZE] else self.wrong_leaves, index
                 )
             if frontier.size in self._sizes:
@@ -138,15 +141,15 @@ class _Replay:
                     mentions.append((subject, index))
                 self._apply(index, fields)
             except (NotGenuineError, TypeError):
-                _note(self.malformed, index)
+                _append_capped(self.malformed, index)
         self.mentions += _sum(mentions)
 
     def _apply(self, index: int, fields: dict[str, Any]) -> None:
         if "clears" in fields or "sets" in fields:
             for name in fields.get("clears", ()):
-                self.fact.pop(name, None)
+                self.facts.pop(name, None)
             for name in fields.get("sets", ()):
-                self.fact[name] = index
+                self.facts[name] = index
         if fields["type"] == "write":
             self.unsettled.add(index)
         elif fields["type"] == "receipt":
@@ -155,13 +158,16 @@ class _Replay:
             self.unsettled.discard(fields["settles"])
 
 
-def _note(indexes: list[int], index: int) -> None:
+def _append_capped(indexes: list[int], index: int) -> None:
     if len(indexes) < _MAX_FAULTS:
         indexes.append(index)
 
 
 def _sum(mentions: Iterable[tuple[object, object]]) -> int:
-    """Such sums compare two sets of any size in any order. The hash of text is keyed anew in each process."""
+    """Return a sum of hashes, to compare two sets of any size in any order.
+
+    Python keys the hash of text anew in each process, so nobody can prepare a collision.
+    """
     return sum([hash(f"{subject!r}/{index!r}") for subject, index in mentions])
 
 
@@ -231,12 +237,12 @@ def _certificate_faults(
 
 
 def _table_faults(
-    replay: _Replay, standing: dict[str, int], unsettled: set[int], mentions: int
+    replay: _Replay, facts: dict[str, int], unsettled: set[int], mentions: int
 ) -> Iterator[Fault]:
-    for name in sorted(replay.fact.keys() | standing.keys(), key=str):
-        if replay.fact.get(name) != standing.get(name):
+    for name in sorted(replay.facts.keys() | facts.keys(), key=str):
+        if replay.facts.get(name) != facts.get(name):
             fact = str(name).partition("/")[0]
-            yield Fault("table_altered", replay.fact.get(name), f"a stored {fact} disagrees with the log")
+            yield Fault("table_altered", replay.facts.get(name), f"a stored {fact} disagrees with the log")
     for index in sorted(replay.unsettled ^ unsettled):
         yield Fault("table_altered", index, "the list of unsettled writes disagrees with the log")
     if replay.mentions != mentions:

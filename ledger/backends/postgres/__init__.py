@@ -1,1 +1,7 @@
-"""The ledger in a PostgreSQL schema, for many hosts. Imported only when one is opened."""
+"""A ledger in a PostgreSQL schema. These modules are imported only when one is opened.
+
+- `opening`: finding or making the schema, and granting its use.
+- `database`: connections and transactions.
+- `leases`: which processes are alive.
+- `slot_table`: the subject keys.
+"""

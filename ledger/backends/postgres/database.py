@@ -36,11 +36,14 @@ _DURABLY = (
 )
 
 _inherited: list[object] = []
-"""A parent's pools. Closing one in the child would end the parent's sessions."""
+"""The pools of a parent process.
+
+They are kept, since closing one in a child would end the parent's sessions.
+"""
 
 
 class Session:
-    """An open transaction, which takes the ledger's SQL as SQLite does."""
+    """An open transaction that accepts the ledger's SQL, which is written in SQLite's dialect."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -49,7 +52,10 @@ class Session:
         return self.connection.execute(_dialect(statement), parameters)
 
     def executemany(self, statement: str, parameters: Iterable[Sequence[Any]], /) -> None:
-        """Not as a pipeline: the server would wait without limit for a writer that is paused in one."""
+        """Send all the rows as one query.
+
+        In a pipeline, the server would wait for ever for a paused writer.
+        """
         cursor, query = psycopg.ClientCursor(self.connection), _dialect(statement)
         if statements := [cursor.mogrify(query, row) for row in parameters]:
             self.connection.execute(";".join(statements).encode())
@@ -73,13 +79,13 @@ class PostgresDatabase:
         place, silence = f'SET LOCAL search_path = "{url.schema}", pg_temp', math.ceil(url.lease * 1000)
         self._begin_read = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {place}"
         # A writer that is paused loses the lock with its lease, even in the midst of a long answer.
-        self._begin_aside = (
+        self._begin_side = (
             f"BEGIN ISOLATION LEVEL READ COMMITTED; {place}; "
             f"SET LOCAL idle_in_transaction_session_timeout = {silence}; "
             f"SET LOCAL tcp_user_timeout = {silence}; "
             f"SET LOCAL lock_timeout = {silence + 15_000}"
         )
-        self._begin_write = f"{self._begin_aside}; {_DURABLY}; SELECT FROM head FOR UPDATE"
+        self._begin_write = f"{self._begin_side}; {_DURABLY}; SELECT FROM head FOR UPDATE"
 
     @staticmethod
     def blames_statement(error: Exception) -> bool:
@@ -95,16 +101,16 @@ class PostgresDatabase:
             return self._transaction(self._begin_write, "record")
         return self._transaction(self._begin_read, "be read")
 
-    def aside(self) -> AbstractContextManager[Session]:
-        """For a change that is no part of the log, and does not wait for its lock."""
-        return self._transaction(self._begin_aside, "be reached")
+    def side_transaction(self) -> AbstractContextManager[Session]:
+        """Open a transaction that does not take the log's write lock, for a change outside the log."""
+        return self._transaction(self._begin_side, "be reached")
 
     def connect(self) -> Connection:
-        """Apart from the pool, which would hide why it failed."""
+        """Open a connection outside the pool, which would hide why connecting failed."""
         return psycopg.connect(**self._options)
 
     def failure(self, action: str, error: Exception) -> str:
-        """The first line only: the rest may quote a row."""
+        """Return a message with only the error's first line, since later lines may quote a row."""
         why = (
             "the server does not answer" if isinstance(error, PoolTimeout) else str(error).partition("\n")[0]
         )
@@ -145,7 +151,10 @@ class PostgresDatabase:
 
     @contextmanager
     def _begun(self, begin: str) -> Iterator[Connection]:
-        """After a restart of the server, each pooled connection fails once."""
+        """Yield a connection with its transaction begun.
+
+        After a server restart, each pooled one fails once.
+        """
         for tries_left in reversed(range(_POOL_SIZE + 1)):
             with ExitStack() as stack:
                 try:
@@ -163,7 +172,10 @@ class PostgresDatabase:
         raise psycopg.OperationalError("its connections keep being closed")
 
     def _connection(self) -> AbstractContextManager[Connection]:
-        """Either kind rolls back what is left open. A process that is exiting starts no pool's threads."""
+        """Return a connection that rolls back any transaction left open.
+
+        An exiting process gets an unpooled connection, because it cannot start a pool's threads.
+        """
         with self._lock:
             if not self._pool and threading.main_thread().is_alive():
                 self._pool = ConnectionPool(

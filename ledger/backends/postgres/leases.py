@@ -106,7 +106,7 @@ class Leases:
             self._left = True
             self._stop_renewer()
         if not self.has_lapsed():
-            with suppress(LedgerUnavailableError), self._lock, self._database.aside() as sql:
+            with suppress(LedgerUnavailableError), self._lock, self._database.side_transaction() as sql:
                 sql.execute(_RENEW, (self._name, _EXIT_SECONDS))
                 self._renewed = -self._length
 
@@ -150,7 +150,7 @@ class Leases:
             if self._age() < seconds:
                 return
             asked = time.monotonic()
-            with self._database.aside() as sql:
+            with self._database.side_transaction() as sql:
                 sql.execute(_RENEW, (self._name, self._length))
                 if self._renewed is None:
                     sql.execute(_SWEEP)

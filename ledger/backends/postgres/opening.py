@@ -1,4 +1,4 @@
-"""ReadResult or making a ledger's schema, and granting a role its use.
+"""Finding or making a ledger's schema, and granting a role its use.
 
 The keys are always supplied. One made here would differ from host to host, and one kept in the
 database would let whoever can edit the log sign it too.
@@ -48,14 +48,14 @@ logger = logging.getLogger("quietus")
 
 def open_postgres(url: PostgresUrl, keys: Mapping[str, str], *, create: bool) -> Storage:
     key_set, database = key_set_for(url, keys), PostgresDatabase(url)
-    with administering(database) as connection:
+    with admin_transaction(database) as connection:
         if not has_ledger(connection, url):
             if not create:
                 raise LedgerUnavailableError(
                     f"there is no ledger at {url}: check the URL, or run `quietus init`"
                 )
             if make_tables(connection, url, key_set):
-                note, lookup_key = key_set.beginning()
+                note, lookup_key = key_set.initial_state()
                 connection.execute("INSERT INTO ledger VALUES (%s, %s)", (SCHEMA_VERSION, lookup_key))
                 connection.execute("INSERT INTO head VALUES (%s, 1)", (note,))
                 logger.warning("Quietus made a new ledger at %s. Back it up: it holds your fences.", url)
@@ -64,7 +64,7 @@ def open_postgres(url: PostgresUrl, keys: Mapping[str, str], *, create: bool) ->
 
 def grant_use(url: PostgresUrl, role: str) -> None:
     """Let a role use the ledger: it can append to the log, and neither change nor remove an entry."""
-    with administering(PostgresDatabase(url)) as connection:
+    with admin_transaction(PostgresDatabase(url)) as connection:
         owner = "SELECT pg_has_role(%s, nspowner, 'MEMBER') FROM pg_namespace WHERE nspname = %s"
         if connection.execute(owner, (role, url.schema)).fetchone() == (True,):
             raise LedgerUnavailableError(
@@ -96,8 +96,8 @@ def key_set_for(url: PostgresUrl, keys: Mapping[str, str]) -> KeySet:
 
 
 @contextmanager
-def administering(database: PostgresDatabase) -> Iterator[Connection]:
-    """One transaction, in the ledger's schema."""
+def admin_transaction(database: PostgresDatabase) -> Iterator[Connection]:
+    """Yield a new connection, with one transaction open in the ledger's schema."""
     try:
         with database.connect() as connection, connection.transaction():
             connection.execute(
@@ -109,7 +109,7 @@ def administering(database: PostgresDatabase) -> Iterator[Connection]:
 
 
 def has_ledger(connection: Connection, url: PostgresUrl) -> bool:
-    """A schema with any table counts: one that has lost the others is never made anew."""
+    """Return whether the schema has any table. A ledger that has lost some tables is never made anew."""
     query = "SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE nspname = %s"
     if connection.execute(query, (url.schema,)).fetchone() is None:
         return False
@@ -121,7 +121,10 @@ def has_ledger(connection: Connection, url: PostgresUrl) -> bool:
 
 
 def make_tables(connection: Connection, url: PostgresUrl, key_set: KeySet) -> bool:
-    """False if another host has just made them. The schema's comment names its keys' origin."""
+    """Make the schema and its tables, or return False if another host has just made them.
+
+    The schema's comment names the origin of its keys, so that no two tenants can share keys.
+    """
     connection.execute("SELECT pg_advisory_xact_lock(%s)", (_MAKING_LOCK,))
     if has_ledger(connection, url):
         return False

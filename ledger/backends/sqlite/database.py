@@ -48,7 +48,7 @@ class SqliteDatabase:
         return isinstance(error, sqlite3.Error) and code & 0xFF in _STATEMENT_CODES
 
     def is_in_place(self) -> bool:
-        """False once the file is deleted or replaced: commits to the open one would be lost."""
+        """Return False once the file is deleted or replaced, since commits to the open file would be lost."""
         try:
             return os.stat(self._name).st_ino == self._inode
         except OSError:
@@ -72,7 +72,7 @@ class SqliteDatabase:
                         connection.execute("ROLLBACK")
             except self.FAULTS as error:
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_READONLY:
-                    self.close()  # What was opened read-only stays so, even once its folder is put right.
+                    self.close()  # A read-only connection stays so, even once the folder is writable.
                 raise LedgerUnavailableError(self.failure("record" if write else "be read", error)) from error
 
     def failure(self, action: str, error: Exception) -> str:

@@ -79,13 +79,13 @@ def _ensure_whole(folder: Path, create: bool, supplied: Mapping[KeyKind, Keyring
 
 
 def _make(folder: Path, supplied: Mapping[KeyKind, Keyring]) -> None:
-    """The marker stands until all files are durable, so that a crash here is not taken for a loss."""
+    """Make the ledger's files. A marker stays until all are durable, so a crash is not taken for a loss."""
     replace_file(folder / _UNFINISHED, b"")
     key_set = KeySet(complete_keyrings(folder, supplied))
     replace_file(folder / SLOTS, HEADER)
     for suffix in ("", "-journal", "-wal", "-shm"):
         (folder / f"{LOG}{suffix}").unlink(missing_ok=True)
-    SqliteDatabase.create(folder / LOG, *key_set.beginning())
+    SqliteDatabase.create(folder / LOG, *key_set.initial_state())
     sync_folder(folder)
     (folder / _UNFINISHED).unlink()
     sync_folder(folder)

@@ -21,14 +21,14 @@ class ProcessLocks:
         self._folder = folder
         self._lock = threading.Lock()
         self._name: str | None = None
-        self._leave: weakref.finalize[[int, Path, int], ProcessLocks] | None = None
+        self._release: weakref.finalize[[int, Path, int], ProcessLocks] | None = None
 
     def name(self) -> str:
-        """This process's name on the ledger. Ask for each write: if its file is lost, it takes another."""
+        """Return this process's name. Ask for each write: the name changes if its lock file is lost."""
         with self._lock:
             if self._name is None or not os.access(f"{self._folder}/{self._name}", os.F_OK):
                 try:
-                    self._name = self._announce()
+                    self._name = self._take_lock()
                 except OSError as error:
                     raise LedgerUnavailableError(
                         f"the ledger at {self._folder.parent} cannot record: {error}"
@@ -60,12 +60,12 @@ class ProcessLocks:
         return False
 
     def after_fork(self) -> None:
-        """A child is another process: it must not keep its parent looking alive."""
-        if self._leave:
-            self._leave()
+        """Drop the inherited lock, so that a child does not keep its parent looking alive."""
+        if self._release:
+            self._release()
         self._lock, self._name = threading.Lock(), None
 
-    def _announce(self) -> str:
+    def _take_lock(self) -> str:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         for path in self._folder.glob("[!.]*"):
             if not self.is_alive(path.name):
@@ -76,12 +76,12 @@ class ProcessLocks:
         file = os.open(hidden, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
         fcntl.flock(file, fcntl.LOCK_EX)
         hidden.rename(path)
-        self._leave = weakref.finalize(self, _leave, file, path, os.getpid())
-        self._leave.atexit = False  # Other exit handlers may still write.
+        self._release = weakref.finalize(self, _release, file, path, os.getpid())
+        self._release.atexit = False  # Other exit handlers may still write.
         return name
 
 
-def _leave(file: int, path: Path, owner: int) -> None:
+def _release(file: int, path: Path, owner: int) -> None:
     if os.getpid() == owner:
         with suppress(OSError):
             path.unlink()

@@ -12,7 +12,7 @@ from ...errors import LedgerUnavailableError
 from ...keys.crypto import WRAPPED_SIZE
 
 HEADER = b"quietus-subject-keys-v1\n".ljust(WRAPPED_SIZE, b"\0")
-"""It takes the place of slot 0."""
+"""The start of the file, in the place of slot 0."""
 
 
 class SlotFile:
@@ -26,7 +26,7 @@ class SlotFile:
             raise LedgerUnavailableError(f"{path} is damaged, or was written by a newer Quietus")
 
     def is_in_place(self) -> bool:
-        """False once the file is deleted or replaced: overwriting the open one would destroy nothing."""
+        """Return False once the file is deleted or replaced, when overwriting it destroys nothing."""
         try:
             return os.path.samestat(os.stat(self._path), self._opened)
         except OSError:
@@ -36,7 +36,7 @@ class SlotFile:
         return os.pread(self._file, count * WRAPPED_SIZE, first * WRAPPED_SIZE)
 
     def put(self, first: int, data: bytes) -> None:
-        if not self._writable:  # It may have been put right since.
+        if not self._writable:  # The file may have become writable since it was opened.
             with open(self._path, "r+b") as file:
                 os.dup2(file.fileno(), self._file, inheritable=False)
             self._writable, self._opened = True, os.fstat(self._file)
