@@ -7,7 +7,7 @@ from rich.text import Text
 
 from ..governance import Preview, Receipt, Verdict
 from ..governance.erasure.preview import StorePreview
-from ..governance.receipts.receipt import Derived, Kind, StoreReport
+from ..governance.log.reports import Derived, Kind, StoreReport
 from .output import Output, styled
 from .status import Status
 

@@ -12,10 +12,10 @@ from .errors import ManifestChangedError as ManifestChangedError
 from .errors import NotFoundError as NotFoundError
 from .errors import SubjectForgottenError as SubjectForgottenError
 from .governor import Governor
+from .log.reports import Verdict as Verdict
 from .receipts.check import verify_receipt as verify_receipt
 from .receipts.receipt import Receipt as Receipt
-from .receipts.receipt import Verdict as Verdict
-from .retention_rule import RetentionRule as RetentionRule
+from .retention import RetentionRule as RetentionRule
 from .state.declarations import provenance as provenance
 
 __all__ = ["Governor", "check_conformance"]

@@ -1,6 +1,6 @@
 """Tokens, and what their holders may do.
 
-A grant is a standing fact, so verification covers it, and every process sees a revocation at once.
+A grant is a fact in the log, so verification covers it, and every process sees a revocation at once.
 The ledger holds a keyed digest of a token, never the token.
 """
 
@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ..ledger import Ledger, QuietusError
-from ..ledger.tlog.entry import Entry
 from ..ledger.transaction import Transaction
 from .errors import InvalidInputError, NotFoundError
+from .log.entries import GrantEntry, parse_entry, read_fact, read_facts
 from .validation import require_name
 
 FROM_ENVIRONMENT = "environment"
@@ -49,8 +49,8 @@ class Grant:
     created: str | None = None
 
     @classmethod
-    def of(cls, entry: Entry) -> "Grant":
-        return cls(entry["name"], Role(entry["role"]), entry["at"])
+    def of(cls, entry: GrantEntry) -> "Grant":
+        return cls(entry.name, Role(entry.role), entry.at)
 
 
 class Access:
@@ -61,7 +61,7 @@ class Access:
         self._denials = _Denials(ledger)
 
     def create(self, name: str, role: Role) -> str:
-        """Returns the token, which cannot be had again."""
+        """Make a token, and return it. It cannot be shown again."""
         if require_name("a token", name) == FROM_ENVIRONMENT:
             raise InvalidInputError(f"the name {name} stands for QUIETUS_ADMIN_TOKEN: choose another")
         token = _new_token()
@@ -69,7 +69,7 @@ class Access:
         return token
 
     def bootstrap(self) -> str | None:
-        """An admin token, for the one caller that finds that there has never been a token."""
+        """Make an admin token if the ledger has never had a token. Otherwise return None."""
         if self._from_environment:
             return None
         token = _new_token()
@@ -84,25 +84,25 @@ class Access:
 
     def grants(self) -> list[Grant]:
         with self._ledger.read() as view:
-            return [Grant.of(entry) for entry in view.facts_under("token")]
+            return [Grant.of(entry) for entry in read_facts(view, "token", GrantEntry)]
 
     def revoke(self, name: str) -> None:
         require_name("a token", name)
 
         def work(transaction: Transaction) -> None:
-            if not (grant := transaction.fact(f"principal/{name}")):
+            if not (grant := read_fact(transaction, f"principal/{name}", GrantEntry)):
                 raise NotFoundError("no token has this name: see `quietus token list`")
-            facts = [fact for fact in grant["sets"] if fact != _EVER_GRANTED]
+            facts = [fact for fact in grant.sets if fact != _EVER_GRANTED]
             transaction.append("revocation", name=name, clears=facts)
 
         self._ledger.commit(work)
 
     def identify(self, token: str) -> str:
-        """The name of the token's holder, whatever its role."""
+        """Return the name of the token's holder, whatever its role."""
         return self.authorize(token, Role.READ)
 
     def authorize(self, token: str | None, needed: Role, route: str | None = None) -> str:
-        """The holder's name, or a refusal that is recorded. `route` is a template, never a path."""
+        """Return the holder's name, or record a refusal and raise. `route` is a template, never a path."""
         if not (grant := self._find(token)):
             self._denials.note(UnauthenticatedError.code, None, route)
             raise UnauthenticatedError(
@@ -120,8 +120,9 @@ class Access:
         if hmac.compare_digest(fact, self._from_environment):
             return Grant(FROM_ENVIRONMENT, Role.ADMIN)
         with self._ledger.read() as view:
-            entry = view.fact(fact)
-        return Grant.of(entry) if entry and fact in entry.get("sets", ()) else None
+            found = view.fact(fact)
+        entry = found and parse_entry(found)
+        return Grant.of(entry) if isinstance(entry, GrantEntry) and fact in entry.sets else None
 
     def _grant(self, transaction: Transaction, name: str, role: Role, token: str) -> None:
         if transaction.fact(f"principal/{name}"):
@@ -134,7 +135,7 @@ class Access:
 
 
 class _Denials:
-    """One entry a minute for each holder, and one for all strangers, so that nobody can fill the log."""
+    """Records one refusal a minute for each holder, and one for all strangers, so nobody fills the log."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._lock = ledger, threading.Lock()

@@ -1,56 +1,194 @@
-"""Waiting for stores that may never answer. A hung call keeps neither a receipt nor the exit waiting."""
+"""The threads that governance works on. Each belongs to a `Threads`, whose `close()` ends it.
+
+A store may never answer, and a hung call must keep neither a receipt nor the process's exit waiting.
+The standard library's pools are joined at exit, so `Pool` stands in for them.
+"""
 
 import asyncio
 import contextvars
+import functools
+import heapq
+import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from functools import partial
-from typing import TypeVar
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from .backoff import backoff_pause
 
 T = TypeVar("T")
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
+_POOL_SIZE = 256
+_CLOSE_SECONDS = 1.0
+_FIRST_POLL, _LONGEST_POLL, _MOST_POLLS = 0.25, 30, 10_000
 
 
-def start(work: Callable[[], T], *, daemon: bool = True) -> Future[T]:
-    """On a thread of its own: in a pool, erasures could starve the very calls that they wait for."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
+class Pool:
+    """Runs work on at most `size` threads. A thread ends as soon as no work is queued.
 
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(_run, [work], future), name="quietus", daemon=daemon).start()
-    return future
+    It takes no lock, since a finalizer may start work at any moment, even in the midst of `start`.
+    """
+
+    def __init__(self, name: str, size: int = _POOL_SIZE, *, daemon: bool = True) -> None:
+        self._name, self._size, self._daemon = f"quietus-{name}", size, daemon
+        self._reset()
+
+    def start(self, work: Callable[[], T]) -> Future[T]:
+        """Queue the work, to run with the caller's context variables. It cannot be cancelled."""
+        if self._process != os.getpid():
+            self._reset()
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+        self._queue.append(([work], contextvars.copy_context(), future))
+        if self._take_slot():
+            thread = threading.Thread(target=self._work, name=self._name, daemon=self._daemon)
+            self._threads.add(thread)
+            try:
+                thread.start()
+            except RuntimeError:  # The system is out of threads, or the interpreter is shutting down.
+                self._threads.discard(thread)
+                self._slots.append(None)
+                self._queue.remove(next(each for each in self._queue.copy() if each[2] is future))
+                raise
+        return future
+
+    async def run(self, work: Callable[[], T]) -> T:
+        """Await the work. Cancelling the wait does not abandon the work."""
+        return await asyncio.wrap_future(self.start(work))
+
+    def run_concurrently(self, work: Callable[[T], None], items: Iterable[T], until: float) -> list[T]:
+        """Work on each item until all are done or the time is up. Return the items that are not done."""
+        running = {self.start(functools.partial(work, item)): item for item in items}
+        done, late = wait(running, max(0, until - time.monotonic()))
+        for future in done:
+            future.result()
+        return [running[future] for future in late]
+
+    def close(self, until: float | None = None) -> None:
+        """Wait for the threads to finish their work and end. The pool can be used again."""
+        for thread in self._threads.copy() - {threading.current_thread()}:
+            with suppress(RuntimeError):  # It is only just being started.
+                thread.join(None if until is None else max(0, until - time.monotonic()))
+
+    def _reset(self) -> None:
+        """Start empty, as a forked child must: the parent does the work that the parent queued."""
+        self._process, self._slots = os.getpid(), deque([None] * self._size)
+        self._queue: deque[tuple[list[Callable[[], Any]], contextvars.Context, Future[Any]]] = deque()
+        self._threads: set[threading.Thread] = set()
+
+    def _take_slot(self) -> bool:
+        try:
+            self._slots.pop()
+        except IndexError:
+            return False
+        return True
+
+    def _work(self) -> None:
+        while True:
+            while self._run_next():
+                pass
+            self._slots.append(None)
+            if not (self._queue and self._take_slot()):  # Work may have come while no slot was free.
+                break
+        self._threads.discard(threading.current_thread())
+
+    def _run_next(self) -> bool:
+        try:
+            work, context, future = self._queue.popleft()
+        except IndexError:
+            return False
+        try:  # The work is let go of before its waiter wakes, so this thread never keeps a client alive.
+            future.set_result(context.run(work.pop()))
+        except BaseException as error:
+            future.set_exception(error)
+        return True
 
 
-def _run(work: list[Callable[[], T]], future: Future[T]) -> None:
-    """The work is let go of before its waiter wakes, so that this thread never keeps a client alive."""
-    try:
-        future.set_result(work.pop()())
-    except BaseException as error:
-        future.set_exception(error)
+class Threads:
+    """The pools of one set of stores. Work waits only for work in a later pool, so none can starve."""
+
+    def __init__(self) -> None:
+        self.erasures = Pool("erasure")
+        self.lasting_erasures = Pool("erasure", daemon=False)
+        """Erasures that the process finishes before it exits."""
+        self.calls = Pool("call")
+        """The doors' admissions, adds and searches."""
+        self.store_work = Pool("store")
+        """One store's share of an erasure or a baseline."""
+        self._closed = threading.Event()
+
+    def poll(self, has_ended: Callable[[], bool], seconds: float) -> None:
+        """Call `has_ended` in the background until it returns True, the time is up, or this is closed."""
+        now = time.monotonic()
+        _poller(os.getpid()).add(_Poll(now + _FIRST_POLL, has_ended, now + seconds, self._closed))
+
+    def close(self) -> None:
+        """End the threads. One that hangs in a store's call ends when that call does."""
+        self.lasting_erasures.close()
+        closed, self._closed = self._closed, threading.Event()
+        closed.set()
+        _poller(os.getpid()).drop_closed()
+        until = time.monotonic() + _CLOSE_SECONDS
+        for pool in (self.erasures, self.calls, self.store_work):
+            pool.close(until)
 
 
-async def in_thread(work: Callable[[], T]) -> T:
-    """Cancelling the wait does not abandon the work."""
-    return await asyncio.wrap_future(start(work))
+@dataclass(frozen=True, order=True)
+class _Poll:
+    due: float
+    has_ended: Callable[[], bool] = field(compare=False)
+    until: float = field(compare=False)
+    closed: threading.Event = field(compare=False)
+    attempts: int = 1
 
 
-def run_concurrently(work: Callable[[T], None], items: Iterable[T], until: float) -> list[T]:
-    """Returns when all are done or the time is up, with the items that are not done."""
-    running = {start(partial(work, item)): item for item in items}
-    done, late = wait(running, max(0, until - time.monotonic()))
-    for future in done:
-        future.result()
-    return [running[future] for future in late]
+class _Poller:
+    """Runs every `Threads`' polls on one thread, which lives only while a poll is waiting."""
+
+    def __init__(self) -> None:
+        self._changed, self._pool = threading.Condition(), Pool("poller", 1)
+        self._polls: list[_Poll] = []
+        self._running = False
+
+    def add(self, poll: _Poll) -> None:
+        with self._changed:
+            if len(self._polls) < _MOST_POLLS and not poll.closed.is_set():
+                heapq.heappush(self._polls, poll)
+                self._changed.notify()
+                if not self._running:
+                    self._pool.start(self._run)
+                    self._running = True
+
+    def drop_closed(self) -> None:
+        with self._changed:
+            self._polls = sorted(poll for poll in self._polls if not poll.closed.is_set())
+            self._changed.notify()
+            idle = not self._polls
+        if idle:
+            self._pool.close(time.monotonic() + _CLOSE_SECONDS)
+
+    def _run(self) -> None:
+        while poll := self._next_due():
+            with suppress(Exception):  # This thread must outlive any one poll.
+                if not poll.has_ended() and (now := time.monotonic()) <= poll.until:
+                    pause = backoff_pause(poll.attempts, _FIRST_POLL, _LONGEST_POLL)
+                    self.add(replace(poll, due=now + pause, attempts=poll.attempts + 1))
+            del poll
+
+    def _next_due(self) -> _Poll | None:
+        with self._changed:
+            while self._polls:
+                if (left := self._polls[0].due - time.monotonic()) <= 0:
+                    return heapq.heappop(self._polls)
+                self._changed.wait(left)
+            self._running = False
+        return None
 
 
-def backoff_attempts(until: float) -> Iterator[int]:
-    """Yields at once, then after growing pauses, and for the last time when the time is up."""
-    attempt, pause = 1, _FIRST_PAUSE
-    yield attempt
-    while (left := until - time.monotonic()) > 0:
-        time.sleep(min(left, pause))
-        attempt, pause = attempt + 1, min(2 * pause, _LONGEST_PAUSE)
-        yield attempt
+@functools.cache
+def _poller(process: int) -> _Poller:
+    return _Poller()

@@ -10,9 +10,10 @@ from typing import Any
 from ..adapters.described import Adapter
 from ..ledger import QuietusError
 from . import portable
-from .concurrency import backoff_attempts
+from .backoff import backoff_attempts
 from .erasure.drain import Drain
-from .governor import Governor, as_store
+from .governor import Governor
+from .stores.store_set import as_store
 from .subjects import subject_ref
 
 _ODD_IDS = ("{}#x", "{}?x=1", "x/../{}", "{}%", "{}' OR '1'='1")
@@ -21,7 +22,7 @@ _ODD_IDS = ("{}#x", "{}?x=1", "x/../{}", "{}%", "{}' OR '1'='1")
 def check_conformance(
     client: Any, *, adapter: Adapter | None = None, writes: int = 25, timeout: float = 30
 ) -> list[str]:
-    """What is wrong with a store's adapter: nothing, if the list is empty. Use a test instance.
+    """Return what is wrong with a store's adapter: nothing, if the list is empty. Use a test instance.
 
     Make `writes` more than a page of the store's listings.
     """
@@ -36,12 +37,13 @@ def check_conformance(
             for subject in trial.subjects:
                 with suppress(QuietusError):
                     governor.forget(subject, timeout=min(timeout, 1))
+            governor.store_set.threads.close()
             governor.ledger.close()
 
 
 class _Trial:
     def __init__(self, governor: Governor, timeout: float) -> None:
-        self._governor, self._governed, self._timeout = governor, governor._all[0], timeout
+        self._governor, self._governed, self._timeout = governor, governor.store_set.choose(), timeout
         person = f"quietus-conformance-{secrets.token_hex(4)}"
         self.subjects = person, f"{person}0"  # A loose match takes the one for the other.
 
@@ -74,11 +76,11 @@ class _Trial:
         governed = self._governed
         for text in texts:
             portable.add(governed, text, subject, send=governed.store.add_verbatim)
-        drain = Drain(governed.ledger, [subject_ref(governed.ledger, subject)], [governed])
+        drain = Drain([governed], [subject_ref(governed.ledger, subject)])
         drain.wait(time.monotonic() + self._timeout)
 
     def _held(self, subject: str, at_least: int = 0) -> dict[str, int | None]:
-        """The count of each class. Residue is left out, as any erasure changes it."""
+        """Return the count of each class. Residue is left out, as any erasure changes it."""
         residue = {copy.name for copy in self._governed.store.copies() if copy.residue}
         for _ in backoff_attempts(time.monotonic() + self._timeout):
             copies = self._governor.forget(subject, dry_run=True, timeout=self._timeout).stores[0].copies

@@ -6,16 +6,20 @@ written earlier is believed.
 
 import secrets
 from dataclasses import dataclass
+from functools import partial
 
-from ..ledger.transaction import Transaction
 from . import portable
-from .concurrency import backoff_attempts, start
+from .backoff import backoff_attempts
 from .erasure.procedure import erase
-from .erasure.run import Inquiry
+from .erasure.recheck import end_watch
+from .erasure.run import ErasureRun
+from .erasure.scope import Scope
 from .errors import StoreFailedError, UnsupportedStoreError
-from .receipts.receipt import Kind, Receipt
-from .state.fence import Person, end_watch
-from .stores import GovernedStore
+from .log.reports import Kind
+from .receipts.receipt import Receipt
+from .stores.governed import GovernedStore
+from .stores.person import Person
+from .stores.store_set import StoreSet
 
 _TEXT = "The Quietus doctor keeps a tortoise named Probe in Lisbon."
 
@@ -28,23 +32,23 @@ class Checkup:
     receipt: Receipt | None
 
 
-def check_up(governed: GovernedStore, timeout: float) -> Checkup:
-    ledger, subject = governed.ledger, f"quietus-doctor-{secrets.token_hex(8)}"
-    person = Person.named(ledger, [governed], [subject])
-    problem = _write_probe(governed, subject, timeout) or _see_probe(
-        Inquiry(ledger, [governed], person, timeout)
+def check_up(stores: StoreSet, governed: GovernedStore, timeout: float) -> Checkup:
+    subject = f"quietus-doctor-{secrets.token_hex(8)}"
+    person = Person.named(stores.ledger, [governed], [subject])
+    new_run = partial(
+        ErasureRun, stores, Scope.erasure(person, "doctor", extra={"probe": True}), timeout, [governed]
     )
-    receipt = erase(Inquiry(ledger, [governed], person, timeout), "doctor", extra={"probe": True})
+    problem = _write_probe(governed, subject, timeout) or _see_probe(new_run())
+    receipt = erase(new_run())
     if receipt.complete:
-        ledger.commit(lambda transaction: end_watch(transaction, person.refs))
+        stores.ledger.commit(lambda transaction: end_watch(transaction, person.refs))
     return Checkup(governed.name, problem or receipt.downstream_error, receipt)
 
 
 def _write_probe(governed: GovernedStore, subject: str, timeout: float) -> str | None:
+    add = partial(portable.add, governed, _TEXT, subject, "doctor", governed.store.add_verbatim)
     try:
-        start(lambda: portable.add(governed, _TEXT, subject, "doctor", governed.store.add_verbatim)).result(
-            timeout
-        )
+        governed.threads.calls.start(add).result(timeout)
     except (StoreFailedError, UnsupportedStoreError) as error:
         return f"the probe could not be written: {error}. Check its URL and key"
     except TimeoutError:
@@ -52,22 +56,14 @@ def _write_probe(governed: GovernedStore, subject: str, timeout: float) -> str |
     return None
 
 
-def _see_probe(inquiry: Inquiry) -> str | None:
-    governed = inquiry.stores[0]
-
-    def record(transaction: Transaction) -> None:
-        transaction.append("probe", instance=governed.instance, sets=[f"proven/{governed.place}"])
-
-    inquiry.drain.wait(inquiry.halfway())
-    for _ in backoff_attempts(inquiry.deadline):
-        inquiry.begin_round()
-        inquiry.in_each_store(lambda visit: visit.take_inventory(Kind.ERASURE))
-        looks = inquiry.visits[0].before
-        if any(look.shows_data for look in looks.values()):
-            inquiry.ledger.commit(record)
+def _see_probe(run: ErasureRun) -> str | None:
+    instance, facts = run.stores[0].instance, [f"proven/{run.stores[0].place}"]
+    run.drain.wait(run.halfway())
+    for _ in backoff_attempts(run.deadline):
+        [share] = run.run_round(lambda each: each.take_inventory(Kind.ERASURE))
+        if share.shows_data:
+            run.ledger.commit(lambda transaction: transaction.append("probe", instance=instance, sets=facts))
             return None
-        if doubts := [
-            f"{name}: {look.sighting.doubt}" for name, look in looks.items() if look.sighting.doubt
-        ]:
+        if doubts := [f"{name}: {seen.doubt}" for name, seen in share.before.items() if seen.doubt]:
             return f"the probe was written, and cannot be read. {doubts[0]}"
     return "the probe was written, and no copy class shows it, so an empty read-back here proves nothing"

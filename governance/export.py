@@ -7,17 +7,20 @@ from typing import Any
 
 from ..ledger.tlog.entry import timestamp
 from ..ledger.transaction import Transaction
-from .erasure.preview import preview_of
-from .erasure.run import Inquiry
-from .erasure.store_run import Visit
-from .history.timeline import Trail, events
+from .erasure.preview import preview
+from .erasure.run import ErasureRun
+from .erasure.scope import Scope
+from .history.timeline import Timeline
+from .log.reports import ReasonCode
+from .stores.person import Person
+from .stores.store_set import StoreSet
 
 EXPORT_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Export:
-    """It holds the person's data in the clear."""
+    """A person's data, in the clear."""
 
     subject_ids: Sequence[str] = field(repr=False)
     made_at: str
@@ -32,36 +35,34 @@ class Export:
         return json.dumps({"version": EXPORT_VERSION, **vars(self)}, indent=2, default=str, skipkeys=True)
 
 
-def export(inquiry: Inquiry) -> Export:
-    ledger, refs = inquiry.ledger, list(inquiry.person.refs)
-    inquiry.begin_round(may_write=False)
-    inquiry.in_each_store(Visit.look)
-    visits = {visit.governed.instance: visit for visit in inquiry.visits}
+def export(store_set: StoreSet, person: Person, timeout: float) -> Export:
+    run = ErasureRun(store_set, Scope.erasure(person), timeout)
+    previewed = preview(run).stores
+    shares = {share.governed.instance: share for share in run.shares}
     stores, complete = [], True
-    for store in preview_of(inquiry).stores:
-        visit = visits.get(store.instance)
-        residue = {copy.name for copy in visit.classes if copy.residue} if visit else ()
+    for store in previewed:
+        share = shares.get(store.instance)
+        residue = {copy.name for copy in share.classes if copy.residue} if share else ()
         copies = []
         for copy in (copy for copy in store.copies if copy.name not in residue):
-            look = visit.before.get(copy.name) if visit else None
-            rows = [row for finding in look.findings for row in finding.rows] if look else []
-            copies.append({"name": copy.name, "rows": rows, "reason": copy.reason})
-            complete &= not visit or (look is not None and len(look.findings) == visit.searches)
+            seen = share.before[copy.name] if share else None
+            copies.append({"name": copy.name, "rows": list(seen.rows if seen else ()), "reason": copy.reason})
+            complete &= not seen or seen.code not in (ReasonCode.FAILED, ReasonCode.TIMED_OUT)
         stores.append({"name": store.name, "kind": store.kind, "instance": store.instance, "copies": copies})
 
     def record(transaction: Transaction) -> list[dict[str, Any]]:
-        transaction.append("export", subjects=refs, complete=complete, **inquiry.attribution)
-        kept = _kept(Trail(transaction, refs))
-        return [event.to_dict() | kept.get(event.entry, {}) for event in events(transaction, refs)]
+        transaction.append("export", subjects=list(person.refs), complete=complete, **run.actor)
+        timeline = Timeline(transaction, person.refs)
+        return [event.to_dict() | _kept_content(timeline, event.entry) for event in timeline.events()]
 
-    not_covered = dict.fromkeys(name for each in inquiry.stores for name in each.store.not_covered)
-    return Export(inquiry.person.ids, timestamp(), complete, stores, list(not_covered), ledger.commit(record))
+    not_covered = dict.fromkeys(name for each in store_set for name in each.store.not_covered)
+    return Export(
+        person.ids, timestamp(), complete, stores, list(not_covered), store_set.ledger.commit(record)
+    )
 
 
-def _kept(trail: Trail) -> dict[int, dict[str, Any]]:
-    kept = {}
-    for write in (entry for entry in trail.entries if entry.type == "write" and entry.get("kept")):
-        outcome = trail.outcomes.get(write.index)
-        texts = (trail.text(write, reference) for reference in (outcome.get("texts", ()) if outcome else ()))
-        kept[write.index] = {"body": trail.body(write), "texts": [text for text in texts if text is not None]}
-    return kept
+def _kept_content(timeline: Timeline, index: int) -> dict[str, Any]:
+    if not ((write := timeline.log.writes.get(index)) and write.intent.kept):
+        return {}
+    texts = (timeline.text(write, each) for each in (write.outcome and write.outcome.texts) or ())
+    return {"body": timeline.body(write), "texts": [text for text in texts if text is not None]}

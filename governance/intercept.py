@@ -1,165 +1,148 @@
-"""A user's call on its way through, from any door: admit, forward, settle, conclude.
+"""An application's call on its way through a door: admitted, sent, and given a receipt if it is a delete.
 
-The store's own delete of a subject gets a receipt as well. It is the user's call, so nothing that
-goes wrong with the receipt changes its result. And nothing is fenced, purged or shredded until the
-store has accepted it, since only the store can check the caller's credentials.
+The store's own delete of a subject is the user's call, so nothing that goes wrong with its receipt
+changes its result. And nothing is fenced, purged or shredded until the store has accepted the delete,
+since only the store can check the caller's credentials.
 """
 
+import asyncio
+import inspect
 import logging
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ..adapters.calls import Call, Effect, Outcome, Status, error_class
 from ..adapters.store import Store
 from .actor import acting_as
-from .concurrency import start
-from .erasure.drain import follow
-from .erasure.procedure import erase
-from .erasure.run import Claim, Inquiry
-from .erasure.store_run import Visit
+from .erasure.procedure import erase, finish_callers_delete, prepare_for_callers_delete
+from .erasure.run import ErasureRun
+from .erasure.scope import Scope
 from .errors import InvalidSubjectError
 from .gate.intents import admit
-from .gate.queued import keep_asking
-from .receipts.receipt import Kind, Receipt
-from .state.fence import Person
-from .stores import GovernedStore
+from .log.reports import Kind
+from .receipts.receipt import Receipt
+from .stores.governed import GovernedStore
+from .stores.person import Person
+from .stores.store_set import OnDelete, StoreSet
 from .subjects import subject_text
+from .validation import DEFAULT_TIMEOUT
 
 QUICK_SECONDS = 2
 
 logger = logging.getLogger("quietus")
 
 
-class OnDelete(StrEnum):
-    OBSERVE = "observe"
-    PURGE = "purge"
-    FORGET = "forget"
-
-
-@dataclass(frozen=True)
-class DeletePolicy:
-    mode: OnDelete
-    all_stores: Sequence[GovernedStore]
-    timeout: float
-    announce: Callable[[Receipt], Receipt]
-    filings: set[Future[Receipt | None]] = field(default_factory=set)
-    """The receipts that are still being made."""
-
-
-class Passage:
+class InterceptedCall:
     def __init__(
         self,
+        stores: StoreSet,
         governed: GovernedStore,
         call: Call,
-        policy: DeletePolicy,
         actor: str | None = None,
         caller: Store | None = None,
     ) -> None:
-        """Blocks until the intent is durable, or raises why the call must not be forwarded.
+        """Block until the intent is durable, or raise why the call must not be forwarded.
 
         `caller` is the store under the caller's own credentials, if they are not the configured ones.
         """
+        self._mode = stores.policy.on_delete
         if caller:
-            governed, our_project = governed.through(caller)
+            governed, our_project = governed.as_caller(caller)
             if not our_project:  # That the store accepts a stranger gives them no say over our data.
-                policy = replace(policy, mode=OnDelete.OBSERVE)
-        call = _with_its_owner(governed, call)
-        self._policy, self._actor = policy, actor
-        self._outcome = Outcome(Status.INDETERMINATE)
-        self.settled = False
-        self._inquiry: Inquiry | None = None
-        if _deletes_one_person(call):
+                self._mode = OnDelete.OBSERVE
+        self._run: ErasureRun | None = None
+        self._filing: Future[Receipt | None] | None = None
+        self._patience: float | None = None
+        if call.effect is Effect.DELETE_SUBJECT and _names_one_person(call := _with_owner(governed, call)):
+            person = Person.named(stores.ledger, [governed], call.subjects)
+            scope = Scope.store_delete(person, actor or "system", purges=self._mode is OnDelete.PURGE)
             with acting_as(actor=actor):
-                self._inquiry = self._take_inventory(governed, call)
+                self._run = ErasureRun(stores, scope, DEFAULT_TIMEOUT, [governed])
+            prepare_for_callers_delete(self._run, Kind.ERASURE if self._mode is OnDelete.FORGET else scope.of)
         self.write = admit(governed, call, actor)
+        if self._run:
+            self.write.on_end = partial(self._start_filing, self._run)
 
-    def settle(self, outcome: Outcome) -> None:
-        """Does not block."""
-        self._outcome, self.settled = outcome, True
-        self.write.settle(outcome)
-        if outcome.task and self.write.call.effect.adds:
-            governed = self.write.governed
-            ask = partial(follow, governed, self.write.intent, reopen=False)
-            keep_asking(ask, governed.store.settle_after or 0)
-
-    @property
-    def owes_receipt(self) -> bool:
-        return self._inquiry is not None and self._outcome.status is not Status.REJECTED
-
-    def conclude(self) -> None:
-        """Blocks while the subject is read back, but only briefly if the store has queued the delete."""
-        if filing := self.conclude_later():
-            wait([filing], QUICK_SECONDS if self._outcome.status is Status.ACCEPTED else None)
-
-    def conclude_later(self) -> Future[Receipt | None] | None:
-        """None if no receipt is owed. The process does not exit before one that is owed has been filed."""
-        if not self._inquiry or not self.owes_receipt:
-            return None
-        filing = start(partial(self._try_to_file, self._inquiry), daemon=False)
-        self._policy.filings.add(filing)
-        filing.add_done_callback(self._policy.filings.discard)
-        return filing
-
-    def _try_to_file(self, inquiry: Inquiry) -> Receipt | None:
+    def forward(self, send: Callable[[], Any]) -> Any:
+        """Send the call, then wait for its receipt, but only briefly if the store has queued the delete."""
         try:
-            with acting_as(**inquiry.attribution):
-                return self._policy.announce(self._file(inquiry))
-        except Exception as error:
-            logger.error("Quietus could not file a receipt for a delete (%s)", error_class(error))
+            answer = self.write.send(send)
+        finally:
+            if self._filing:
+                wait([self._filing], self._patience)
+        return self.then_receipt(answer) if self._run and inspect.iscoroutine(answer) else answer
+
+    async def then_receipt(self, sending: Awaitable[Any]) -> Any:
+        """Await the call, then wait for its receipt as `forward` does."""
+        try:
+            return await sending
+        finally:
+            await self.receipt(self._patience)
+
+    async def receipt(self, timeout: float | None) -> Receipt | None:
+        """Return the call's receipt, if it is owed one and that is filed in time."""
+        if not self._filing:
             return None
+        done, _ = await asyncio.wait([asyncio.wrap_future(self._filing)], timeout=timeout)
+        return self._filing.result() if done else None
 
-    def _take_inventory(self, governed: GovernedStore, call: Call) -> Inquiry:
-        person = Person.named(governed.ledger, [governed], call.subjects)
-        inquiry = Inquiry(governed.ledger, [governed], person, self._policy.timeout)
-        inquiry.drain.let_others_report(time.monotonic() + min(QUICK_SECONDS, self._policy.timeout / 2))
-        inquiry.drain.wait(time.monotonic())
-        inquiry.begin_round()
-        of = Kind.ERASURE if self._policy.mode is OnDelete.FORGET else Kind.STORE_DELETE
-        inquiry.in_each_store(lambda visit: visit.take_inventory(of))
-        return inquiry
-
-    def _file(self, inquiry: Inquiry) -> Receipt:
-        policy, outcome, requested_by = self._policy, self._outcome, self._actor or "system"
-        mode = policy.mode if outcome.status in (Status.APPLIED, Status.ACCEPTED) else OnDelete.OBSERVE
-        ledger, own = inquiry.ledger, inquiry.stores[0]
-        stores = [own if each.instance == own.instance else each for each in policy.all_stores]
-        if mode is OnDelete.FORGET:
-            person = Person.named(ledger, stores, inquiry.person.ids).with_earlier_aliases(ledger, stores)
-            return erase(Inquiry(ledger, stores, person, policy.timeout), requested_by)
-        blindness = inquiry.visits[0].blindness()
-
-        def read_back(visit: Visit) -> None:
-            visit.note_delete([outcome], blindness)
-            # What the subject has added since the delete is theirs to keep.
-            visit.read_back(
-                purges=lambda copy: mode is OnDelete.PURGE and (copy.residue or not inquiry.written_since()),
-                patient=outcome.status is Status.ACCEPTED,
-            )
-
-        inquiry.own_writes.add(self.write.intent.index)
-        inquiry.begin_round(timeout=policy.timeout)
-        inquiry.in_each_store(read_back)
-        return inquiry.sign(Claim(Kind.STORE_DELETE, Kind.STORE_DELETE, requested_by))
+    def _start_filing(self, run: ErasureRun, outcome: Outcome) -> None:
+        if outcome.status is not Status.REJECTED:
+            self._patience = QUICK_SECONDS if outcome.status is Status.ACCEPTED else None
+            file = partial(_file_receipt, run, self._mode, self.write.intent.index, outcome)
+            self._filing = run.store_set.threads.lasting_erasures.start(file)
 
 
-def _with_its_owner(governed: GovernedStore, call: Call) -> Call:
-    """A store that mints ids deletes a person by one, and only the store can say who that is."""
-    if call.effect is Effect.DELETE_SUBJECT and not call.subjects:
+def forward(stores: StoreSet, call: Call, send: Callable[[], Any]) -> Any:
+    """Take a call of a wrapped client through the gate to its store."""
+    return InterceptedCall(stores, stores.choose(), call).forward(send)
+
+
+async def aforward(stores: StoreSet, call: Call, send: Callable[[], Awaitable[Any]]) -> Any:
+    """`forward`, without blocking the loop."""
+    stores.adopt_loop()
+    admission = stores.threads.calls.start(partial(InterceptedCall, stores, stores.choose(), call))
+    try:
+        admitted = await asyncio.wrap_future(admission)
+    except asyncio.CancelledError:
+        admission.add_done_callback(_never_sent)
+        raise
+    return await admitted.then_receipt(admitted.write.asend(send))
+
+
+def _never_sent(admission: Future[InterceptedCall]) -> None:
+    if not admission.exception():
+        admission.result().write.abandon(Status.REJECTED, "CancelledError")
+
+
+def _file_receipt(run: ErasureRun, mode: OnDelete, write: int, outcome: Outcome) -> Receipt | None:
+    stores, own = run.store_set, run.stores[0]
+    try:
+        with acting_as(**run.actor):
+            if mode is OnDelete.FORGET and outcome.status in (Status.APPLIED, Status.ACCEPTED):
+                scope = Scope.erasure(stores.person(run.person.ids), run.scope.requested_by)
+                everywhere = [own if each.instance == own.instance else each for each in stores]
+                return stores.announce(erase(ErasureRun(stores, scope, run.timeout, everywhere)))
+            return stores.announce(finish_callers_delete(run, write, outcome))
+    except Exception as error:
+        logger.error("Quietus could not file a receipt for a delete (%s)", error_class(error))
+        return None
+
+
+def _with_owner(governed: GovernedStore, call: Call) -> Call:
+    """Name the subject of a delete by a minted id, which only the store can trace to a person."""
+    if not call.subjects:
         with suppress(Exception):  # The call itself will tell its caller what is wrong with the store.
             return replace(call, subjects=tuple(filter(None, governed.store.owners(call.objects).values())))
     return call
 
 
-def _deletes_one_person(call: Call) -> bool:
-    if call.effect is not Effect.DELETE_SUBJECT or len(call.subjects) != 1:
-        return False
+def _names_one_person(call: Call) -> bool:
     try:
-        subject_text(call.subjects[0])
+        return len(call.subjects) == 1 and bool(subject_text(call.subjects[0]))
     except InvalidSubjectError:
         return False
-    return True

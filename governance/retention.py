@@ -3,29 +3,49 @@
 A memory is done with once a receipt has verified it gone, so a run that was cut short resumes.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from ..adapters.calls import Effect, ObjectId, Status
-from ..ledger import Ledger
-from ..ledger.tlog.entry import Entry
+from ..adapters.calls import Effect, ObjectId
 from ..ledger.transaction import View
 from .actor import actor_fields
-from .erasure.memories import Part, erase_part
-from .erasure.one_memory import subject_behind
+from .erasure.memories import select
+from .erasure.procedure import erase
+from .erasure.run import ErasureRun
+from .erasure.scope import Scope
 from .errors import InvalidInputError, LegalHoldError
-from .receipts.receipt import Kind, Receipt, Verdict
-from .retention_rule import RetentionRule
-from .state.declarations import tag_ref
-from .state.holds import holds_on, refuse_under_hold
-from .stores import GovernedStore, place_of
+from .gate.queued import follow
+from .log.entries import RefusalEntry, WriteEntry, of_type, parse_as, place_of
+from .log.reports import Kind, Verdict
+from .receipts.receipt import Receipt
+from .state.declarations import tag_ref, tag_text
+from .state.holds import holds_on, refuse_under_hold, tag_holds
+from .state.subject_log import LiveMemory, SubjectLog
+from .stores.governed import GovernedStore, known_objects
+from .stores.store_set import StoreSet
+from .subjects import SubjectRef
+from .validation import DEFAULT_TIMEOUT, require_name, require_number
 
-_SECONDS, _SECONDS_A_MEMORY = 30, 0.5
+_SECONDS_A_MEMORY = 0.5
 
-Key = tuple[str, str]
-"""A place, and an object's reference."""
+
+@dataclass(frozen=True)
+class RetentionRule:
+    """Memories first written more than this long ago: in one store or all, with one tag or any."""
+
+    older_than_days: float
+    store: str | None = None
+    tag: str | None = None
+
+    def __post_init__(self) -> None:
+        require_number("older_than_days", self.older_than_days, 36500)
+        if self.store is not None:
+            require_name("a store", self.store)
+        if self.tag is not None:
+            tag_text(self.tag)
 
 
 @dataclass
@@ -38,11 +58,15 @@ class RetentionRun:
     writes_without_ids: int = 0
     """Old enough, but the store did not say what they made, or its ids are no longer kept."""
     receipts: list[Receipt] = field(default_factory=list)
+    writes_still_queued: int = 0
+    """Those of `writes_without_ids` that the store queued, and has not said the end of."""
 
     @property
     def verdict(self) -> Verdict | None:
-        """The worst of its receipts, if it has any."""
-        return Verdict.worst(each.verdict for each in self.receipts) if self.receipts else None
+        """The worst of its receipts, and at best `unknown` while an old write is queued. None if neither."""
+        verdicts = [each.verdict for each in self.receipts]
+        verdicts += [Verdict.UNKNOWN] * bool(self.writes_still_queued and not self.dry_run)
+        return Verdict.worst(verdicts) if verdicts else None
 
     @property
     def not_covered(self) -> list[str]:
@@ -53,132 +77,124 @@ class RetentionRun:
         return {**vars(self), "verdict": self.verdict, "not_covered": self.not_covered, "receipts": receipts}
 
 
-@dataclass
-class _Memory:
-    place: str
-    written: datetime
-    tags: set[str]
-
-
 class Retention:
-    def __init__(
-        self, ledger: Ledger, stores: Sequence[GovernedStore], rules: Iterable[RetentionRule]
-    ) -> None:
-        self._ledger, self._stores, now = ledger, stores, datetime.now(UTC)
-        self._now = now
+    def __init__(self, stores: StoreSet, rules: Iterable[RetentionRule]) -> None:
+        self._ledger, self._stores, self._now = stores.ledger, stores, datetime.now(UTC)
         self._rules: list[tuple[datetime, set[str], str | None]] = []
+        self._silent: set[GovernedStore] = set()
+        """The stores that did not answer about their queued writes in time, and are not asked again."""
         for rule in rules:
             if not isinstance(rule, RetentionRule):
                 raise InvalidInputError("each rule must be a RetentionRule")
             if not (places := {each.place for each in stores if rule.store in (None, each.name)}):
                 raise InvalidInputError(f"a retention rule names the store {rule.store}, and there is none")
-            tag = None if rule.tag is None else tag_ref(ledger, rule.tag)
-            self._rules.append((now - timedelta(days=rule.older_than_days), places, tag))
+            tag = None if rule.tag is None else tag_ref(stores.ledger, rule.tag)
+            self._rules.append((self._now - timedelta(days=rule.older_than_days), places, tag))
 
-    def run(
-        self, announce: Callable[[Receipt], Receipt], *, dry_run: bool, repeat: bool = True
-    ) -> RetentionRun:
-        """Unless `repeat`, what a store cannot erase by itself is left out once a receipt has said so."""
+    def run(self, *, dry_run: bool, repeat: bool) -> RetentionRun:
+        """Erase what is due. Unless `repeat`, skip what a receipt has said that a store cannot erase."""
         run = RetentionRun(dry_run)
         self._ledger.flush()
         for owner in self._owners() if self._rules else ():
             if not (objects := self._due(owner, run, repeat)):
                 continue
-            count = sum({each.place: len(refs) for each, refs in objects.items()}.values())
+            count = sum({governed.place: len(each) for governed, each in objects.items()}.values())
             try:
                 if not dry_run:
-                    subjects = (subject_behind(each, owner, refs) for each, refs in objects.items())
-                    part = Part(owner, next(filter(None, subjects), ""), objects)
-                    timeout = _SECONDS + count * _SECONDS_A_MEMORY
-                    receipt = erase_part(self._ledger, part, Kind.RETENTION, "retention", timeout)
-                    run.receipts.append(announce(receipt))
+                    scope = Scope.memories(select(owner, objects), Kind.RETENTION, "retention")
+                    erasure = ErasureRun(self._stores, scope, DEFAULT_TIMEOUT + count * _SECONDS_A_MEMORY)
+                    run.receipts.append(self._stores.announce(erase(erasure)))
                 run.due += count
             except LegalHoldError:  # Placed a moment ago.
                 run.held += count
         return run
 
-    def _owners(self) -> list[str]:
-        """One pass over the log, which keeps only the subjects with a write that is old enough."""
+    def _owners(self) -> list[SubjectRef]:
+        """Return the subjects with an add that is old enough, from one pass over the log."""
         latest = max(cutoff for cutoff, _, _ in self._rules)
-        adds = (entry for entry in self._ledger.entries() if entry.get("effect") == Effect.WRITE)
-        return list(dict.fromkeys(owner for add in adds if add.at <= latest for owner in add.subjects))
+        writes = (parse_as(entry, WriteEntry) for entry in self._ledger.entries() if entry.type == "write")
+        adds = (each for each in writes if each.effect is Effect.WRITE and each.time <= latest)
+        return list(dict.fromkeys(owner for add in adds for owner in add.subjects))
 
-    def _expired(self, memory: _Memory, ago: timedelta = timedelta()) -> bool:
+    def _has_expired(self, memory: LiveMemory, ago: timedelta = timedelta()) -> bool:
+        written = memory.first_write.intent
         return any(
-            memory.written + ago <= cutoff and memory.place in places and (tag is None or tag in memory.tags)
+            written.time + ago <= cutoff and written.place in places and (tag is None or tag in memory.tags)
             for cutoff, places, tag in self._rules
         )
 
-    def _reported(self, trail: Sequence[Entry], old: dict[Key, _Memory]) -> set[Key]:
-        """Those in a store with no per-memory erasure that were already due at its last receipt."""
-        unable = {each.place for each in self._stores if not each.store.deletes_memories}
-        receipts = (entry for entry in trail if entry.type == "receipt" and entry["of"] == Kind.RETENTION)
-        ago = {place_of(instance): self._now - entry.at for entry in receipts for instance in entry["read"]}
-        places = unable & ago.keys()
-        return {
-            key for key, each in old.items() if each.place in places and self._expired(each, ago[each.place])
-        }
-
-    def _due(self, owner: str, run: RetentionRun, repeat: bool) -> dict[GovernedStore, list[ObjectId]]:
-        """Counts into `run` what must be left."""
+    def _expired(
+        self, owner: SubjectRef, *, follow_queued: bool = True
+    ) -> tuple[SubjectLog, list[LiveMemory]]:
+        """Return the subject's log and expired memories, after asking what their queued writes made."""
         with self._ledger.read() as view:
-            trail = view.trail([owner])
-            memories, nameless = _memories(trail)
-            old = {key: memory for key, memory in memories.items() if self._expired(memory)}
-            held, holds = _held(view, owner, old)
+            log = SubjectLog.read(view, [owner])
+        expired = list(filter(self._has_expired, log.live_memories()))
+        queued = [each.first_write.intent for each in expired if each.first_write.is_queued]
+        if not (queued and follow_queued):
+            return log, expired
+
+        def follow_all(governed: GovernedStore) -> None:
+            for intent in queued:
+                if intent.place == governed.place and governed not in self._silent:
+                    follow(governed, intent)
+
+        until = time.monotonic() + DEFAULT_TIMEOUT
+        self._silent.update(self._stores.threads.store_work.run_concurrently(follow_all, self._stores, until))
+        return self._expired(owner, follow_queued=False)
+
+    def _due(
+        self, owner: SubjectRef, run: RetentionRun, repeat: bool
+    ) -> dict[GovernedStore, Collection[ObjectId]]:
+        """Return the subject's memories to erase in each store, and count in `run` what must be left."""
+        log, expired = self._expired(owner)
+        named = {(each.first_write.intent.place, each.reference): each for each in expired if each.reference}
+        with self._ledger.read() as view:
+            held, holds = _held(view, owner, named)
             ids = {
-                (place, view.vault.reference(item.kind, item.id)): ObjectId(item.kind, item.id)
-                for place in {place for place, _ in old}
-                for item in view.vault.objects(owner, place)
+                (place, reference): known
+                for place in {place for place, _ in named}
+                for reference, known in known_objects(view, owner, place).items()
             }
-        run.writes_without_ids += sum(map(self._expired, nameless)) + len(old.keys() - held - ids.keys())
+        run.writes_without_ids += len(expired) - len(named) + len(named.keys() - held - ids.keys())
+        run.writes_still_queued += sum(not each.reference and each.first_write.is_queued for each in expired)
         run.held += len(held)
         run.holds += [hold for hold in holds if hold not in run.holds]
-        skip: dict[str, Any] = {"op": "retention", "skipped": len(held)}
-        last = next((entry for entry in reversed(trail) if entry.get("skipped")), None)
-        if held and not run.dry_run and not (last and (last["holds"], last["skipped"]) == (holds, len(held))):
-            skip.update(actor_fields(), subjects=[owner])
+        last = [
+            (list(each.holds), each.skipped) for each in of_type(log.entries, RefusalEntry) if each.skipped
+        ]
+        if held and not run.dry_run and last[-1:] != [(holds, len(held))]:
+            skip: dict[str, Any] = {
+                "op": "retention",
+                "skipped": len(held),
+                "subjects": [owner],
+                **actor_fields(),
+            }
             self._ledger.commit(lambda transaction: refuse_under_hold(transaction, holds, **skip))
-        left = held if repeat else held | self._reported(trail, old)
-        due = sorted((old.keys() - left) & ids.keys())
+        left = held if repeat else held | self._already_reported(log, named)
+        due = sorted((named.keys() - left) & ids.keys())
         objects = {each: [ids[key] for key in due if key[0] == each.place] for each in self._stores}
-        return {each: refs for each, refs in objects.items() if refs}
+        return {governed: each for governed, each in objects.items() if each}
+
+    def _already_reported(
+        self, log: SubjectLog, named: dict[tuple[str, str], LiveMemory]
+    ) -> set[tuple[str, str]]:
+        """Return the memories that a store cannot erase singly, and that were due at its last receipt."""
+        receipts = (each for each in log.receipts if each.of == Kind.RETENTION)
+        ago = {place_of(instance): self._now - each.time for each in receipts for instance in each.read}
+        places = {each.place for each in self._stores if not each.store.deletes_memories} & ago.keys()
+        return {
+            key for key, each in named.items() if key[0] in places and self._has_expired(each, ago[key[0]])
+        }
 
 
-def _held(view: View, owner: str, old: dict[Key, _Memory]) -> tuple[set[Key], list[str]]:
-    if not old or not (holds := holds_on(view, [owner], {ref for _, ref in old})):
+def _held(
+    view: View, owner: SubjectRef, named: dict[tuple[str, str], LiveMemory]
+) -> tuple[set[tuple[str, str]], list[str]]:
+    """Return the memories that a hold keeps, and those holds."""
+    if not named or not (holds := holds_on(view, [owner], {reference for _, reference in named})):
         return set(), []
-    tags = {entry["tag"] for entry in view.facts_under("held/tags")}
-    tagged = {key for key, memory in old.items() if memory.tags & tags}
-    rest_too = holds_on(view, [owner], {ref for _, ref in old.keys() - tagged})
-    return set(old) if rest_too else tagged, holds
-
-
-def _memories(trail: Sequence[Entry]) -> tuple[dict[Key, _Memory], list[_Memory]]:
-    """What no receipt has verified gone: those with ids, and the writes without."""
-    outcomes = {entry["settles"]: entry for entry in trail if entry.type == "outcome"}
-    writes: dict[int, list[Key]] = {}
-    memories: dict[Key, _Memory] = {}
-    nameless: list[_Memory] = []
-    for entry in trail:
-        if entry.type == "write":
-            place, outcome = place_of(entry["instance"]), outcomes.get(entry.index)
-            made, tags = outcome.get("objects") if outcome else None, entry.get("tags", ())
-            writes[entry.index] = keys = [(place, ref) for ref in (*entry.get("objects", ()), *(made or ()))]
-            if outcome and outcome["status"] == Status.REJECTED:
-                continue
-            if entry["effect"] == Effect.WRITE:
-                nameless += [_Memory(place, entry.at, set(tags))] * (made is None)
-                for ref in made or ():
-                    memories.setdefault((place, ref), _Memory(place, entry.at, set()))
-            for key in filter(memories.__contains__, keys):
-                memories[key].tags.update(tags)
-        elif entry.type == "receipt":
-            doubted = {place_of(s["instance"]) for s in entry["stores"] if s["verdict"] != Verdict.VERIFIED}
-            for key in (key for index in entry.get("deletes", ()) for key in writes.get(index, ())):
-                if key[0] not in doubted:
-                    memories.pop(key, None)
-            if entry["of"] == Kind.ERASURE and not doubted:
-                memories.clear()
-                nameless.clear()
-    return memories, nameless
+    tags = {hold.tag for hold in tag_holds(view)}
+    tagged = {key for key, memory in named.items() if memory.tags & tags}
+    rest_too = holds_on(view, [owner], {reference for _, reference in named.keys() - tagged})
+    return set(named) if rest_too else tagged, holds

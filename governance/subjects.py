@@ -1,23 +1,30 @@
-"""Subject ids: which are acceptable, and the references that stand for them in the log."""
+"""Subject ids, and the references that stand for them in the log.
+
+Throughout governance, `subject` is the id that the application uses, and `ref` is its keyed pseudonym,
+a `SubjectRef`. Only the pseudonym may enter the log.
+"""
 
 from collections.abc import Iterable
+from typing import NewType
 from uuid import UUID
 
 from ..ledger import Ledger
 from .errors import InvalidSubjectError
 
 SubjectId = str | int | UUID
+SubjectRef = NewType("SubjectRef", str)
 
 MAX_BYTES = 1024
 MAX_ALIASES = 100
 
-NOBODY = "nobody"
+NOBODY = SubjectRef("nobody")
 """Stands for data that has no subject, such as an agent's own memories."""
-ANYBODY = "anybody"
-"""Stands for a subject that could not be told. Every erasure waits for its writes."""
+ANYBODY = SubjectRef("anybody")
+"""Stands for a subject that Quietus could not identify. Every erasure waits for such writes."""
 
 
 def subject_text(subject_id: object) -> str:
+    """Return the id as text, or raise if it cannot name one person."""
     if isinstance(subject_id, bool) or not isinstance(subject_id, str | int | UUID):
         raise InvalidSubjectError(f"a subject id is a str, an int or a UUID, not {type(subject_id).__name__}")
     try:
@@ -49,5 +56,5 @@ def alias_texts(aliases: Iterable[SubjectId]) -> list[str]:
     return texts
 
 
-def subject_ref(ledger: Ledger, text: str) -> str:
-    return ledger.lookup.reference("subject", text)
+def subject_ref(ledger: Ledger, subject: str) -> SubjectRef:
+    return SubjectRef(ledger.lookup.reference("subject", subject))

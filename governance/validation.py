@@ -2,9 +2,15 @@
 
 import math
 import re
+from datetime import UTC, date, datetime, time
+from typing import Any
+from uuid import UUID
 
+from ..ledger.tlog.entry import timestamp
 from .errors import InvalidInputError
 
+DEFAULT_TIMEOUT = 30
+MAX_TIMEOUT = 3600
 MAX_TEXT = 1024
 _NAME = re.compile(r"\w[\w .-]{0,63}")
 
@@ -32,9 +38,37 @@ def require_text(name: str, value: str) -> str:
 
 
 def require_name(what: str, name: str) -> str:
-    """A configured name, which may stand in the log."""
+    """Check a configured name, which may appear in the log."""
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise InvalidInputError(
             f"{what}'s name is 1 to 64 letters, digits, spaces, dots, hyphens or underscores"
         )
     return name
+
+
+def require_timeout(seconds: float) -> float:
+    return require_number("timeout", seconds, MAX_TIMEOUT)
+
+
+def memory_id_text(memory_id: Any) -> str:
+    return require_text("a memory's id", str(memory_id) if type(memory_id) in (int, UUID) else memory_id)
+
+
+def log_time(name: str, value: date | str) -> str:
+    """Return a caller's time as the log writes one, so that text order is time order.
+
+    A date means its first moment in UTC. A time must name its zone.
+    """
+    try:
+        if isinstance(value, str):
+            text = value.strip().upper()
+            value = date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
+        if not isinstance(value, datetime):
+            value = datetime.combine(value, time(), UTC)
+        if value.utcoffset() is not None:
+            return timestamp(value)
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise InvalidInputError(
+        f"{name} must be a date or a time with its zone, such as 2026-03-01 or 2026-03-01T09:30:00Z"
+    )

@@ -43,13 +43,13 @@ class Sidecar:
         """`ports` names the stores that have one of their own. The governor stays its owner's to close."""
         self._settings, self._metrics, self._ports = settings, metrics, ports
         self._api = build_api(governor, settings)
-        self._api.include_router(operations(governor.ledger, metrics))
+        self._api.include_router(operations(governor.store_set, metrics))
         metrics.read_alerts(partial(count_alerts, governor.ledger))
         self._console = build_console(self._api.state)
         identify = self._api.state.access.identify
         self._relays = {
-            name: Relay(governor, governed, settings, identify)
-            for name, governed in governor._stores.items()
+            governed.name: Relay(governor.store_set, governed, settings, identify)
+            for governed in governor.store_set
             if isinstance(governed.store, RoutedStore)
         }
         portless = self._relays.keys() - ports.values()
@@ -111,7 +111,7 @@ class Sidecar:
 
 
 def _is_own(path: str) -> bool:
-    """However it is spelt: a slip in a base URL must not send our token to the store."""
+    """Whether the path is ours, however it is spelt: a slip in a URL must not send our token on."""
     if f"{path}/".startswith(_OWN):
         return True
     return ("//" in path or "/." in path) and f"/{posixpath.normpath(path).lstrip('/')}/".startswith(_OWN)

@@ -5,8 +5,8 @@ import time
 from fastapi import APIRouter, Depends, Response
 from fastapi.responses import PlainTextResponse
 
-from ..governance.concurrency import in_thread
-from ..ledger import Ledger, LedgerUnavailableError
+from ..governance.stores.store_set import StoreSet
+from ..ledger import LedgerUnavailableError
 from .api.auth import require
 from .api.errors import documented
 from .metrics import Metrics
@@ -15,7 +15,7 @@ from .refusals import Refusal
 _READY_SECONDS = 1  # Cached, because anyone may ask, and the check takes the ledger's write lock.
 
 
-def operations(ledger: Ledger, metrics: Metrics) -> APIRouter:
+def operations(stores: StoreSet, metrics: Metrics) -> APIRouter:
     router = APIRouter(tags=["operations"])
     ready_until = 0.0
 
@@ -30,7 +30,7 @@ def operations(ledger: Ledger, metrics: Metrics) -> APIRouter:
         nonlocal ready_until
         if time.monotonic() > ready_until:
             try:
-                await in_thread(lambda: ledger.commit(lambda transaction: None))
+                await stores.threads.calls.run(lambda: stores.ledger.commit(lambda transaction: None))
             except LedgerUnavailableError as error:
                 raise Refusal(503, error.code, "the ledger cannot record: run `quietus verify`") from None
             ready_until = time.monotonic() + _READY_SECONDS

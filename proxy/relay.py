@@ -13,12 +13,13 @@ from contextlib import suppress
 import aiohttp
 from yarl import URL
 
-from ..adapters.calls import Call, Outcome, Status, error_class
+from ..adapters.calls import Call, error_class
 from ..adapters.http.messages import Reply, Request, UnreadableRequest
 from ..adapters.http.store import RoutedStore
-from ..governance import Governor, provenance
-from ..governance.intercept import QUICK_SECONDS, Passage
-from ..governance.stores import GovernedStore
+from ..governance import provenance
+from ..governance.intercept import QUICK_SECONDS, InterceptedCall
+from ..governance.stores.governed import GovernedStore
+from ..governance.stores.store_set import StoreSet
 from ..ledger import QuietusError
 from .asgi import Scope, Send, answer
 from .refusals import Refusal, refusal_for_vendor_route
@@ -37,20 +38,21 @@ _OUR_WORD = frozenset({b"quietus-receipt", b"quietus-verdict"})
 _BODILESS = (204, 304)  # uvicorn would wait for as many bytes as their Content-Length says.
 _NOT_ADDED = ("accept", "accept-encoding", "user-agent", "content-type")
 _IDLE_SECONDS = 2  # Below any usual server's, so that a write seldom meets a connection as it closes.
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _UPSTREAM_FAULTS = (aiohttp.ClientError, TimeoutError)
 
 
 class Relay:
     def __init__(
         self,
-        governor: Governor,
+        stores: StoreSet,
         governed: GovernedStore,
         limits: ServeSettings,
         identify: Callable[[str], str],
     ) -> None:
         """`identify` names a token's holder, or raises. It may block."""
         assert isinstance(governed.store, RoutedStore)
-        self._governor, self._governed, self._store = governor, governed, governed.store
+        self._stores, self._governed, self._store = stores, governed, governed.store
         self._limits, self._identify = limits, identify
         self._upstream = URL(self._store.api.url)
         self._prefix = self._upstream.raw_path.rstrip("/")
@@ -58,7 +60,7 @@ class Relay:
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
 
     async def __call__(self, scope: Scope, body: bytes, send: Send) -> None:
-        """Leaves `scope["quietus.route"]`: a label that is safe to log."""
+        """Answer one request, and leave in `scope["quietus.route"]` a label that is safe to log."""
         scope["quietus.route"] = "read"
         try:
             request = self._request(scope, body)
@@ -107,29 +109,22 @@ class Relay:
                     await send({"type": "http.response.body", "body": chunk, "more_body": more})
 
     async def _write(self, scope: Scope, request: Request, call: Call) -> Reply:
-        passage = await asyncio.get_running_loop().run_in_executor(self._threads, self._admit, request, call)
-        try:
+        async def send() -> Reply:
             async with await self._send(scope, request, write=True) as response:
-                reply = Reply(response.status, self._back(response), await response.read())
-            outcome = self._store.outcome(call, reply)
-        except BaseException as error:
-            never_sent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-            passage.settle(
-                Outcome(Status.REJECTED if never_sent else Status.INDETERMINATE, error=error_class(error))
-            )
-            if not isinstance(error, _UPSTREAM_FAULTS):
-                raise
-            passage.conclude_later()
+                return Reply(response.status, self._back(response), await response.read())
+
+        admitted = await asyncio.get_running_loop().run_in_executor(self._threads, self._admit, request, call)
+        admitted.write.never_sent = _NEVER_SENT
+        try:
+            reply: Reply = await admitted.write.asend(send)
+        except _UPSTREAM_FAULTS as error:
             raise _upstream_failed(error) from None
-        passage.settle(outcome)
-        if filing := passage.conclude_later():
-            done, _ = await asyncio.wait([asyncio.wrap_future(filing)], timeout=QUICK_SECONDS)
-            if done and (receipt := filing.result()):
-                reply.headers.append((b"quietus-receipt", receipt.certificate.certificate_id.encode()))
-                reply.headers.append((b"quietus-verdict", receipt.verdict.encode()))
+        if receipt := await admitted.receipt(QUICK_SECONDS):
+            reply.headers.append((b"quietus-receipt", receipt.certificate.certificate_id.encode()))
+            reply.headers.append((b"quietus-verdict", receipt.verdict.encode()))
         return reply
 
-    def _admit(self, request: Request, call: Call) -> Passage:
+    def _admit(self, request: Request, call: Call) -> InterceptedCall:
         token = request.headers.get("quietus-token")
         actor = None if token is None else self._identify(token)
         with provenance(
@@ -139,7 +134,9 @@ class Relay:
             tags=_items(request, "quietus-tags"),
             derives_from=_items(request, "quietus-derives-from"),
         ):
-            return self._governor._admit(self._governed, call, actor, self._store.as_caller(request.headers))
+            return InterceptedCall(
+                self._stores, self._governed, call, actor, self._store.as_caller(request.headers)
+            )
 
     async def _send(self, scope: Scope, request: Request, *, write: bool) -> aiohttp.ClientResponse:
         url = URL.build(
@@ -180,7 +177,7 @@ class Relay:
         ]
 
     def _through_us(self, location: bytes) -> bytes:
-        """A caller that followed a redirect to the store's own address would write past the gate."""
+        """Point a redirect at the relay: a caller that followed it to the store would write past the gate."""
         try:
             target = URL(location.decode("latin-1"), encoded=True)
             if target.absolute and not target.scheme:

@@ -8,24 +8,23 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from functools import partial
 from typing import Self
 
 from ..governance import Governor, Verdict
 from ..governance.actor import acting_as
 from ..governance.anchors.publish import Publisher
-from ..governance.concurrency import start
+from ..governance.backoff import backoff_pause
+from ..governance.concurrency import Pool
 from ..governance.config.deployment import configured_resolver
 from ..governance.config.model import Config
-from ..governance.jobs.rechecks import backoff, due, try_second_look
+from ..governance.jobs.rechecks import due, try_second_look
 from ..governance.jobs.webhooks import Outbox
 from ..governance.requests.model import Request, RequestKind, RequestStatus
+from ..governance.state.lease import Lease
 from ..ledger import QuietusError
-from ..ledger.transaction import Transaction, View
 from .logs import log_fault
 
-_LEASE = "lease/schedule"
 _LONGEST_FIRST_PAUSE = 60
 _LONGEST_RETRY = 3600
 _LAST_WAIT = 20
@@ -38,7 +37,8 @@ logger = logging.getLogger("quietus")
 class Schedule:
     def __init__(self, governor: Governor, config: Config) -> None:
         self._governor, self._config, self._resolver = governor, config, configured_resolver(config)
-        self._stop, self._running = threading.Event(), list[Future[None]]()
+        self._stop, self._lease = threading.Event(), Lease(governor.ledger, "lease/schedule", "lease")
+        self._threads = Pool("schedule")
         self._tried: dict[tuple[str, RequestStatus, tuple[str, ...]], tuple[int, float]] = {}
         pace = config.schedule
         self._jobs: dict[str, tuple[float, Callable[[], object]]] = {
@@ -55,42 +55,28 @@ class Schedule:
 
     def __enter__(self) -> Self:
         with acting_as(actor="schedule"):
-            self._running = [
-                start(partial(self._repeat, name, seconds, job))
-                for name, (seconds, job) in self._jobs.items()
-                if seconds
-            ]
+            for name, (seconds, job) in self._jobs.items():
+                if seconds:
+                    self._threads.start(partial(self._repeat, name, seconds, job))
         return self
 
     def __exit__(self, *error: object) -> None:
-        """What takes longer is cut short, and the next lease's holder finishes it."""
+        """Stop the jobs. One that takes longer is cut short, and the lease's next holder finishes it."""
         self._stop.set()
-        wait(self._running, _LAST_WAIT)
+        self._threads.close(time.monotonic() + _LAST_WAIT)
 
     def holds_lease(self) -> bool:
-        """Takes it if its holder has ended."""
-        ledger = self._governor.ledger
-        me = ledger.liveness.name()
-
-        def holder(view: View) -> str | None:
-            lease = view.fact(_LEASE)
-            return lease["process"] if lease and ledger.liveness.is_alive(lease["process"]) else None
-
-        def take(transaction: Transaction) -> str:
-            return holder(transaction) or transaction.append("lease", process=me, sets=[_LEASE])["process"]
-
-        with ledger.read() as view:
-            current = holder(view)
-        return (current or ledger.commit(take)) == me
+        """Whether this process runs the schedule. It takes the lease if the last holder has ended."""
+        return self._lease.acquire()
 
     def _repeat(self, name: str, seconds: float, job: Callable[[], object]) -> None:
         pause, failures = min(seconds, _LONGEST_FIRST_PAUSE), 0
         while not self._stop.wait(pause):
             failures = 0 if _succeeds(name, lambda: self.holds_lease() and job()) else failures + 1
-            pause = backoff(seconds, failures + 1, max(seconds, _LONGEST_RETRY))
+            pause = backoff_pause(failures + 1, seconds, max(seconds, _LONGEST_RETRY))
 
     def _run_requests(self) -> None:
-        """One that stays as it was is tried less and less often, since each try may file a receipt."""
+        """Run the open requests. One that is stuck is tried less often: each try may file a receipt."""
         desk, before, now, tried = self._governor.requests, self._tried, time.monotonic(), {}
         for request in filter(self._can_advance, desk.list()):
             if self._stop.is_set():
@@ -99,7 +85,7 @@ class Schedule:
             tries, not_before = tried[state] = before.get(state, (0, now))
             if now >= not_before or request.status is RequestStatus.HELD:
                 _succeeds("requests", partial(self._run_request, request.reference))
-                pause = backoff(self._config.schedule.requests_seconds, tries + 1, 24 * _LONGEST_RETRY)
+                pause = backoff_pause(tries + 1, self._config.schedule.requests_seconds, 24 * _LONGEST_RETRY)
                 tried[state] = tries + 1, now + pause
         self._tried = tried
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import uvicorn
 
 from ..governance import Governor, InvalidInputError
-from ..governance.jobs.replica_poller import listen
+from ..governance.jobs.replica_poller import start_polling
 from .app import Sidecar
 from .logs import start_logging
 from .metrics import Metrics
@@ -67,7 +67,7 @@ def work(
     start_logging(requests=settings.log_requests)
     metrics = Metrics()
     governor = open_governor(on_receipt=metrics.count_receipt)
-    listen(governor)
+    start_polling(governor.store_set)
     start_logging(requests=settings.log_requests)  # Again: a store's SDK may have added handlers.
     server = http_server(Sidecar(governor, settings, ports, metrics))
     with (

@@ -16,15 +16,13 @@ from typing import Any
 import wrapt
 
 from ..adapters.calls import Effect
-from ..adapters.loop import HomeLoop
 from ..adapters.methods import MethodStore, parameters, takes
 from ..adapters.store import Store
 from ..governance import portable
-from ..governance.concurrency import in_thread
 from ..governance.governor import Governor
-from ..governance.stores import GovernedStore
+from ..governance.intercept import aforward, forward
+from ..governance.stores.store_set import StoreSet
 from ..governance.subjects import subject_text
-from .forwarding import aforward, forward
 
 Method = Callable[..., Any]
 
@@ -33,7 +31,8 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
     def __init__(self, client: Any, governor: Governor, rewrap: Callable[[Any], Any]) -> None:
         super().__init__(client)
         self._self_governor = governor
-        self._self_governed: GovernedStore = governor._all[0]
+        self._self_stores = governor.store_set
+        self._self_store = governor.store_set.choose().store
         self._self_rewrap = rewrap
         self._self_forget: Method | None = None
         self._self_methods: dict[str, tuple[Any, Method]] = {}
@@ -48,7 +47,7 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
             own: Method = self.__getattr__("forget")
             return own
         governor = self._self_governor
-        return governor.aforget if self._self_governed.store.loop else governor.forget
+        return governor.aforget if self._self_store.loop else governor.forget
 
     @forget.setter
     def forget(self, stand_in: Method) -> None:
@@ -64,7 +63,7 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
             return getattr(self.__wrapped__, name)
         if (known := self._self_methods.get(name)) and known[0] == getattr(self.__wrapped__, name, None):
             return known[1]
-        store = self._self_governed.store
+        store = self._self_store
         if name == "forget_memory" and not hasattr(self.__wrapped__, name):
             return self._self_governor.aforget_memory if store.loop else self._self_governor.forget_memory
         common = name in ("add", "search") and store.offers(name)
@@ -85,7 +84,7 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
         return method
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """A patch that is undone puts back what it read. The client gets its own method, not ours."""
+        """Set the client's attribute. A patch that is undone gives back our method: unwrap it first."""
         if not name.startswith("_") and id(value) in self._self_ours:
             value = getattr(value, "__wrapped__", value)
         super().__setattr__(name, value)
@@ -118,18 +117,17 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
         return f"<governed {self.__wrapped__!r}>"
 
     def _self_or_this(self, answer: Any) -> Any:
-        """A method that returns its own client must not hand out the ungoverned one."""
+        """Return this proxy in place of the client, so that no method hands out the ungoverned one."""
         return self if answer is self.__wrapped__ else answer
 
     def _self_handle(self) -> Callable[[], "Wrapped"]:
-        """For the methods that this keeps, which must not keep it. One may outlive it, and makes another."""
+        """Return a way to this proxy that does not keep it alive. If it has gone, that makes another."""
         weak, kind = weakref.ref(self), type(self)
         parts = self.__wrapped__, self._self_governor, self._self_rewrap
         return lambda: kind(*parts) if (alive := weak()) is None else alive
 
     def _self_govern(self, name: str, original: Method) -> Method:
-        governor, governed = self._self_governor, self._self_governed
-        store = governed.store
+        stores, store = self._self_stores, self._self_store
         if not isinstance(store, MethodStore) or _is_read(store, name):
             return original
         client, this, target = self.__wrapped__, self._self_handle(), original
@@ -140,27 +138,22 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
         @functools.wraps(original)
         def call(*args: Any, **kwargs: Any) -> Any:
             send = functools.partial(target, *args, **kwargs)
-            answer = forward(governor, governed, store.call(name, args, kwargs), send)
+            answer = forward(stores, store.call(name, args, kwargs), send)
             return this() if answer is client else answer
 
         @functools.wraps(original)
         async def acall(*args: Any, **kwargs: Any) -> Any:
             send = functools.partial(target, *args, **kwargs)
-            answer = await aforward(governor, governed, store.call(name, args, kwargs), send)
+            answer = await aforward(stores, store.call(name, args, kwargs), send)
             return this() if answer is client else answer
 
         return acall if inspect.iscoroutinefunction(original) else call
 
     def _self_with_subject_id(self, name: str, original: Method | None) -> Method:
-        """`add(text, subject_id=...)` and `search(query, subject_id=...)`, beside the client's own forms."""
+        """Return an `add` or `search` that takes `subject_id=`, beside the client's own arguments."""
         if original and takes(original, "subject_id"):
             return self._self_govern(name, original)
-        governor, governed = self._self_governor, self._self_governed
-        common: Method = (
-            functools.partial(_add, governor, governed)
-            if name == "add"
-            else functools.partial(_search, governed.store)
-        )
+        common: Method = functools.partial(_add if name == "add" else _search, self._self_stores)
         own = self._self_govern(name, original) if original else common
         first = next(iter(parameters(original)[0]), "") if original else ""
 
@@ -192,7 +185,7 @@ class _Part(wrapt.ObjectProxy):  # type: ignore[type-arg]
         original, path = getattr(self.__wrapped__, name), f"{self._self_path}.{name}"
         if name.startswith("_"):
             return original
-        if path in getattr(self._self_client._self_governed.store, "parts", ()):
+        if path in getattr(self._self_client._self_store, "parts", ()):
             return _Part(original, self._self_client, path)
         return self._self_client._self_govern(path, original) if callable(original) else original
 
@@ -202,33 +195,34 @@ def _is_read(store: Store, method: str) -> bool:
 
 
 def _call_on(this: Callable[[], Wrapped], method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A subclass's own method: the `self.add(...)` inside it meets the gate too."""
+    """Call a subclass's own method on the proxy, so that a `self.add(...)` inside it meets the gate too."""
     return method.__func__(this(), *args, **kwargs)
 
 
-def _add(
-    governor: Governor, governed: GovernedStore, /, text: Any, *, subject_id: object, **options: Any
-) -> Any:
-    store, call = governed.store, portable.adding(governed, text, subject_id)
-    send = functools.partial(_own_call, store, store.add, text, call.subjects[0], **options)
-    return (aforward if store.loop else forward)(governor, governed, call, send)
+def _add(stores: StoreSet, /, text: Any, *, subject_id: object, **options: Any) -> Any:
+    store, call = stores.choose().store, portable.add_call(stores.choose(), text, subject_id)
+    send = functools.partial(_adapter_call, stores, store.add, text, call.subjects[0], **options)
+    return (aforward if store.loop else forward)(stores, call, send)
 
 
-def _search(store: Store, query: Any, *, subject_id: object, **options: Any) -> Any:
-    return _own_call(store, store.search, query, store.normalize_subject(subject_text(subject_id)), **options)
+def _search(stores: StoreSet, /, query: Any, *, subject_id: object, **options: Any) -> Any:
+    store = stores.choose().store
+    return _adapter_call(
+        stores, store.search, query, store.normalize_subject(subject_text(subject_id)), **options
+    )
 
 
-def _own_call(store: Store, method: Method, /, *args: Any, **options: Any) -> Any:
-    """A hosted store's adapter always blocks, so under an async SDK it is given a thread."""
-    call = functools.partial(method, *args, **options)
-    return _on_a_thread(store.loop, call) if store.loop and not isinstance(store, MethodStore) else call()
+def _adapter_call(stores: StoreSet, method: Method, /, *args: Any, **options: Any) -> Any:
+    """Call the adapter. A hosted store's adapter always blocks, so under an async SDK it gets a thread."""
+    store, call = stores.choose().store, functools.partial(method, *args, **options)
+    return _on_a_thread(stores, call) if store.loop and not isinstance(store, MethodStore) else call()
 
 
-async def _on_a_thread(loop: HomeLoop, call: Callable[[], Any]) -> Any:
-    loop.adopt()
-    return await in_thread(call)
+async def _on_a_thread(stores: StoreSet, call: Callable[[], Any]) -> Any:
+    stores.adopt_loop()
+    return await stores.threads.calls.run(call)
 
 
 def _with_attributes_of(original: Method, method: Method) -> Method:
-    """A callable object, such as a mock, is more than its call."""
+    """Return the method with the attributes of a callable object, such as a mock."""
     return wrapt.FunctionWrapper(original, lambda _, __, args, kwargs: method(*args, **kwargs))

@@ -29,7 +29,7 @@ def govern_in_place(client: Any, wrap: Callable[[Any], Wrapped]) -> Wrapped:
 
 
 def wrapper_of(client: object) -> Wrapped | None:
-    """What governs this client, if anything does."""
+    """Return the proxy that governs this client, if there is one."""
     return client if isinstance(client, Wrapped) else _twins.get(id(client))
 
 
@@ -37,7 +37,7 @@ def wrapper_of(client: object) -> Wrapped | None:
 def _governed_class(own_class: Any) -> Any:
     def look_up(client: Any, name: str) -> Any:
         wrapped = _twins.get(id(client))
-        if wrapped is None or (name.startswith("_") and name != "_self_governor"):
+        if wrapped is None or (name.startswith("_") and name != "_self_stores"):
             return own_class.__getattribute__(client, name)
         return getattr(wrapped, name)
 

@@ -18,7 +18,7 @@ import wrapt
 from ..adapters.http.store import RoutedStore
 from ..adapters.inference import known_classes
 from ..governance import Governor, InvalidInputError
-from ..governance.stores import GovernedStore
+from ..governance.stores.governed import GovernedStore
 from .in_place import govern_in_place
 from .wrapping import Options, require_options, warn_of_another_ledger, wrap
 
@@ -26,7 +26,7 @@ _POLICY = ("on_delete", "on_receipt", "watch_days")
 _CLIENT_MODULES = ("", ".client", ".base_client")  # Zep's packages do not load their clients themselves.
 
 _lock = threading.RLock()
-_standing: list["Installation"] = []
+_active: list["Installation"] = []
 _own_inits: dict[Any, Any] = {}
 
 
@@ -37,12 +37,12 @@ def install(**options: Unpack[Options]) -> "Installation":
     """
     require_options("install", options)
     with _lock:
-        if _standing:
-            clients = _standing[0]._clients
+        if _active:
+            clients = _active[0]._clients
             warn_of_another_ledger(clients.ledger, options.get("ledger"), "Quietus is already installed")
         else:
             clients = _Clients(options)
-        _standing.append(installation := Installation(clients))
+        _active.append(installation := Installation(clients))
     for package in {package for package, _ in known_classes()}:
         for module in _CLIENT_MODULES:
             wrapt.register_post_import_hook(_patch_classes, package + module)
@@ -54,15 +54,15 @@ class Installation:
         self._clients = clients
 
     def governor(self) -> Governor:
-        """One `Governor` over the clients that are alive now. Ask again to include later ones."""
+        """Return one `Governor` over the clients that are alive now. Ask again to include later ones."""
         return self._clients.governor()
 
     def uninstall(self) -> None:
         """Leave later clients alone, once no other installation stands. Those made so far stay governed."""
         with _lock:
-            if self in _standing:
-                _standing.remove(self)
-            while _own_inits and not _standing:
+            if self in _active:
+                _active.remove(self)
+            while _own_inits and not _active:
                 vendors_class, init = _own_inits.popitem()
                 vendors_class.__init__ = init
 
@@ -91,7 +91,7 @@ class _Clients:
 
     def governor(self) -> Governor:
         with _lock:
-            live = [each._all[0] for each in self._governors.values()]
+            live = [each.store_set.choose() for each in self._governors.values()]
         if not live:
             raise InvalidInputError("no client made since install() is alive: make the framework's first")
         stores, named = {}, Counter[str]()
@@ -103,7 +103,7 @@ class _Clients:
 
 
 def _view_of(governed: GovernedStore) -> Hashable:
-    """Equal for clients that are sure to see the same copies: a framework may make one per conversation."""
+    """Return a key that is equal for clients that see the same copies, as one per conversation would."""
     store = governed.store
     if isinstance(store, RoutedStore):
         return governed.instance, frozenset(store.api.headers.items())
@@ -112,7 +112,7 @@ def _view_of(governed: GovernedStore) -> Hashable:
 
 def _patch_classes(module: ModuleType) -> None:
     with _lock:
-        for package, name in known_classes() if _standing else ():
+        for package, name in known_classes() if _active else ():
             found = vars(module).get(name) if module.__name__.partition(".")[0] == package else None
             if found and found not in _own_inits:
                 _own_inits[found] = found.__init__
@@ -122,9 +122,9 @@ def _patch_classes(module: ModuleType) -> None:
 def _then_govern(init: Any) -> Any:
     @functools.wraps(init)
     def governing_init(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        standing = _standing[:1]
+        active = _active[:1]
         init(self, *args, **kwargs)
-        for installation in standing:
+        for installation in active:
             installation._clients.govern(self)
 
     return governing_init

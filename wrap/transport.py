@@ -15,7 +15,7 @@ from ..adapters.http.messages import Reply, Request, UnreadableRequest
 from ..adapters.http.sdk import Slot
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor, InvalidInputError
-from .forwarding import aforward, forward
+from ..governance.intercept import aforward, forward
 
 
 def govern_transport(slots: Sequence[Slot], governor: Governor) -> None:
@@ -32,9 +32,9 @@ def governor_under(slots: Sequence[Slot]) -> Governor | None:
 class GovernedTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     def __init__(self, transport: Any, governor: Governor) -> None:
         self.ungoverned = getattr(transport, "ungoverned", transport)
-        self.governor, self._governed = governor, governor._all[0]
-        assert isinstance(self._governed.store, RoutedStore)
-        self._store = self._governed.store
+        self.governor, store = governor, governor.store_set.choose().store
+        assert isinstance(store, RoutedStore)
+        self._store = store
         self._prefix = httpx.URL(self._store.api.url).raw_path.decode().rstrip("/")
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
@@ -49,7 +49,7 @@ class GovernedTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             finally:
                 response.close()
 
-        return _response(forward(self.governor, self._governed, call, send))
+        return _response(forward(self.governor.store_set, call, send))
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         await request.aread()
@@ -63,7 +63,7 @@ class GovernedTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
             finally:
                 await response.aclose()
 
-        return _response(await aforward(self.governor, self._governed, call, send))
+        return _response(await aforward(self.governor.store_set, call, send))
 
     def close(self) -> None:
         self.ungoverned.close()

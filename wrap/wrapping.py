@@ -11,8 +11,8 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 from ..adapters import Adapter
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor, InvalidInputError, Receipt
-from ..governance.governor import as_store
-from ..governance.jobs.replica_poller import listen
+from ..governance.jobs.replica_poller import start_polling
+from ..governance.stores.store_set import as_store
 from ..governance.validation import require_number
 from ..ledger import Ledger
 from ..ledger.location import Location, resolve
@@ -65,7 +65,7 @@ def wrap(client: Any = _NO_CLIENT, **options: Unpack[Options]) -> Any:
 
 
 def governor(client: object) -> Governor:
-    """The typed way to everything that Quietus adds to a wrapped client."""
+    """Return a wrapped client's `Governor`: the typed way to everything that Quietus adds."""
     if (wrapped := wrapper_of(client)) is None:
         raise InvalidInputError("this client is not wrapped: pass what wrap() returned")
     return wrapped._self_governor
@@ -79,7 +79,7 @@ def require_options(function: str, options: Options) -> None:
 def warn_of_another_ledger(
     kept: Ledger, asked: Location | Ledger | None, why: str = "This client is already wrapped"
 ) -> None:
-    """The one that was asked for is neither opened nor named: a URL may hold a password."""
+    """Warn that `ledger=` is ignored, without opening or naming it: a URL may hold a password."""
     location = asked.location if isinstance(asked, Ledger) else asked
     if location and resolve(location) != kept.location:
         logger.warning("%s, and keeps its ledger: `ledger=` is ignored", why)
@@ -109,7 +109,7 @@ def _governor_for(
     made = Governor(ledger, {store.default_name if name is None else name: store}, **policy)
     if slots:
         govern_transport(slots, made)
-    listen(made)
+    start_polling(made.store_set)
     return made
 
 
@@ -126,7 +126,7 @@ def _wrap_factory(factory: Callable[..., Any], rewrap: Callable[[Any], Any]) -> 
 
 
 def _wrap_class(original: type, rewrap: Callable[[Any], Any]) -> type:
-    """A subclass whose instances come wrapped. The class itself, which may be a vendor's, is left alone."""
+    """Return a subclass whose instances come wrapped. The class, which may be a vendor's, is left alone."""
     metaclass: Any = type(original)
 
     def construct(cls: type, *args: Any, **kwargs: Any) -> Any:

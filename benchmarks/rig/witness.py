@@ -103,7 +103,7 @@ ADAPTER = Adapter(
 def governed(store, ledger, settle_after=None):
     """With `settle_after`, Quietus treats it as a remote store, where a write may land after its call."""
     memory = wrap(store, ledger=ledger, adapter=ADAPTER)
-    governor(memory)._all[0].store.settle_after = settle_after
+    governor(memory).store_set.choose().store.settle_after = settle_after
     return memory
 
 

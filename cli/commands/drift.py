@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 from ...governance.drift.baseline import Coverage
-from ...governance.governor import DEFAULT_TIMEOUT
+from ...governance.validation import DEFAULT_TIMEOUT
 from ..command import Target, command
 from ..options import TimeoutOption
 from ..output import Output, styled

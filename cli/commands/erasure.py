@@ -5,9 +5,9 @@ from typing import Annotated
 from typer import Option, Typer
 
 from ...governance import Governor, Preview, Receipt, Verdict
-from ...governance.governor import DEFAULT_TIMEOUT
 from ...governance.jobs.rechecks import SecondLook, due, second_look, try_second_look
 from ...governance.subjects import alias_texts, subject_text
+from ...governance.validation import DEFAULT_TIMEOUT
 from ..command import Target, command
 from ..options import AliasesOption, OptionalSubject, RequestedByOption, Subject, TimeoutOption
 from ..output import Output

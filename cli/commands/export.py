@@ -2,7 +2,7 @@
 
 from typer import Typer
 
-from ...governance.governor import DEFAULT_TIMEOUT
+from ...governance.validation import DEFAULT_TIMEOUT
 from ..command import Target, command
 from ..options import AliasesOption, Subject, TimeoutOption
 from ..output import Output

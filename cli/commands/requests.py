@@ -10,13 +10,13 @@ from typer import Argument, Option, Typer
 
 from ...governance import InvalidInputError
 from ...governance.config.deployment import configured_resolver
-from ...governance.governor import DEFAULT_TIMEOUT
 from ...governance.requests.desk import Desk
 from ...governance.requests.intake.lists import import_list, read_map
 from ...governance.requests.intake.tables import MAX_BYTES, ListError
 from ...governance.requests.model import Request, RequestStatus
 from ...governance.requests.output import Folder
 from ...governance.requests.processing import Answer, Resolver
+from ...governance.validation import DEFAULT_TIMEOUT
 from ..command import Target, command
 from ..inputs import read_start
 from ..options import TimeoutOption
@@ -92,7 +92,10 @@ def run(
         _refuse(out, str(map_file), error)
         return
     with target.with_stores() as governor:
-        desk, files = governor.requests, Folder(governor, folder) if folder and not dry_run else None
+        desk, files = (
+            governor.requests,
+            Folder(governor.store_set, folder) if folder and not dry_run else None,
+        )
         if not dry_run:
             desk.expire(deployment.config.register_months)
         waiting = [request.reference for request in desk.list() if not request.status.closed]

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from ...governance import InvalidInputError
-from ...governance.governor import DEFAULT_TIMEOUT
+from ...governance.validation import DEFAULT_TIMEOUT
 from ..command import Target, command
 from ..options import RequestedByOption, TimeoutOption
 from ..output import Output, styled

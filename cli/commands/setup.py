@@ -11,7 +11,7 @@ from typer import Option, Typer
 from ...governance import InvalidInputError
 from ...governance.config.deployment import Deployment, config_path
 from ...governance.doctor import Checkup
-from ...governance.governor import DEFAULT_TIMEOUT
+from ...governance.validation import DEFAULT_TIMEOUT
 from ...ledger import Ledger
 from ...ledger.location import PostgresUrl, resolve
 from ..command import Target, command

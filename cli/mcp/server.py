@@ -1,11 +1,9 @@
 """The MCP server. Each call is authorized, then parsed strictly, then run to its end."""
 
-import asyncio
 import json
 import os
 import traceback
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from importlib import metadata
 from typing import Any, TextIO
 
@@ -18,7 +16,7 @@ from pydantic_core import to_jsonable_python
 from ...governance import InvalidInputError, NotFoundError
 from ...governance.actor import acting_as
 from ...governance.auth import Role
-from ...governance.concurrency import start
+from ...governance.concurrency import Pool
 from ..output import describe
 from .tools import TOOLS, Session, Tool
 
@@ -32,15 +30,13 @@ _INSTRUCTIONS = (
 
 async def serve(session: Session, authorize: Authorize, wire: TextIO) -> None:
     """Serve until the client hangs up. `wire` is the real standard output, which nothing else writes to."""
-    running: set[Future[types.CallToolResult]] = set()
+    threads = Pool("mcp")
 
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_listing(name, tool) for name, tool in TOOLS.items()])
 
     async def call_tool(context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
-        running.add(call := start(lambda: _answer(session, authorize, params)))
-        call.add_done_callback(running.discard)
-        return await asyncio.wrap_future(call)
+        return await threads.run(lambda: _answer(session, authorize, params))
 
     server: Server[Any] = Server(
         "quietus",
@@ -53,7 +49,7 @@ async def serve(session: Session, authorize: Authorize, wire: TextIO) -> None:
         async with stdio_server(stdout=anyio.wrap_file(wire)) as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
     finally:
-        wait(running.copy())  # A client that hangs up does not abandon an erasure.
+        threads.close()  # A client that hangs up does not abandon an erasure.
 
 
 def _listing(name: str, tool: type[Tool]) -> types.Tool:

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from ...governance import Governor, InvalidInputError, Preview, Receipt, Verdict, portable, provenance
 from ...governance.auth import Role
 from ...governance.evidence import write_evidence
-from ...governance.governor import DEFAULT_TIMEOUT
-from ...governance.stores import GovernedStore
+from ...governance.stores.governed import GovernedStore
+from ...governance.validation import DEFAULT_TIMEOUT
 from ..status import Status
 from ..views import outcome
 
@@ -49,7 +49,7 @@ class _InStore(_AboutSubject):
     store: str | None = Field(None, description="A store's name. Needed only if there are several.")
 
     def chosen(self, session: Session) -> GovernedStore:
-        return portable.chosen(session.governor._stores, self.store)
+        return session.governor.store_set.choose(self.store)
 
 
 class Add(_InStore):
@@ -65,7 +65,7 @@ class Add(_InStore):
 
     def run(self, session: Session) -> Answer:
         with provenance(**self.model_dump(include={"tags", "source_ref", "valid_from", "derives_from"})):
-            answer, _ = portable.add(self.chosen(session), self.text, self.subject_id, session.actor)
+            answer = portable.add(self.chosen(session), self.text, self.subject_id, session.actor)
         return {"upstream": answer}
 
 

@@ -22,7 +22,7 @@ from pydantic import (
 from ...adapters.http.generic import Paths
 from ...ledger.keys.keyring import KEY_VARIABLES
 from ..errors import InvalidInputError
-from ..retention_rule import RetentionRule
+from ..retention import RetentionRule
 
 TENANT_VARIABLE = "QUIETUS_TENANT"
 LEDGER_VARIABLES = (

@@ -20,7 +20,7 @@ from ...adapters.zep import cloud as zep_cloud
 from ...adapters.zep.community.store import ZepCommunity
 from ...ledger import Ledger, QuietusError
 from ..errors import InvalidInputError, UnsupportedStoreError
-from ..governor import Governor, as_store
+from ..stores.store_set import as_store, store_set_behind
 from .model import AnyRemoteStore, secret_in
 
 
@@ -78,9 +78,9 @@ def _import(factory: str) -> Any:
 
 
 def _require_same_ledger(factory: str, client: object, ledger: Ledger) -> None:
-    governor = getattr(client, "_self_governor", None)
-    if isinstance(governor, Governor) and governor.ledger.verifier_key != ledger.verifier_key:
+    stores = store_set_behind(client)
+    if stores and stores.ledger.verifier_key != ledger.verifier_key:
         raise InvalidInputError(
-            f"the factory {factory} records in the ledger at {governor.ledger.location}, "
+            f"the factory {factory} records in the ledger at {stores.ledger.location}, "
             f"not in {ledger.location}: name the same one in both places"
         )

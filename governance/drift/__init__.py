@@ -1,1 +1,3 @@
-"""Baselines of what the stores hold, and the changes made since without Quietus."""
+"""Changes made without Quietus: a `baseline` of the stores, the `expectation` that follows from the log,
+and the `comparison` of the two.
+"""

@@ -11,19 +11,28 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from ...adapters.calls import ObjectId, error_class
+from ...adapters.calls import error_class
 from ...adapters.contents import Contents, DoubtfulReading, compared_classes, read_contents
 from ...adapters.copies import SubjectQuery
 from ...ledger import QuietusError
-from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import Transaction, View
 from ...ledger.vault.vault import StoredObject
 from ..actor import actor_fields
-from ..concurrency import start
 from ..erasure.drain import Drain
 from ..errors import InvalidSubjectError
-from ..stores import GovernedStore, place_of
-from ..subjects import ANYBODY, NOBODY, SubjectId, subject_ref, subject_text
+from ..log.entries import (
+    AboutInstance,
+    FenceEntry,
+    LogEntry,
+    ReceiptEntry,
+    RefusalEntry,
+    of_type,
+    parse_entry,
+    place_of,
+    read_trail,
+)
+from ..stores.governed import GovernedStore, known_objects
+from ..subjects import ANYBODY, NOBODY, SubjectId, SubjectRef, subject_ref, subject_text
 
 T = TypeVar("T")
 OBJECTS_AN_ENTRY = 500
@@ -46,20 +55,20 @@ class Coverage:
 @dataclass(frozen=True)
 class Reading:
     subject: str
-    ref: str
+    ref: SubjectRef
     since: int
-    """The log's size when it began."""
+    """The log's size when the reading began."""
     contents: Contents
 
 
 class Survey:
-    """Reads one store, subject by subject. `timeout` is for each."""
+    """Reads one store, subject by subject. `timeout` is for each subject."""
 
     def __init__(self, governed: GovernedStore, named: Sequence[str], timeout: float) -> None:
         self._governed, self._named, self._timeout = governed, named, timeout
         classes = [copy.name for copy in compared_classes(governed.store)]
         self.coverage = Coverage(governed.name, "named" if named else "known", classes)
-        self.unnamed: set[str] = set()
+        self.unnamed: set[SubjectRef] = set()
         """The references of subjects that the log has, and whose ids nobody keeps."""
 
     def readings(self) -> Iterator[Reading]:
@@ -95,9 +104,9 @@ class Survey:
             self.coverage.problems.append(problem)
 
     def _in_time(self, work: Callable[[], T]) -> T:
-        return start(work).result(self._timeout)
+        return self._governed.threads.store_work.start(work).result(self._timeout)
 
-    def _subjects(self) -> dict[str, str]:
+    def _subjects(self) -> dict[SubjectRef, str]:
         ledger, store = self._governed.ledger, self._governed.store
         if self._named:
             return {subject_ref(ledger, each): each for each in map(store.normalize_subject, self._named)}
@@ -105,7 +114,7 @@ class Survey:
         if everyone is not None:
             self.coverage.scope = "everyone"
         subjects = {subject_ref(ledger, each): each for each in sorted(everyone or ())}
-        here = (e for e in ledger.entries() if self._governed.place in _places(e))
+        here = (e for e in map(parse_entry, ledger.entries()) if self._governed.place in _places(e))
         for ref in sorted({ref for entry in here for ref in entry.subjects} - {ANYBODY, NOBODY, *subjects}):
             with ledger.read() as view:
                 ids = [view.vault.get_sealed(ref, "id"), *(view.vault.get_sealed(ref, "aliases") or ())]
@@ -116,20 +125,21 @@ class Survey:
                 self.unnamed.add(ref)
         return subjects
 
-    def _read(self, ref: str, subject: str) -> Reading:
+    def _read(self, ref: SubjectRef, subject: str) -> Reading:
         governed = self._governed
         subject_text(subject)
-        Drain(governed.ledger, [ref], [governed]).wait(time.monotonic())  # Asks how queued writes ended.
+        Drain([governed], [ref]).wait(time.monotonic())  # Asks how queued writes ended.
         with governed.ledger.read() as view:
-            since, known = view.size(), view.vault.objects(ref, governed.place)
-        deadline, refs = time.monotonic() + self._timeout, {ObjectId(item.kind, item.id) for item in known}
-        search = SubjectQuery(subject, governed.attribute_to(ref), deadline, may_write=False, known=refs)
-        return Reading(subject, ref, since, self._in_time(partial(read_contents, governed.store, search)))
+            since, known = view.size(), set(known_objects(view, ref, governed.place).values())
+        deadline = time.monotonic() + self._timeout
+        query = SubjectQuery(subject, governed.attribute_to(ref), deadline, may_write=False, known=known)
+        return Reading(subject, ref, since, self._in_time(partial(read_contents, governed.store, query)))
 
 
-def _places(entry: Entry) -> list[str]:
-    instances = [entry["instance"]] if entry.get("instance") else entry.get("read", ())
-    return [place_of(instance) for instance in instances]
+def _places(entry: LogEntry) -> list[str]:
+    if isinstance(entry, AboutInstance | RefusalEntry) and entry.instance:
+        return [place_of(entry.instance)]
+    return list(map(place_of, entry.read)) if isinstance(entry, ReceiptEntry) else []
 
 
 @dataclass(frozen=True)
@@ -169,9 +179,9 @@ def take_baseline(stores: Iterable[GovernedStore], named: Sequence[str], timeout
     return Baseline(tuple(coverages), erased)
 
 
-def nameless_keys(view: View, subject: str, rows: Sequence[bytes]) -> list[str]:
-    """A row with no id goes by its commitment, and by how many like it came before."""
-    counts = Counter(view.vault.commitment_to(subject, row) for row in rows)
+def nameless_keys(view: View, ref: SubjectRef, rows: Sequence[bytes]) -> list[str]:
+    """Return a key for each row with no id: its commitment, and how many equal rows came before it."""
+    counts = Counter(view.vault.commitment_to(ref, row) for row in rows)
     return [f"{commitment}#{number}" for commitment, count in counts.items() for number in range(count)]
 
 
@@ -179,7 +189,7 @@ def _record(
     governed: GovernedStore, reading: Reading, objects: list[StoredObject], transaction: Transaction
 ) -> bool:
     ref, vault, contents = reading.ref, transaction.vault, reading.contents
-    fenced_meanwhile = any(entry.type == "fence" for entry in transaction.trail([ref], reading.since))
+    fenced_meanwhile = of_type(read_trail(transaction, [ref], reading.since), FenceEntry)
     if fenced_meanwhile or transaction.fact(f"fence/{ref}"):
         return False
     vault.put_sealed(ref, "id", reading.subject)

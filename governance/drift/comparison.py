@@ -10,10 +10,11 @@ from typing import Any
 
 from ...adapters.calls import as_minted
 from ...ledger.transaction import View
-from ..stores import GovernedStore
-from ..subjects import ANYBODY
+from ..state.subject_log import SubjectLog
+from ..stores.governed import GovernedStore, known_objects
+from ..subjects import ANYBODY, SubjectRef
 from .baseline import Coverage, Reading, Survey, nameless_keys
-from .expectation import Expectation, Replay
+from .expectation import Expectation, ExpectationRules
 
 _TEXT_NEVER_SEEN = "text_never_seen"
 
@@ -81,18 +82,20 @@ def _in_store(governed: GovernedStore, survey: Survey) -> StoreDrift:
 
 
 def _expect(
-    view: View, governed: GovernedStore, coverage: Coverage, ref: str, read_from: int
+    view: View, governed: GovernedStore, coverage: Coverage, ref: SubjectRef, read_from: int
 ) -> tuple[Expectation, dict[str, str]]:
-    """And the ids behind the subject's references."""
+    """Return what the log expects of the subject, and the id behind each object's reference."""
     reference, place = view.vault.reference, governed.place
-    known = {reference(item.kind, item.id): item for item in view.vault.objects(ref, place)}
+    known = known_objects(view, ref, place)
     minted = {key: reference(item.kind, as_minted(item.id)) for key, item in known.items()}
     minted = {key: own for key, own in minted.items() if own in known}
     listed = view.fact(f"baseline/{place}")
     restores = [e.index for e in view.facts_under("restore") if not listed or e.index > listed.index]
     lossy = max(restores, default=-1)
-    replay = Replay(place, coverage.classes, governed.store.derives, bool(listed), minted, read_from, lossy)
-    expected = replay.of(view.trail([ref, ANYBODY]))
+    rules = ExpectationRules(
+        place, coverage.classes, governed.store.derives, bool(listed), minted, read_from, lossy
+    )
+    expected = rules.apply(SubjectLog.read(view, [ref, ANYBODY]))
     if view.vault.commitment_to(ref, b"") is None:  # Its key is destroyed.
         expected.held = dict.fromkeys(expected.held)
     return expected, {key: item.id for key, item in known.items()}
@@ -102,14 +105,14 @@ def _compare(
     view: View, reading: Reading, expected: Expectation, ids: dict[str, str]
 ) -> Iterator[Difference]:
     subject, contents, seen = reading.subject, reading.contents, set()
-    for ref, text in contents.objects.items():
-        seen.add(key := view.vault.reference(*ref))
+    for listed, text in contents.objects.items():
+        seen.add(key := view.vault.reference(*listed))
         if key not in expected.held:
-            yield Difference("added", subject, ref.id, expected.unsure.get(key) or expected.may_add)
+            yield Difference("added", subject, listed.id, expected.unsure.get(key) or expected.may_add)
         elif expected.held[key] is None:
-            yield Difference("changed", subject, ref.id, _TEXT_NEVER_SEEN)
+            yield Difference("changed", subject, listed.id, _TEXT_NEVER_SEEN)
         elif expected.held[key] != view.vault.commitment_to(reading.ref, text):
-            yield Difference("changed", subject, ref.id, expected.may_change)
+            yield Difference("changed", subject, listed.id, expected.may_change)
     unmatched = "unnamed_objects" if expected.written else None
     rows = contents.nameless
     for key in nameless_keys(view, reading.ref, rows):

@@ -3,13 +3,21 @@
 A write whose result is not known excuses whatever it could have done. Nothing here does I/O.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ...adapters.calls import Effect, Status
-from ...ledger.tlog.entry import Entry
-from ..receipts.receipt import Kind, Verdict
-from ..stores import place_of
+from ..log.entries import (
+    AboutInstance,
+    BaselineEntry,
+    InventoryEntry,
+    LogEntry,
+    ReceiptEntry,
+    of_type,
+    place_of,
+)
+from ..log.reports import Kind, Verdict
+from ..state.subject_log import LoggedWrite, SubjectLog
 
 
 @dataclass
@@ -27,7 +35,7 @@ class Expectation:
 
 
 @dataclass(frozen=True)
-class Replay:
+class ExpectationRules:
     place: str
     classes: Collection[str]
     derives: bool
@@ -41,46 +49,44 @@ class Replay:
     lossy_restore: int
     """The index of the last restore, unless a baseline has listed everyone since. Otherwise -1."""
 
-    def of(self, trail: Sequence[Entry]) -> Expectation:
-        outcomes = {entry["settles"]: entry for entry in trail if entry.type == "outcome"}
-        here = [e for e in trail if "instance" not in e.fields or place_of(e["instance"]) == self.place]
-        parts = [entry for entry in here if entry.type == "baseline" and entry.index < self.read_from]
-        base = next((entry for entry in reversed(parts) if entry["part"] == 0), None)
+    def apply(self, log: SubjectLog) -> Expectation:
+        here = [e for e in log.entries if not isinstance(e, AboutInstance) or e.place == self.place]
+        parts = [entry for entry in of_type(here, BaselineEntry) if entry.index < self.read_from]
+        base = next((entry for entry in reversed(parts) if entry.part == 0), None)
         state = Expectation(may_add=None if base or self.listed else "no_baseline")
         if base:
-            state.held = {key: text for e in parts if e.index >= base.index for key, text in e["held"]}
+            state.held = {key: text for e in parts if e.index >= base.index for key, text in e.held}
         for entry in here:
-            outcome = outcomes.get(entry.index)
-            if entry.type == "write" and not (base and _ended_before(outcome, base)):
-                self._write(state, entry, outcome)
-            elif entry.get("of") == Kind.ERASURE and not (base and entry.index < base.index):
-                state = self._erasure(state, entry)
-        erased = (e.index for e in here if self._clears(e) and "replays" not in e.fields)
+            if write := log.writes.get(entry.index):
+                if not (base and _ended_before(write, base)):
+                    self._apply_write(state, write)
+            elif _is_step_of_erasure(entry) and not (base and entry.index < base.index):
+                state = self._apply_erasure(state, entry)
+        erased = (e.index for e in here if self._clears(e) and not e.replays)
         if self.lossy_restore > max([base.index if base else -1, *erased]):
             state.may_add = state.may_remove = state.may_change = "lost_in_restore"
         return state
 
-    def _write(self, state: Expectation, write: Entry, outcome: Entry | None) -> None:
-        effect, status = write["effect"], outcome["status"] if outcome else None
-        if status == Status.REJECTED or effect == Effect.ADMIN:
+    def _apply_write(self, state: Expectation, write: LoggedWrite) -> None:
+        (intent, outcome), effect, made = write, write.intent.effect, write.made
+        if write.status is Status.REJECTED or effect is Effect.ADMIN:
             return
-        sure = outcome is not None and status == Status.APPLIED and outcome.index < self.read_from
+        sure = outcome is not None and outcome.status is Status.APPLIED and outcome.index < self.read_from
         why = "unnamed_objects" if sure else "indeterminate_write"
-        named = [self.minted.get(key, key) for key in write.get("objects", ())]
-        made = outcome.get("objects") if outcome else None
+        named = [self.minted.get(key, key) for key in intent.objects]
         state.written = True
         if sure and effect in (Effect.DELETE_SUBJECT, Effect.RESET):
             state.held, state.unsure, state.may_add = {}, {}, None
         elif effect == Effect.UNCLASSIFIED or self.derives:
             state.may_remove = state.may_change = why
-            state.may_add = why if Effect(effect).adds else state.may_add
-            if sure and effect == Effect.WRITE and len(write.subjects) == 1:
+            state.may_add = why if effect.adds else state.may_add
+            if sure and effect == Effect.WRITE and len(intent.subjects) == 1:
                 state.held.update(dict.fromkeys(made or ()))
             elif sure and effect == Effect.DELETE:
                 state.held = {key: text for key, text in state.held.items() if key not in named}
         elif effect == Effect.WRITE:
             state.may_add = state.may_add if sure and made is not None else why
-            if sure and len(write.subjects) == 1:
+            if sure and len(intent.subjects) == 1:
                 state.held.update(dict.fromkeys(made or ()))
             else:
                 state.unsure.update(dict.fromkeys(made or (), why))
@@ -96,24 +102,29 @@ class Replay:
         else:
             state.may_remove = why
 
-    def _clears(self, entry: Entry) -> bool:
-        if entry.get("of") != Kind.ERASURE or entry.index >= self.read_from:
+    def _clears(self, entry: LogEntry) -> bool:
+        """Whether the entry is a receipt that verified the compared classes empty at this place."""
+        if not (isinstance(entry, ReceiptEntry) and entry.is_of_erasure) or entry.index >= self.read_from:
             return False
-        reports = [each for each in entry.get("stores", ()) if place_of(each["instance"]) == self.place]
-        copies = [copy for each in reports for copy in each["copies"] if copy["name"] in self.classes]
-        return bool(copies) and all(copy["verdict"] == Verdict.VERIFIED for copy in copies)
+        reports = [each for each in entry.stores if place_of(each.instance) == self.place]
+        copies = [copy for each in reports for copy in each.copies if copy.name in self.classes]
+        return bool(copies) and all(copy.verdict is Verdict.VERIFIED for copy in copies)
 
-    def _erasure(self, state: Expectation, entry: Entry) -> Expectation:
-        """An inventory, after which the delete may have run, or a receipt, which destroys the key."""
+    def _apply_erasure(self, state: Expectation, entry: LogEntry) -> Expectation:
+        """Apply an inventory, after which the delete may have run, or a receipt, which destroys the key."""
         if self._clears(entry):
             return Expectation()
         state.held = dict.fromkeys(state.held)
-        if state.held or state.may_add or entry.get("kind") == Kind.ERASURE:
+        if state.held or state.may_add or (isinstance(entry, ReceiptEntry) and entry.kind == Kind.ERASURE):
             state.may_add = state.may_remove = "unfinished_erasure"
         return state
 
 
-def _ended_before(outcome: Entry | None, baseline: Entry) -> bool:
-    if not outcome or outcome.index >= baseline["since"]:
-        return False
-    return bool(outcome.get("open_until", "") < baseline["at"])
+def _is_step_of_erasure(entry: LogEntry) -> bool:
+    return isinstance(entry, InventoryEntry | ReceiptEntry) and entry.of == Kind.ERASURE
+
+
+def _ended_before(write: LoggedWrite, baseline: BaselineEntry) -> bool:
+    return (
+        write.outcome is not None and write.outcome.index < baseline.since and write.open_until < baseline.at
+    )

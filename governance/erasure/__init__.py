@@ -1,1 +1,9 @@
-"""The erasure: its steps, what they observe, and the verdict."""
+"""The erasure. Read it in this order:
+
+- `procedure`: the steps. `scope`: how an erasure, a recheck and the others differ.
+- `run`, `store_run`, `drain`, `instances`, `lineage`: the steps' work, which gathers `observations`.
+- `verdict`: the one decision, from those observations alone. `reasons`: its sentences.
+- `signing`: the receipt.
+
+`preview`, `recheck`, `replicas`, `memories`, `idempotency` and `remedies` are built on these.
+"""

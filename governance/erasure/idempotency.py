@@ -13,13 +13,22 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ...ledger import Ledger, LedgerUnavailableError, QuietusError
-from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import Transaction, View
 from ..actor import acting_as
-from ..concurrency import backoff_attempts
+from ..backoff import backoff_attempts
 from ..errors import InvalidInputError
+from ..log.entries import (
+    AlertEntry,
+    ClaimEntry,
+    ReadmissionEntry,
+    ReceiptEntry,
+    of_type,
+    parse_as,
+    read_fact,
+    read_trail,
+)
 from ..receipts.filing import fetch_receipt
-from ..receipts.receipt import Receipt, Verdict
+from ..receipts.receipt import Receipt
 from ..subjects import subject_ref
 
 _OVERDUE_SECONDS = 60
@@ -41,35 +50,37 @@ def once(
     timeout: float,
     erase: Callable[[], Receipt],
 ) -> tuple[Receipt, bool]:
-    """The key's receipt, and whether an earlier call made it."""
+    """Return the key's receipt, and whether an earlier call made it."""
     mark = ledger.lookup.reference("idempotency key", key)
     request = ledger.lookup.reference("request", json.dumps([key, subject, options], sort_keys=True))
     fact, ref, process = f"idempotency/{mark}", subject_ref(ledger, subject), ledger.liveness.name()
 
-    def claim(transaction: Transaction) -> Receipt | Entry | None:
-        """The receipt, or our own claim, or nothing while another's stands."""
-        if earlier := transaction.fact(fact):
-            if earlier["request"] != request:
+    def claim(transaction: Transaction) -> Receipt | ClaimEntry | None:
+        """Return the key's receipt, or our own new claim, or None while another claim is live."""
+        if earlier := read_fact(transaction, fact, ClaimEntry):
+            if earlier.request != request:
                 raise KeyReusedError("this Idempotency-Key was used for another request: send a new key")
-            for entry in transaction.trail([ref], earlier.index):
-                if entry.type == "receipt" and entry.get("idempotency") == mark:
+            for entry in of_type(read_trail(transaction, [ref], earlier.index), ReceiptEntry):
+                if entry.idempotency == mark:
                     _require_current(transaction, entry)
                     return fetch_receipt(ledger, transaction, entry, subject)
-            overdue = datetime.now(UTC) > earlier.at + timedelta(seconds=timeout + _OVERDUE_SECONDS)
-            if ledger.liveness.is_alive(earlier["process"]) and not overdue:
+            overdue = datetime.now(UTC) > earlier.time + timedelta(seconds=timeout + _OVERDUE_SECONDS)
+            if ledger.liveness.is_alive(earlier.process) and not overdue:
                 return None
-        return transaction.append("claim", request=request, process=process, sets=[fact])
+        return parse_as(
+            transaction.append("claim", request=request, process=process, sets=[fact]), ClaimEntry
+        )
 
     found = next(answer for _ in backoff_attempts(math.inf) if (answer := ledger.commit(claim)))
     if isinstance(found, Receipt):
         return found, True
 
     def release(transaction: Transaction) -> None:
-        if transaction.fact(fact) == found:
+        if read_fact(transaction, fact, ClaimEntry) == found:
             transaction.append("claim_end", clears=[fact])
 
     try:
-        with acting_as(idempotency=mark):
+        with acting_as(idempotency=mark), ledger.liveness.kept_alive():
             return erase(), False
     except Exception:
         with suppress(LedgerUnavailableError):
@@ -77,20 +88,20 @@ def once(
         raise
 
 
-def _require_current(view: View, receipt: Entry) -> None:
-    """A replay looks at no store, so it says verified only while the log has nothing against that."""
-    if receipt["verdict"] != Verdict.VERIFIED:
+def _require_current(view: View, receipt: ReceiptEntry) -> None:
+    """Raise if the log casts doubt on a verified receipt, since repeating an answer reads no store."""
+    if not receipt.verified:
         return
-    for later in view.trail(receipt.subjects, receipt.index + 1):
-        if later.type == "readmission":
+    for later in read_trail(view, receipt.subjects, receipt.index + 1):
+        if isinstance(later, ReadmissionEntry):
             since = "the subject was readmitted"
-        elif later.type == "alert":
+        elif isinstance(later, AlertEntry):
             since = "an alert was raised about it"
-        elif later.type == "receipt" and later["verdict"] != Verdict.VERIFIED:
-            since = f"receipt {later['id']} says {later['verdict']}"
+        elif isinstance(later, ReceiptEntry) and not later.verified:
+            since = f"receipt {later.id} says {later.verdict}"
         else:
             continue
         raise ReceiptSupersededError(
-            f"this Idempotency-Key made receipt {receipt['id']}, but since then {since}. "
+            f"this Idempotency-Key made receipt {receipt.id}, but since then {since}. "
             "Nothing was touched: to erase again, send a new key"
         )

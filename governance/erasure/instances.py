@@ -1,77 +1,69 @@
-"""The instances that an erasure needs to hear from, and has not been given.
+"""Finding the instances that may hold a subject's data, and that an erasure was not given.
 
-Those are the ones that the subject was written to, that made its objects, or that share a place
-with a given store and held data before the ledger began. Each is `unknown` until it has been read
-back since its last write, or is retired.
+Those are the ones that the subject was written to, that made the subject's objects, or that share a
+place with a given store and held data before the ledger began.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 
 from ...adapters.calls import Effect
-from ...ledger import Ledger
 from ...ledger.transaction import View
-from ..receipts.receipt import StoreReport, Verdict
-from ..state.subject_log import Past
-from ..stores import GovernedStore, place_of, unwrapped
-from .verdict import not_read
+from ..log.entries import InstanceEntry, place_of, read_facts
+from ..log.reports import Verdict
+from ..state.subject_log import SubjectLog
+from ..stores.governed import GovernedStore, known_instance, unwrapped_instance
+from .observations import OtherInstance
 
 
-@dataclass
-class Elsewhere:
-    reports: list[StoreReport] = field(default_factory=list)
-    any_retired: bool = False
-
-
-def look_elsewhere(
-    ledger: Ledger,
-    view: View,
-    past: Past,
-    subjects: Sequence[str],
-    given: Sequence[GovernedStore],
-    *,
-    all_places: bool,
-) -> Elsewhere:
+def unread_instances(
+    view: View, log: SubjectLog, given: Sequence[GovernedStore], *, all_places: bool
+) -> Iterator[OtherInstance]:
+    """Yield what the log knows of each. Without `all_places`, only those at the given stores' places."""
     places = {governed.place: governed for governed in given}
-    here = {governed.instance for governed in given}
-    holders = {instance for instance, found in past.found_before.items() if found}
-    # An attempt at a mistyped URL, which found nothing, is made good by one under the same name.
-    names = {governed.name for governed in given}
-    holders.update(
-        instance
-        for instance, (_, report) in past.reports.items()
-        if place_of(instance) in places or report["name"] not in names or report["verdict"] != Verdict.UNKNOWN
-    )
-    for place in (place for place, governed in places.items() if governed.store.replica):
-        siblings = (entry for entry in view.facts_under("instance") if place_of(entry["instance"]) == place)
-        holders.update(entry["instance"] for entry in siblings if entry["older_copies"])
-        objects = (item for subject in subjects for item in view.vault.objects(subject, place))
-        # A version that no given store made is put down to a recorded update elsewhere, if there is one.
-        updaters = {write["instance"] for write in past.writes if write["effect"] == Effect.UPDATE} - here
-        recorded = any(place_of(instance) == place for instance in updaters)
-        holders.update(
-            item.origin or unwrapped(place)
-            for item in objects
-            if item.origin or not (recorded and item.kind == "version")
-        )
-    last_write = dict.fromkeys(holders, -1)
-    last_write.update((write["instance"], write.index) for write in past.writes)
-
-    found = Elsewhere()
-    for instance in sorted(last_write.keys() - here):
-        place, known = place_of(instance), view.fact(f"instance/{instance}")
-        if place not in places and not all_places:
+    holders = {*log.last_writes, *_found_earlier(log, given)}
+    for governed in (each for each in places.values() if each.store.replica):
+        holders.update(_replicas_with_copies(view, log, governed.place, given))
+    for instance in sorted(holders - {governed.instance for governed in given}):
+        sibling, known = places.get(place_of(instance)), known_instance(view, instance)
+        if not (sibling or all_places):
             continue
-        if place in places and known and known["process"] and ledger.liveness.has_ended(known["process"]):
-            continue  # Its own copies were in the memory of a process that has ended.
-        retired = view.fact(f"retired/{instance}")
-        read_at, report = past.reports.get(instance, (-2, None))
-        if retired and retired.index > last_write[instance]:
-            found.any_retired = True
-        elif report and read_at > last_write[instance]:
-            found.reports.append(StoreReport.parse(report))
-        elif known:
-            found.reports.append(not_read(known["name"], known["kind"], instance))
-        else:
-            found.reports.append(not_read(places[place].name, places[place].store.kind, instance))
-    return found
+        process = known.process if known and sibling else None
+        name, kind = (
+            (known.name, known.kind) if known else (sibling.name, sibling.store.kind) if sibling else ("", "")
+        )
+        retirement = view.fact(f"retired/{instance}")
+        reported_at, report = log.last_reports.get(instance, (-1, None))
+        yield OtherInstance(
+            name,
+            kind,
+            instance,
+            log.last_writes.get(instance, -1),
+            report,
+            reported_at,
+            retirement.index if retirement else -1,
+            memory_ended=process is not None and given[0].ledger.liveness.has_ended(process),
+        )
+
+
+def _found_earlier(log: SubjectLog, given: Sequence[GovernedStore]) -> Iterator[str]:
+    """Yield the instances that an earlier attempt or receipt read."""
+    yield from log.found_so_far
+    places, names = {each.place for each in given}, {each.name for each in given}
+    for instance, (_, report) in log.last_reports.items():
+        # An attempt at a mistyped URL, which found nothing, is made good by one under the same name.
+        if place_of(instance) in places or report.name not in names or report.verdict is not Verdict.UNKNOWN:
+            yield instance
+
+
+def _replicas_with_copies(
+    view: View, log: SubjectLog, place: str, given: Sequence[GovernedStore]
+) -> Iterator[str]:
+    for known in read_facts(view, "instance", InstanceEntry):
+        if known.place == place and known.older_copies:
+            yield known.instance
+    updates = (write.intent for write in log.writes_with_copies if write.intent.effect is Effect.UPDATE)
+    updaters = {each.instance for each in updates if each.place == place} - {each.instance for each in given}
+    for item in (item for ref in log.refs for item in view.vault.objects(ref, place)):
+        # A version that no given store made is put down to a recorded update elsewhere, if there is one.
+        if item.origin or not (updaters and item.kind == "version"):
+            yield item.origin or unwrapped_instance(place)

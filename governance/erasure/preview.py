@@ -1,15 +1,17 @@
-"""A dry run: what an erasure would find now. It has no verdict, and is signed by nobody."""
+"""A dry run: what an erasure would find now. It changes nothing, has no verdict, and is not signed."""
 
 import json
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
-from ..receipts.receipt import Derived, Kind
+from ..log.reports import Derived
 from ..state.holds import holds_on
 from .lineage import descendants, remaining, summary
-from .manifest import manifest_hash
-from .run import Inquiry
-from .verdict import NO_SIGHTING
+from .reasons import sentence
+from .run import ErasureRun
+from .signing import report_of
+from .store_run import StoreErasure
+from .verdict import decide
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class CopyPreview:
     found: int | None
     """None if the class could not be read."""
     reason: str | None
-    """What would keep it from being verified."""
+    """What would keep the class from being verified."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class StorePreview:
 
 @dataclass(frozen=True)
 class Preview:
+    dry_run: Literal[True] = field(default=True, kw_only=True, repr=False)
     manifest_hash: str
     """Pass it as `expected_manifest` to erase only if nothing has changed."""
     data_found: bool
@@ -44,34 +47,39 @@ class Preview:
         return document
 
     def to_json(self) -> str:
-        fields = {name: value for name, value in asdict(self).items() if value is not None}
-        return json.dumps({"dry_run": True, **fields}, indent=2)
-
-
-def preview_of(inquiry: Inquiry) -> Preview:
-    """From a round of looks that has been made. Notes on the inquiry which derived memories it showed."""
-    inquiry.ledger.flush()
-    with inquiry.ledger.read() as view:
-        past = inquiry.past(view)
-        holds = tuple(holds_on(view, inquiry.person.refs))
-        unread = inquiry.elsewhere(view, past, Kind.ERASURE).reports
-        shown = (ref for visit in inquiry.visits for look in visit.before.values() for ref in look.objects)
-        lineage = descendants(view, inquiry.person.refs, {view.vault.reference(*ref) for ref in shown})
-    inquiry.derived = remaining(lineage)
-    stores = []
-    for visit in inquiry.visits:
-        looks = ((copy.name, visit.before.get(copy.name)) for copy in visit.classes)
-        sightings = ((name, look.sighting if look else NO_SIGHTING) for name, look in looks)
-        copies = tuple(CopyPreview(name, seen.count, seen.doubt) for name, seen in sightings)
-        stores.append(
-            StorePreview(visit.governed.name, visit.governed.store.kind, visit.governed.instance, copies)
+        return json.dumps(
+            {name: value for name, value in asdict(self).items() if value is not None}, indent=2
         )
-    for report in unread:
+
+
+def preview(run: ErasureRun) -> Preview:
+    """Read every store, and note on the run which derived memories the preview showed."""
+    refs = run.person.refs
+    run.ledger.flush()
+    shares = run.run_round(StoreErasure.look, may_write=False)
+    run.ledger.flush()
+    with run.ledger.read() as view:
+        log, holds = run.subject_log(view), tuple(holds_on(view, refs))
+        listed = (each for share in shares for seen in share.before.values() for each in seen.objects)
+        lineage = descendants(view, refs, {view.vault.reference(*each) for each in listed})
+        others = decide(run.observations(view, log, lineage)).other_instances
+    stores = [
+        StorePreview(
+            share.governed.name,
+            share.governed.store.kind,
+            share.governed.instance,
+            tuple(CopyPreview(name, e.count, sentence(e.doubt)) for name, e in share.before.items()),
+        )
+        for share in shares
+    ]
+    for report in map(report_of, others):
         copies = tuple(CopyPreview(copy.name, copy.remaining, copy.reason) for copy in report.copies)
         stores.append(StorePreview(report.name, report.kind, report.instance, copies))
-    found = past.seen or any(copy.found for store in stores for copy in store.copies)
-    manifest = manifest_hash(
-        inquiry.ledger, inquiry.person.refs, past.last_added, inquiry.visits, inquiry.derived
+    run.derived_before = remaining(lineage)
+    return Preview(
+        run.manifest_hash(log, run.derived_before),
+        log.shows_data or any(copy.found for store in stores for copy in store.copies),
+        tuple(stores),
+        holds,
+        summary(lineage, {}, requested=run.scope.with_derived),
     )
-    derived = summary(lineage, {}, requested=inquiry.with_derived)
-    return Preview(manifest, found, tuple(stores), holds, derived)

@@ -1,176 +1,202 @@
-"""The erasure, and the two looks that change nothing: the dry run and the recheck.
+"""The one procedure behind every receipt: fence, drain, inventory, delete, read back, sign.
 
-An erasure keeps no state but the log's, so it resumes after a crash, and asking again is safe.
+Its `Scope` says which of those steps may change anything. It keeps no state but the log's, so it
+resumes after a crash, and asking again is always safe.
 """
 
 import time
-from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
-from ...adapters.calls import ObjectId
+from ...adapters.calls import Outcome, Status
+from ...adapters.copies import CopyClass
 from ...ledger import QuietusError
 from ...ledger.transaction import Transaction
 from ..errors import LegalHoldError, ManifestChangedError
-from ..receipts.receipt import Kind, Receipt, Verdict
-from ..state.fence import ReadmittedError, lift_fence, raise_fence, readmitted
+from ..log.reports import Kind, Verdict
+from ..receipts.receipt import Receipt
+from ..state.fence import ReadmittedError, fence_on, lift_fence, raise_fence, was_readmitted
 from ..state.holds import holds_on, refuse_under_hold
-from ..state.subject_log import Past
-from .lineage import Descendant
-from .memories import Part, erase_part
-from .one_memory import subject_behind
-from .preview import Preview, preview_of
-from .replicas import await_answers
-from .run import Claim, Inquiry
-from .store_run import Visit
+from ..subjects import SubjectRef
+from .lineage import Descendant, descendants, remaining
+from .memories import select_derived
+from .preview import preview
+from .replicas import await_replicas
+from .run import ErasureRun
+from .scope import Delete, Purge, Scope
+from .signing import sign
+from .store_run import StoreErasure
 
 _ROUNDS = 3
+_REPORT_SECONDS = 2
 
 
-def erase(
-    inquiry: Inquiry,
-    requested_by: str,
-    expected_manifest: str | None = None,
-    extra: Mapping[str, Any] | None = None,
-    *,
-    since: int | None = None,
-) -> Receipt:
-    """Fence, drain, clear each store, and sign.
-
-    `since` is a log index, given when this repeats or resumes an erasure. If the person has been
-    readmitted since then, nothing is erased and `ReadmittedError` is raised.
-    """
-    _require_manifest(inquiry, expected_manifest)
-    if since is not None:
-        with inquiry.ledger.read() as view:
-            inquiry.with_derived |= Past(inquiry.person.refs, view.trail(inquiry.person.refs)).with_derived
-    fenced_at, newly_fenced = _fence(inquiry, requested_by, since, (extra or {}).get("request"))
-    inquiry.drain.wait(inquiry.halfway())
-    _require_manifest(inquiry, expected_manifest, undo=newly_fenced)
-    for rounds_left in reversed(range(_ROUNDS)):
-        inquiry.begin_round()
-        inquiry.in_each_store(_clear)
-        if not (rounds_left and inquiry.disturbed() and inquiry.drain.wait(inquiry.deadline)):
+def erase(run: ErasureRun) -> Receipt:
+    """Take the steps, and return a signed receipt whatever the stores do."""
+    is_erasure = run.scope.raises_fence
+    if is_erasure:
+        _fence_and_drain(run)
+    elif not run.callers_delete:  # That run was drained before the caller's delete.
+        run.drain.wait(run.halfway())
+    for rounds_left in reversed(range(_ROUNDS if is_erasure else 1)):
+        run.run_round(partial(_clear_store, run))
+        disturbed = rounds_left and (run.drain.unsettled or run.was_written_to())
+        if not (disturbed and run.drain.wait(run.deadline)):
             break
-    claim = Claim(Kind.ERASURE, Kind.ERASURE, requested_by, fenced_at, extra or {})
-    receipt = _sign(inquiry, claim)
-    own = (store for store in receipt.stores if store.instance in {each.instance for each in inquiry.stores})
-    if any(store.verdict is not Verdict.VERIFIED for store in own) or not await_answers(inquiry, receipt):
-        return receipt
-    # Other processes have now cleared the copies that only they can read, so a new receipt can say more.
-    inquiry.drain.wait(inquiry.halfway())
-    inquiry.begin_round()
-    inquiry.in_each_store(_read_again)
-    return inquiry.sign(claim)
+    _raise_if_refused(run)
+    receipt = _sign(run)
+    if is_erasure and await_replicas(run, receipt):
+        # Other processes have cleared the copies that only they can read, so a new receipt can say more.
+        run.scope = replace(run.scope, raises_fence=False, delete=Delete.NEVER, purge=Purge.NEVER)
+        return erase(run)
+    return receipt
 
 
-def _sign(inquiry: Inquiry, claim: Claim) -> Receipt:
-    if isinstance(answer := inquiry.sign_unless_derived(claim), Receipt):
-        return answer
-    _erase_derived(inquiry, answer)
-    return inquiry.sign(claim)
+def prepare_for_callers_delete(run: ErasureRun, of: Kind) -> None:
+    """Drain and take the inventory, without keeping the application's delete waiting for slow writes."""
+    run.drain.let_others_report(time.monotonic() + min(_REPORT_SECONDS, run.timeout / 2))
+    run.drain.wait(time.monotonic())
+    run.run_round(lambda share: share.take_inventory(of))
 
 
-def _read_again(visit: Visit) -> None:
-    visit.read_back(purges=lambda copy: False, patient=False)
+def finish_callers_delete(run: ErasureRun, write: int, outcome: Outcome) -> Receipt:
+    """Take the steps that remain once the application's delete has ended."""
+    run.callers_delete, run.deadline = (write, outcome), time.monotonic() + run.timeout
+    return erase(run)
 
 
-def _clear(visit: Visit) -> None:
-    visit.take_inventory(Kind.ERASURE)
-    visit.delete()
-    visit.read_back(purges=lambda copy: True, patient=True)
+def _clear_store(run: ErasureRun, share: StoreErasure) -> None:
+    if run.callers_delete:
+        outcome = run.callers_delete[1]
+        share.load_known_objects()
+        share.delete_called, share.delete_outcomes = True, [outcome]
+        share.inventory_failure = run.rounds[0][0].unlisted_ids
+        may_run_late = outcome.status is Status.ACCEPTED
+    else:
+        share.take_inventory(run.scope.of)
+        if _may_delete(run, share):
+            share.delete(run.actor.get("actor"))
+        # A replica's purge does not wait, since its poller tries again.
+        may_run_late = share.delete_called and run.scope.delete is Delete.ALWAYS
+    share.residue_held = run.scope.purge is Purge.RESIDUE and run.is_held()
+    share.read_back(partial(_may_purge, run, share), wait_for_delete=may_run_late)
 
 
-def _erase_derived(inquiry: Inquiry, found: list[Descendant]) -> None:
-    """Each owner's under a receipt of its own. After a dry run, only those that it showed."""
-    if inquiry.derived is None:
-        inquiry.derived = found
-    reviewed, deadline = {each.key for each in inquiry.derived}, time.monotonic() + inquiry.timeout
-    groups: dict[tuple[str, str], list[Descendant]] = defaultdict(list)
-    for each in found:
-        if each.state == "not_read" and each.key in reviewed:
-            groups[each.owner, each.place].append(each)
-    for (owner, place), group in groups.items():
-        with inquiry.ledger.read() as view:
-            known = (ObjectId(item.kind, item.id) for item in view.vault.objects(owner, place))
-            ids = {view.vault.reference(*ref): ref for ref in known}
-        due = {each.key: ids[each.reference] for each in group if each.reference in ids}
-        stores, refs = [each for each in inquiry.stores if each.place == place], list(due.values())
-        if not (due and stores) or (left := deadline - time.monotonic()) <= 0:
-            continue
-        part = Part(owner, subject_behind(stores[0], owner, refs), dict.fromkeys(stores, refs))
-        try:
-            receipt = erase_part(inquiry.ledger, part, Kind.MEMORY, "lineage", left)
-        except LegalHoldError:  # Placed a moment ago. The signing will see it.
-            continue
-        inquiry.derived_receipts.append(receipt)
-        if receipt.verdict is not Verdict.VERIFIED:  # A verified one is read from the log.
-            result = str(receipt.verdict), receipt.certificate.certificate_id
-            inquiry.derived_results.update(dict.fromkeys(due, result))
+def _may_delete(run: ErasureRun, share: StoreErasure) -> bool:
+    if run.scope.delete is Delete.WHILE_FENCED:
+        # A needless delete would count as a write, and cast doubt on the other replicas' receipts.
+        memories = share.classes[: share.governed.store.live_classes]
+        return any(share.before[copy.name].count != 0 for copy in memories) and _is_still_wanted(run)
+    return run.scope.delete is Delete.ALWAYS
 
 
-def dry_run(inquiry: Inquiry) -> Preview:
-    inquiry.ledger.flush()
-    inquiry.begin_round(may_write=False)
-    inquiry.in_each_store(Visit.look)
-    return preview_of(inquiry)
+def _may_purge(run: ErasureRun, share: StoreErasure, copy: CopyClass) -> bool:
+    match run.scope.purge:
+        case Purge.AFTER_DELETE:
+            return share.delete_called
+        case Purge.WHILE_FENCED:
+            return _is_still_wanted(run)
+        case Purge.UNLESS_WRITTEN_SINCE:
+            return share.delete_ok and (copy.residue or not run.was_written_to())
+        case Purge.RESIDUE:
+            return copy.residue and not share.residue_held
+        case Purge.NEVER:
+            return False
 
 
-def look_again(inquiry: Inquiry, claim: Claim) -> Receipt:
-    """Scrubs the bytes of deleted rows as it goes, unless a hold keeps them."""
-    with inquiry.ledger.read() as view:
-        held = bool(holds_on(view, inquiry.person.refs))
-
-    def look(visit: Visit) -> None:
-        visit.take_inventory(claim.of)
-        if held:
-            visit.spare_residue()
-        visit.read_back(purges=lambda copy: copy.residue and not held, patient=False)
-
-    inquiry.drain.wait(inquiry.halfway())
-    inquiry.begin_round()
-    inquiry.in_each_store(look)
-    return inquiry.sign(claim)
+def _is_still_wanted(run: ErasureRun) -> bool:
+    """Whether the erasure that a replica is answering still stands: fenced, and under no hold."""
+    with run.ledger.read() as view:
+        return run.is_fenced(view) and not holds_on(view, run.person.refs)
 
 
-def _fence(
-    inquiry: Inquiry, requested_by: str, since: int | None, request: Mapping[str, str] | None
-) -> tuple[int, list[str]]:
-    """Returns the fence's log index, and the references that were not fenced before."""
-    fields: dict[str, Any] = inquiry.attribution | ({"answers": request["key"]} if request else {})
-    if inquiry.with_derived:
-        fields["derived"] = True
+def _raise_if_refused(run: ErasureRun) -> None:
+    """Sign nothing if a hold refused every delete, or if the erasure that a replica answers is over."""
+    if not run.own_writes and (refusal := next((e.refusal for e in run.shares if e.refusal), None)):
+        raise refusal
+    if run.scope.delete is Delete.WHILE_FENCED and not _is_still_wanted(run):
+        raise ReadmittedError
 
-    def work(transaction: Transaction) -> tuple[int, list[str]] | QuietusError:
-        if since is not None and readmitted(transaction, inquiry.person, since):
-            return ReadmittedError()
-        if holds := holds_on(transaction, refs := inquiry.person.refs):
-            return refuse_under_hold(transaction, holds, subjects=refs, op="forget", **inquiry.attribution)
-        new = [ref for ref in inquiry.person.refs if not transaction.fact(f"fence/{ref}")]
-        return raise_fence(transaction, inquiry.person, requested_by, **fields).index, new
 
-    for governed in inquiry.stores:
+def _fence_and_drain(run: ErasureRun) -> None:
+    scope, refs = run.scope, run.person.refs
+    _require_manifest(run)
+    for governed in run.stores:
         governed.register()
-    # A refusal is returned and then raised, so that the entry which records it is committed.
-    if isinstance(answer := inquiry.ledger.commit(work), QuietusError):
+
+    def fence(transaction: Transaction) -> tuple[Scope, list[SubjectRef]] | QuietusError:
+        """A refusal is returned, and raised later, so that the entry which records it is committed."""
+        if scope.resumes is not None and was_readmitted(transaction, run.person, scope.resumes):
+            return ReadmittedError()
+        if holds := holds_on(transaction, refs):
+            return refuse_under_hold(transaction, holds, subjects=refs, op="forget", **run.actor)
+        new = [ref for ref in refs if not fence_on(transaction, ref)]
+        fields: dict[str, object] = {**run.actor}
+        if request := scope.extra.get("request"):
+            fields["answers"] = request["key"]
+        if scope.with_derived or (scope.resumes is not None and run.subject_log(transaction).erases_derived):
+            fields["derived"] = True
+        index = raise_fence(transaction, run.person, scope.requested_by, **fields)
+        return replace(scope, fenced_at=index, with_derived="derived" in fields), new
+
+    if isinstance(answer := run.ledger.commit(fence), QuietusError):
         raise answer
-    return answer
+    run.scope, newly_fenced = answer
+    run.drain.wait(run.halfway())
+    _require_manifest(run, newly_fenced)
 
 
-def _require_manifest(inquiry: Inquiry, expected: str | None, undo: list[str] | None = None) -> None:
-    """Checked before the fence, and again behind it. If it fails there, the fences in `undo` are lifted."""
-    if expected is None:
+def _require_manifest(run: ErasureRun, newly_fenced: list[SubjectRef] | None = None) -> None:
+    """Compare the data with its dry run. A difference found behind the fence lifts the new fences again."""
+    if run.scope.expected_manifest is None:
         return
-    look = Inquiry(inquiry.ledger, inquiry.stores, inquiry.person, inquiry.time_left())
-    if dry_run(look).manifest_hash == expected:
-        inquiry.derived = look.derived
+    dry_run = ErasureRun(run.store_set, run.scope, run.deadline - time.monotonic(), run.stores)
+    if preview(dry_run).manifest_hash == run.scope.expected_manifest:
+        run.derived_before = dry_run.derived_before
         return
-    if undo is not None:
-        inquiry.ledger.commit(
-            lambda transaction: lift_fence(
-                transaction, "abandonment", undo, inquiry.person.refs, **inquiry.attribution
-            )
+    if newly_fenced is not None:
+        refs, actor = run.person.refs, run.actor
+        run.ledger.commit(
+            lambda transaction: lift_fence(transaction, "abandonment", newly_fenced, refs, **actor)
         )
     raise ManifestChangedError(
         "the subject's data is not what that dry run showed: make a new one, and review it"
     )
+
+
+def _sign(run: ErasureRun) -> Receipt:
+    """Sign the receipt, after erasing the derived memories if those were asked for and remain."""
+
+    def lineage(transaction: Transaction) -> list[Descendant]:
+        return descendants(transaction, run.person.refs) if run.scope.of is Kind.ERASURE else []
+
+    def sign_unless_derived(transaction: Transaction) -> Receipt | list[Descendant]:
+        found = lineage(transaction)
+        return (run.is_fenced(transaction) and remaining(found)) or sign(run, transaction, found)
+
+    if run.scope.with_derived and run.scope.raises_fence:
+        if isinstance(answer := run.ledger.commit(sign_unless_derived), Receipt):
+            return answer
+        _erase_derived(run, answer)
+    return run.ledger.commit(lambda transaction: sign(run, transaction, lineage(transaction)))
+
+
+def _erase_derived(run: ErasureRun, found: list[Descendant]) -> None:
+    """Erase each owner's under a receipt of its own. After a dry run, only those that it showed."""
+    if run.derived_before is None:
+        run.derived_before = found
+    reviewed, deadline = {each.key for each in run.derived_before}, time.monotonic() + run.timeout
+    due = [each for each in found if each.state == "not_read" and each.key in reviewed]
+    for selection, members in select_derived(run.stores, due):
+        if (left := deadline - time.monotonic()) <= 0:
+            return
+        try:
+            receipt = erase(
+                ErasureRun(run.store_set, Scope.memories(selection, Kind.MEMORY, "lineage"), left)
+            )
+        except LegalHoldError:  # Placed a moment ago. The signing will see it.
+            continue
+        run.store_set.announce(receipt)
+        if receipt.verdict is not Verdict.VERIFIED:  # A verified one is read from the log.
+            state, certificate_id = str(receipt.verdict), receipt.certificate.certificate_id
+            run.derived_attempts |= {e.key: replace(e, state=state, receipt=certificate_id) for e in members}

@@ -5,15 +5,31 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from ...ledger import Ledger
-from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import Transaction
 from ..errors import NotFoundError
-from ..receipts.receipt import Kind, Receipt, Verdict
-from ..state.fence import Person, end_watch
-from ..state.subject_log import Past
-from ..stores import GovernedStore
-from .procedure import erase, look_again
-from .run import Claim, Inquiry
+from ..log.entries import (
+    AlertEntry,
+    FenceEntry,
+    LogEntry,
+    ReadmissionEntry,
+    ReceiptEntry,
+    read_facts,
+    read_trail,
+)
+from ..log.reports import Kind, Verdict
+from ..receipts.receipt import Receipt
+from ..state.fence import ReadmittedError, fence_on
+from ..state.request_links import unname_requests
+from ..state.subject_log import SubjectLog
+from ..stores.governed import GovernedStore
+from ..stores.person import Person
+from ..stores.store_set import StoreSet
+from ..subjects import SubjectRef
+from .procedure import erase
+from .run import ErasureRun
+from .scope import Scope
+
+_DATA_RETURNED = "data_returned"
 
 logger = logging.getLogger("quietus")
 
@@ -24,84 +40,107 @@ def count_alerts(ledger: Ledger) -> int:
 
 
 def watched(ledger: Ledger) -> list[str]:
-    """One id of each person on watch."""
+    """Return one id of each person on watch."""
     with ledger.read() as view:
-        groups = [view.vault.get_sealed(entry.subjects[0], "aliases") for entry in view.facts_under("watch")]
-    return list(dict.fromkeys(ids[0] for ids in groups if ids))
+        watches = read_facts(view, "watch", LogEntry)
+        people = [view.vault.get_sealed(entry.subjects[0], "aliases") for entry in watches]
+    return list(dict.fromkeys(ids[0] for ids in people if ids))
 
 
-def recheck(
-    ledger: Ledger, stores: Sequence[GovernedStore], person: Person, timeout: float, watch: timedelta
-) -> Receipt:
-    """Deletes nothing, except to finish an erasure that a crash, a failed call or a slow write cut short."""
+def recheck(stores: StoreSet, person: Person, timeout: float) -> Receipt:
+    """Read the person back. Delete nothing, except to finish an erasure that was cut short."""
+    ledger = stores.ledger
     ledger.flush()
     with ledger.read() as view:
-        past, now = Past(person.refs, view.trail(person.refs)), view.size()
-        fenced = [ref for ref in person.refs if view.fact(f"fence/{ref}")]
+        log, now = SubjectLog.read(view, person.refs), view.size()
+        fenced = [ref for ref in person.refs if fence_on(view, ref)]
         askers = [asker for ref in fenced if (asker := view.vault.get_sealed(ref, "requested_by"))]
     if person.refs[0] not in fenced:
-        return _recheck_store_delete(ledger, stores, person, timeout, past)
+        return _recheck_store_delete(stores, person, timeout, log)
     # A spelling that no erasure has fenced is no part of what is looked at again.
-    person = Person(person.ids, tuple(fenced))
-    inquiry, requested_by = Inquiry(ledger, stores, person, timeout), next(iter(askers), "system")
-    if past.interrupted:
-        return erase(inquiry, requested_by, since=now)
-    receipt = look_again(inquiry, Claim(Kind.RECHECK, Kind.ERASURE, requested_by, fenced_at=now))
-    if alert := ledger.commit(lambda transaction: _alert_if_back(transaction, person)):
-        logger.warning("alert: erased data has come back. See receipt %s", alert["id"])
-    ledger.commit(lambda transaction: _end_if_due(transaction, person, watch))
+    person, requested_by = Person(person.ids, tuple(fenced)), next(iter(askers), "system")
+    if log.erasure_interrupted:
+        return erase(ErasureRun(stores, Scope.erasure(person, requested_by, resumes=now), timeout))
+    receipt = erase(ErasureRun(stores, Scope.recheck(person, Kind.ERASURE, requested_by, now), timeout))
+    if returned := ledger.commit(lambda transaction: _alert_if_returned(transaction, person)):
+        logger.warning("alert: erased data has come back. See receipt %s", returned)
+    ledger.commit(lambda transaction: _end_watch_if_due(transaction, person, stores.policy.watch))
     return receipt
 
 
-def _recheck_store_delete(
-    ledger: Ledger, stores: Sequence[GovernedStore], person: Person, timeout: float, past: Past
-) -> Receipt:
-    last = next((each for each in reversed(past.receipts) if is_of_subject(each)), None)
-    if not last or last["of"] != Kind.STORE_DELETE or (past.last_added or 0) > last.index:
+def purge_replica(
+    stores: StoreSet, replica: GovernedStore, ref: SubjectRef, timeout: float
+) -> Receipt | None:
+    """Answer an erasure made elsewhere. None if the person is not fenced as this store spells them."""
+    with stores.ledger.read() as view:
+        fence, ids = fence_on(view, ref), view.vault.get_sealed(ref, "aliases")
+        asker = view.vault.get_sealed(fence.subjects[0], "requested_by") if fence else None
+    if not (fence and ids) or not set(Person.named(stores.ledger, [replica], ids).refs) <= set(
+        fence.subjects
+    ):
+        return None
+    scope = Scope.replica_purge(Person(tuple(ids), fence.subjects), asker or "system", fence.index)
+    try:
+        return erase(ErasureRun(stores, scope, timeout, [replica]))
+    except ReadmittedError:
+        return None
+
+
+def end_watch(transaction: Transaction, refs: Sequence[SubjectRef]) -> None:
+    """Destroy the keys by which the subject could be looked for again. The fence stays."""
+    unname_requests(transaction, refs)
+    for ref in refs:
+        transaction.vault.shred_locator(ref)
+    transaction.append("watch_end", subjects=list(refs), clears=[f"watch/{ref}" for ref in refs])
+
+
+def _recheck_store_delete(stores: StoreSet, person: Person, timeout: float, log: SubjectLog) -> Receipt:
+    last = next((each for each in reversed(log.receipts) if each.is_of_subject), None)
+    if not last or last.of != Kind.STORE_DELETE or (log.last_added or 0) > last.index:
         raise NotFoundError(
             "there is nothing to look at again: this subject is not erased. To erase it, forget it"
         )
-    inquiry = Inquiry(
-        ledger, [each for each in stores if each.instance in last["read"]] or stores, person, timeout
-    )
-    return look_again(inquiry, Claim(Kind.RECHECK, Kind.STORE_DELETE, "system"))
+    scope = Scope.recheck(person, Kind.STORE_DELETE, "system", None)
+    return erase(ErasureRun(stores, scope, timeout, [each for each in stores if each.instance in last.read]))
 
 
-def is_of_subject(entry: Entry) -> bool:
-    """Whether it is a receipt about all of a subject's data."""
-    return entry.type == "receipt" and entry["of"] in (Kind.ERASURE, Kind.STORE_DELETE)
+def _alert_if_returned(transaction: Transaction, person: Person) -> str | None:
+    """Raise one alert for each return of the data, and return the id of the receipt that found it.
 
-
-def _alert_if_back(transaction: Transaction, person: Person) -> Entry | None:
-    """Once for each return. It follows from the log, so one that a crash left out is raised next time."""
-    gone = back = None
-    for entry in transaction.trail(person.refs):
-        if entry.type == "readmission" or entry.get("code") == "data_returned":
+    It follows from the log, so an alert that a crash left out is raised next time.
+    """
+    gone: ReceiptEntry | None = None
+    back: ReceiptEntry | None = None
+    for entry in read_trail(transaction, person.refs):
+        if isinstance(entry, ReadmissionEntry) or (
+            isinstance(entry, AlertEntry) and entry.code == _DATA_RETURNED
+        ):
             gone = back = None
-        elif entry.type == "receipt" and entry["of"] == Kind.ERASURE:
-            if entry["verdict"] == Verdict.VERIFIED and not back:
+        elif isinstance(entry, ReceiptEntry) and entry.is_of_erasure:
+            if entry.verified and not back:
                 gone = entry
-            elif entry["verdict"] == Verdict.STILL_PRESENT and entry["kind"] == Kind.RECHECK and gone:
+            elif entry.verdict is Verdict.STILL_PRESENT and entry.kind == Kind.RECHECK and gone:
                 back = entry
     if not (gone and back):
         return None
-    return transaction.append(
+    transaction.append(
         "alert",
-        code="data_returned",
-        id=back["id"],
-        verified_by=gone["id"],
-        stores=[store["name"] for store in back["stores"] if store["verdict"] == Verdict.STILL_PRESENT],
+        code=_DATA_RETURNED,
+        id=back.id,
+        verified_by=gone.id,
+        stores=[store.name for store in back.stores if store.verdict is Verdict.STILL_PRESENT],
         subjects=list(person.refs),
-        sets=[f"alert/{back['id']}"],
+        sets=[f"alert/{back.id}"],
     )
+    return back.id
 
 
-def _end_if_due(transaction: Transaction, person: Person, watch: timedelta) -> None:
-    clean_since: Entry | None = None
-    for entry in transaction.trail(person.refs):
-        if entry.type == "receipt" and entry["of"] == Kind.ERASURE and entry["verdict"] == Verdict.VERIFIED:
+def _end_watch_if_due(transaction: Transaction, person: Person, watch: timedelta) -> None:
+    clean_since: LogEntry | None = None
+    for entry in read_trail(transaction, person.refs):
+        if isinstance(entry, ReceiptEntry) and entry.is_of_erasure and entry.verified:
             clean_since = clean_since or entry
-        elif entry.type in ("receipt", "fence", "readmission", "alert"):
+        elif isinstance(entry, ReceiptEntry | FenceEntry | ReadmissionEntry | AlertEntry):
             clean_since = None
-    if clean_since and datetime.now(UTC) >= clean_since.at + watch:
+    if clean_since and datetime.now(UTC) >= clean_since.time + watch:
         end_watch(transaction, person.refs)

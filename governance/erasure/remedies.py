@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from ...ledger import Ledger
 from ...ledger.transaction import Transaction
 from ..errors import LegalHoldError, NotFoundError
-from ..portable import as_store_failure
+from ..log.entries import AboutInstance, InstanceEntry, place_of, read_facts
 from ..state.holds import all_holds, refuse_under_hold
-from ..stores import GovernedStore, place_of, unwrapped
+from ..stores.governed import GovernedStore, unwrapped_instance
 
 
 @dataclass(frozen=True)
@@ -21,27 +21,23 @@ class Instance:
 
 def list_instances(ledger: Ledger) -> list[Instance]:
     with ledger.read() as view:
-        retired = {entry["instance"]: entry["at"] for entry in view.facts_under("retired")}
-        return [
-            Instance(each["instance"], each["name"], each["kind"], each["at"], retired.get(each["instance"]))
-            for each in view.facts_under("instance")
-        ]
+        retired = {entry.instance: entry.at for entry in read_facts(view, "retired", AboutInstance)}
+        known = read_facts(view, "instance", InstanceEntry)
+    return [
+        Instance(each.instance, each.name, each.kind, each.at, retired.get(each.instance)) for each in known
+    ]
 
 
 def retire(ledger: Ledger, instance: str) -> None:
     """Record the operator's word that an instance's copies are destroyed. A later write to it undoes that."""
-
-    def record(transaction: Transaction) -> None:
-        transaction.append("retirement", instance=instance, sets=[f"retired/{instance}"])
-
     known = {each.instance for each in list_instances(ledger)}
-    if instance not in known | {unwrapped(place_of(each)) for each in known}:
+    if instance not in known | {unwrapped_instance(place_of(each)) for each in known}:
         raise NotFoundError("the ledger knows no such instance: `quietus store list` shows them")
-    ledger.commit(record)
+    ledger.commit(lambda each: each.append("retirement", instance=instance, sets=[f"retired/{instance}"]))
 
 
 def purge_orphans(governed: GovernedStore) -> int:
-    """An orphan may be anyone's, so any hold keeps it."""
+    """Remove the rows whose owner nobody can tell, and count them. Any hold keeps them."""
 
     def refusal(transaction: Transaction) -> LegalHoldError | None:
         if holds := all_holds(transaction):
@@ -50,7 +46,9 @@ def purge_orphans(governed: GovernedStore) -> int:
 
     if error := governed.ledger.commit(refusal):
         raise error
-    with as_store_failure(governed):
+    with governed.reporting_failures():
         removed = governed.store.purge_orphans(governed.attribute_to(None))
-    governed.ledger.commit(lambda tx: tx.append("orphan_purge", instance=governed.instance, removed=removed))
+    governed.ledger.commit(
+        lambda each: each.append("orphan_purge", instance=governed.instance, removed=removed)
+    )
     return removed

@@ -1,142 +1,154 @@
-"""The state that the steps of one erasure, dry run or recheck share.
+"""One run of the procedure: its deadline, its rounds, and the observations that they add up to.
 
-`erasure.py` says which steps are taken, and `signing.py` turns what they saw into a receipt. The steps
-run in rounds, each with one `Visit` to each store. A write that lands meanwhile calls for another round.
+Each round has one `StoreErasure` for each store. A write that lands meanwhile calls for another round.
 """
 
+import json
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from ...ledger import Ledger
-from ...ledger.tlog.entry import Entry
-from ...ledger.transaction import Transaction, View
+from ...adapters.calls import Outcome
+from ...ledger.transaction import View
 from ..actor import actor_fields
-from ..concurrency import run_concurrently
-from ..receipts.receipt import Kind, Receipt
-from ..state.fence import Person, fence_stands
-from ..state.subject_log import Past
-from ..stores import GovernedStore
+from ..log.entries import WriteEntry
+from ..log.reports import Kind
+from ..state.fence import fence_has_stood
+from ..state.holds import holds_on
+from ..state.subject_log import SubjectLog
+from ..stores.governed import GovernedStore
+from ..stores.store_set import StoreSet
 from .drain import Drain
-from .instances import Elsewhere, look_elsewhere
-from .lineage import Descendant, descendants, remaining
-from .signing import compose_receipt
-from .store_run import Visit
+from .instances import unread_instances
+from .lineage import Descendant, Key, summary
+from .observations import CopyObservations, Observations, StoreObservations
+from .scope import Scope
+from .store_run import StoreErasure
 
 _GRACE_SECONDS = 1.0
 """For the last read-back, which begins at the deadline."""
 
 
-@dataclass(frozen=True)
-class Claim:
-    """What a receipt is to be about."""
-
-    kind: Kind
-    of: Kind
-    """The same as `kind`, except for a recheck: there, the kind of receipt that it checks again."""
-    requested_by: str
-    fenced_at: int | None = None
-    """The log index since which the fence must have stood. With None, later writes are allowed."""
-    extra: Mapping[str, Any] = field(default_factory=dict)
-    """More fields to sign."""
-
-
-class Inquiry:
+class ErasureRun:
     def __init__(
-        self,
-        ledger: Ledger,
-        stores: Sequence[GovernedStore],
-        person: Person,
-        timeout: float,
-        *,
-        with_derived: bool = False,
+        self, store_set: StoreSet, scope: Scope, timeout: float, only: Sequence[GovernedStore] = ()
     ) -> None:
-        self.ledger, self.stores, self.person = ledger, stores, person
-        self.attribution = actor_fields()
+        """The run covers the stores in `only`, else those of the scope's memories, else all of the set's."""
+        self.store_set, self.ledger, self.scope, self.timeout = store_set, store_set.ledger, scope, timeout
+        self.stores = list(only or (scope.selection.objects if scope.selection else store_set))
+        self.person, self.actor = scope.person, actor_fields()
         self.deadline = time.monotonic() + timeout
-        self.drain = Drain(ledger, person.refs, stores)
-        self.visits: list[Visit] = []
-        """Those of the current round."""
-        self._earlier: list[Visit] = []
-        self.own_writes: set[int] = set()
-        """The log indexes of the deletes that this receipt is about, which cast no doubt on it."""
-        self.timeout, self.with_derived = timeout, with_derived
-        self.derived: list[Descendant] | None = None
-        """What remained of the derived memories when they were first looked for."""
-        self.derived_results: dict[tuple[str, str, str], tuple[str, str | None]] = {}
-        """By `Descendant.key`: the verdict and receipt id of each whose erasure was not verified."""
-        self.derived_receipts: list[Receipt] = []
+        self.drain = Drain(self.stores, self.person.refs, ignore_adds=bool(scope.selection))
+        self.rounds: list[list[StoreErasure]] = []
+        self.callers_delete: tuple[int, Outcome] | None = None
+        """The log index and the outcome of the application's own delete, if the run is about one."""
+        self.derived_before: list[Descendant] | None = None
+        """The derived memories that remained when they were first looked for."""
+        self.derived_attempts: dict[Key, Descendant] = {}
 
     @property
-    def all_visits(self) -> list[Visit]:
-        """Those of every round, oldest first."""
-        return self._earlier + self.visits
+    def shares(self) -> list[StoreErasure]:
+        """Each store's share of every round, oldest first."""
+        return [share for each in self.rounds for share in each]
 
-    def time_left(self) -> float:
-        return self.deadline - time.monotonic()
+    @property
+    def own_writes(self) -> set[int]:
+        """The log indexes of the deletes that this run is about, which cast no doubt on it."""
+        own = {index for share in self.shares for index in share.own_writes.copy()}
+        return own | {self.callers_delete[0]} if self.callers_delete else own
 
     def halfway(self) -> float:
-        """A deadline for a wait, which leaves half of the time for the steps after it."""
+        """Return a deadline for a wait, which leaves half of the time for the steps after it."""
         return (time.monotonic() + self.deadline) / 2
 
-    def begin_round(self, *, may_write: bool = True, timeout: float | None = None) -> None:
-        if timeout is not None:
-            self.deadline = time.monotonic() + timeout
-        self._earlier += self.visits
-        self.visits = [
-            Visit(each, self.person.ids, self.deadline, may_write=may_write) for each in self.stores
-        ]
-
-    def in_each_store(self, steps: Callable[[Visit], None]) -> None:
-        """Side by side, so that one that fails or hangs does not stop the others."""
-        late = self.visits
+    def run_round(
+        self, steps: Callable[[StoreErasure], None], *, may_write: bool = True
+    ) -> list[StoreErasure]:
+        """Take the steps in every store at once, so that one that fails or hangs does not stop the others."""
+        shares = [StoreErasure(each, self.scope, self.deadline, may_write=may_write) for each in self.stores]
+        self.rounds.append(shares)
+        late, until = shares, max(self.deadline, time.monotonic()) + _GRACE_SECONDS
         try:
-            late = run_concurrently(steps, self.visits, max(self.deadline, time.monotonic()) + _GRACE_SECONDS)
+            late = self.store_set.threads.store_work.run_concurrently(steps, shares, until)
         finally:
-            for visit in late:
-                visit.called_off = True
+            for share in late:
+                share.cancelled = True
+        return shares
 
-    def disturbed(self) -> bool:
-        """Whether a write may have landed since the drain."""
-        return bool(self.drain.unsettled) or self.written_since()
-
-    def written_since(self) -> bool:
+    def was_written_to(self) -> bool:
+        """Whether anyone else has written for the person since the drain."""
         with self.ledger.read() as view:
-            return bool(self.later_writes(view))
+            return bool(self._later_writes(view))
 
-    def sign(self, claim: Claim) -> Receipt:
-        return self.ledger.commit(lambda each: compose_receipt(self, each, claim, self._lineage(each, claim)))
+    def is_held(self) -> bool:
+        with self.ledger.read() as view:
+            return bool(holds_on(view, self.person.refs))
 
-    def sign_unless_derived(self, claim: Claim) -> Receipt | list[Descendant]:
-        """The receipt, unless derived memories were asked for and remain: then those, to be erased first."""
+    def is_fenced(self, view: View) -> bool:
+        return self.scope.fenced_at is not None and fence_has_stood(view, self.person, self.scope.fenced_at)
 
-        def work(transaction: Transaction) -> Receipt | list[Descendant]:
-            lineage = self._lineage(transaction, claim)
-            stands = claim.fenced_at is not None and fence_stands(transaction, self.person, claim.fenced_at)
-            return (stands and remaining(lineage)) or compose_receipt(self, transaction, claim, lineage)
-
-        return self.ledger.commit(work) if self.with_derived else self.sign(claim)
-
-    def _lineage(self, view: View, claim: Claim) -> list[Descendant]:
-        return descendants(view, self.person.refs) if claim.of is Kind.ERASURE else []
-
-    def may_land(self, claim: Claim, later: list[Entry]) -> list[Entry]:
-        """The writes that may reach a store after its read-back, and so rule out "verified"."""
-        return self.drain.unsettled + (later if claim.fenced_at is not None else [])
-
-    def not_covered(self) -> list[str]:
-        return [name for each in self.stores for name in each.store.not_covered]
-
-    def past(self, view: View) -> Past:
-        return Past(self.person.refs, view.trail(self.person.refs))
-
-    def elsewhere(self, view: View, past: Past, of: Kind) -> Elsewhere:
-        return look_elsewhere(
-            self.ledger, view, past, self.person.refs, self.stores, all_places=of is Kind.ERASURE
+    def subject_log(self, view: View) -> SubjectLog:
+        log, chosen = SubjectLog.read(view, self.person.refs), self.scope.selection
+        if not chosen:
+            return log
+        return log.about(
+            {view.vault.reference(*each) for objects in chosen.objects.values() for each in objects}
         )
 
-    def later_writes(self, view: View) -> list[Entry]:
-        """Others' writes for this person since the drain."""
-        own = self.own_writes.union(*(visit.own_writes for visit in self.all_visits))
-        return [write for write in self.drain.later(view) if write.index not in own]
+    def observations(self, view: View, log: SubjectLog, lineage: Sequence[Descendant]) -> Observations:
+        """Freeze what the stores showed, with what the log says now."""
+        scope = self.scope
+        return Observations(
+            tuple(self._of_store(view, log, shares) for shares in zip(*self.rounds, strict=True)),
+            tuple(unread_instances(view, log, self.stores, all_places=scope.of is Kind.ERASURE)),
+            unsettled_writes=frozenset(write.place for write in self.drain.unsettled),
+            later_writes=frozenset(write.place for write in self._later_writes(view)),
+            later_writes_allowed=scope.of is Kind.STORE_DELETE,
+            fence_lifted=scope.fenced_at is not None and not self.is_fenced(view),
+            log_shows_data=log.shows_data,
+            derived=summary(
+                lineage, self.derived_attempts, requested=scope.with_derived or log.erases_derived
+            ),
+        )
+
+    def manifest_hash(self, log: SubjectLog, derived: Sequence[Descendant]) -> str:
+        """Return a keyed hash of what the first round found, which ties an erasure to its dry run."""
+        listed = [
+            (share.governed.instance, copy.name, seen.count, sorted(seen.objects))
+            for share in self.rounds[0]
+            for copy in share.classes
+            if not copy.residue and (seen := share.before[copy.name])  # Others' erasures change residue.
+        ]
+        manifest = [sorted(self.person.refs), log.last_added, listed, *((*e.key, e.write) for e in derived)]
+        return self.ledger.lookup.digest("manifest", json.dumps(manifest)).hex()
+
+    def _later_writes(self, view: View) -> list[WriteEntry]:
+        own = self.own_writes
+        return [write for write in self.drain.later_writes(view) if write.index not in own]
+
+    def _of_store(self, view: View, log: SubjectLog, shares: Sequence[StoreErasure]) -> StoreObservations:
+        last, governed = shares[-1], shares[-1].governed
+        # An earlier attempt at this erasure may have deleted what this one can no longer count.
+        earlier = log.found_so_far.get(governed.instance, {}) if self.scope.of is Kind.ERASURE else {}
+        proven = view.fact(f"proven/{governed.place}")
+        return StoreObservations(
+            governed.name,
+            governed.store.kind,
+            governed.instance,
+            governed.place,
+            tuple(
+                CopyObservations(
+                    copy.name,
+                    (earlier.get(copy.name), *(share.before[copy.name].count for share in shares)),
+                    last.after[copy.name],
+                    copy.residue,
+                    last.purge_errors.get(copy.name),
+                    copy.remedy,
+                )
+                for copy in last.classes
+            ),
+            shares[0].objects_before,
+            last.inventory_failure,
+            last.delete_error,
+            last.residue_held,
+            log.has_unseen_objects(governed.place, proven.index if proven else -1),
+        )

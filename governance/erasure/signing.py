@@ -1,136 +1,126 @@
-"""Composing a receipt from what an inquiry saw.
+"""Turning a run's observations into a signed receipt.
 
 It runs in the transaction that signs, so nothing can enter the log between the last check for a
 late write or a readmission and the signature.
 """
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
 
-from ...ledger.tlog.entry import Entry
+from msgspec import to_builtins
+
+from ...adapters.store import Store
 from ...ledger.transaction import Transaction, View
+from ..log.reports import CopyReport, Derived, Kind, StoreReport, Verdict
 from ..receipts.filing import file_receipt
-from ..receipts.receipt import Kind, Receipt, StoreReport, Verdict
-from ..state.fence import fence_stands
-from ..state.subject_log import Past
-from ..stores import place_of
-from .lineage import Descendant, judge_derived, left_out, remaining, summary
-from .manifest import manifest_hash
-from .store_run import Visit
-from .verdict import explanation, judge, reason
-
-if TYPE_CHECKING:
-    from .run import Claim, Inquiry
+from ..receipts.receipt import Receipt
+from ..state.fence import fence_facts
+from .lineage import Descendant, remaining
+from .reasons import sentence
+from .run import ErasureRun
+from .verdict import Decision, StoreVerdict, decide
 
 
-def compose_receipt(
-    inquiry: "Inquiry", transaction: Transaction, claim: "Claim", lineage: Sequence[Descendant]
-) -> Receipt:
-    person, past, now = inquiry.person, inquiry.past(transaction), datetime.now(UTC)
-    fenced = claim.fenced_at is not None and fence_stands(transaction, person, claim.fenced_at)
-    later = inquiry.later_writes(transaction)
-    own = [
-        _store_report(inquiry, transaction, past, visit, claim, fenced, later, now)
-        for visit in inquiry.visits
+def sign(run: ErasureRun, transaction: Transaction, lineage: Sequence[Descendant]) -> Receipt:
+    scope, person, log, now = run.scope, run.person, run.subject_log(transaction), datetime.now(UTC)
+    seen = run.observations(transaction, log, lineage)
+    decision = decide(seen)
+
+    stores = [
+        _as_read(report_of(each), at.store, now) for each, at in zip(decision.stores, run.stores, strict=True)
     ]
-    elsewhere = inquiry.elsewhere(transaction, past, claim.of)
-    stores = own + elsewhere.reports
-    derived = summary(lineage, inquiry.derived_results, requested=inquiry.with_derived or past.with_derived)
-    derived_verdict, derived_error = judge_derived(derived)
-    verdict = Verdict.worst([Verdict.worst(store.verdict for store in stores), derived_verdict])
-    not_covered = inquiry.not_covered()
-    not_covered += left_out(transaction, derived) if claim.of is Kind.ERASURE else []
-    not_covered += ["retired_instances"] * elsewhere.any_retired
-    last_delete = {each.governed: each.delete_ok for each in inquiry.all_visits if each.delete_called}
+    stores += map(report_of, decision.other_instances)
+    deletes = {share.governed: share.delete_ok for share in run.shares if share.delete_called}
     earlier = [
-        entry for entry in past.receipts if entry["of"] == claim.of and claim.kind != Kind.STORE_DELETE
+        each.id for each in log.receipts if each.of == scope.of and scope.kind is not Kind.STORE_DELETE
     ]
-    if fenced:  # The content key goes. The ids stay, sealed, for the rechecks.
-        for ref in person.refs:
+    if fenced := scope.fenced_at is not None and not seen.fence_lifted:
+        for ref in person.refs:  # The content key goes. The ids stay, sealed, for the rechecks.
             transaction.vault.shred_content(ref)
             transaction.vault.put_sealed(ref, "aliases", person.ids)
-    first_round = inquiry.all_visits[: len(inquiry.stores)]
-    derived_before = remaining(lineage) if inquiry.derived is None else inquiry.derived
     return file_receipt(
-        inquiry.ledger,
+        run.ledger,
         transaction,
         person.ids[0],
-        claim.requested_by,
-        sets=person.fences + person.watches if fenced else [],
+        scope.requested_by,
+        sets=fence_facts(person.refs) if fenced else [],
         subjects=list(person.refs),
-        kind=claim.kind,
-        of=claim.of,
-        follows=earlier[-1]["id"] if earlier else None,
-        verdict=verdict,
-        data_found=past.seen or any(copy.found_before or copy.remaining for s in stores for copy in s.copies),
+        kind=scope.kind,
+        of=scope.of,
+        follows=earlier[-1] if earlier else None,
+        verdict=decision.verdict,
+        data_found=decision.data_found,
         downstream={
-            "called": bool(last_delete),
-            "ok": all(last_delete.get(each, False) for each in inquiry.stores) if last_delete else None,
-            "error": "; ".join(filter(None, [explanation(stores), derived_error])) or None,
+            "called": bool(deletes),
+            "ok": all(deletes.get(each, False) for each in run.stores) if deletes else None,
+            "error": "; ".join(_explanations(stores, seen.derived, decision)) or None,
         },
-        stores=[asdict(store) for store in stores],
-        read=[store.instance for store in own],
-        not_covered=list(dict.fromkeys(not_covered)),
-        issued_at=_moment(now),
-        manifest_hash=manifest_hash(
-            inquiry.ledger, person.refs, past.last_added, first_round, derived_before
+        stores=to_builtins(stores),
+        read=[governed.instance for governed in run.stores],
+        not_covered=list(dict.fromkeys(_not_covered(run, transaction, seen.derived, decision))),
+        issued_at=_to_the_second(now),
+        manifest_hash=run.manifest_hash(
+            log, remaining(lineage) if run.derived_before is None else run.derived_before
         ),
-        **({"derived": asdict(derived)} if derived else {}),
-        **{**inquiry.attribution, **claim.extra},
+        **({"derived": to_builtins(seen.derived)} if seen.derived else {}),
+        **({"deletes": sorted(run.own_writes)} if scope.selection else {}),
+        **{**run.actor, **scope.extra},
     )
 
 
-def _store_report(
-    inquiry: "Inquiry",
-    view: View,
-    past: Past,
-    visit: Visit,
-    claim: "Claim",
-    fenced: bool,
-    later: list[Entry],
-    now: datetime,
-) -> StoreReport:
-    governed, store = visit.governed, visit.governed.store
-    writes = inquiry.may_land(claim, later)
-    disturbed = any(place_of(write["instance"]) == governed.place for write in writes)
-    proven = view.fact(f"proven/{governed.place}")
-    unproven = past.unproven(governed.place, proven.index if proven else -1)
-    written_since = bool(later) and claim.fenced_at is None
-    doubts = [
-        reason(code)
-        for code, holds in {
-            "readmitted": claim.fenced_at is not None and not fenced,
-            "unsettled_write": disturbed,
-            "written_since": unproven and written_since,
-            "nothing_shown": unproven,
-        }.items()
-        if holds
-    ]
-    # An earlier attempt at this erasure may have deleted what this one can no longer count.
-    carried = past.found_before[governed.instance] if claim.of is Kind.ERASURE else {}
-    rounds = [each for each in inquiry.all_visits if each.governed is governed]
-    copies = []
-    for copy in visit.classes:
-        looks = [look for each in rounds if (look := each.before.get(copy.name))]
-        counts = [carried.get(copy.name), *(look.sighting.count for look in looks)]
-        found_before = max((count for count in counts if count is not None), default=None)
-        after = visit.sighting(copy, rounds[0].older if written_since else None)
-        copies.append(judge(copy.name, found_before, after, doubts))
+def report_of(store: StoreVerdict | StoreReport) -> StoreReport:
+    """Return a store's verdict as it is signed and shown. Here each reason becomes a sentence."""
+    if isinstance(store, StoreReport):
+        return store
+    copies = tuple(
+        CopyReport(each.name, each.found_before, each.remaining, each.verdict, sentence(each.reason))
+        for each in store.copies
+    )
+    return StoreReport(store.name, store.kind, store.instance, store.verdict, copies)
+
+
+def _as_read(report: StoreReport, store: Store, now: datetime) -> StoreReport:
     days = store.backup_retention_days
-    return StoreReport(
-        governed.name,
-        store.kind,
-        governed.instance,
-        Verdict.worst(copy.verdict for copy in copies),
-        tuple(copies),
+    return replace(
+        report,
         version=store.version,
-        read_at=_moment(now),
+        read_at=_to_the_second(now),
         settle_after=store.settle_after,
         backups_expire_by=None if days is None else (now + timedelta(days=days)).date().isoformat(),
     )
 
 
-def _moment(now: datetime) -> str:
+def _explanations(
+    stores: Sequence[StoreReport], derived: Derived | None, decision: Decision
+) -> Iterator[str]:
+    """Yield why the receipt is not verified, the worst first."""
+    classes: dict[tuple[str, str | None], list[str]] = {}
+    for verdict in (Verdict.STILL_PRESENT, Verdict.UNKNOWN):
+        for store in stores:
+            for copy in (each for each in store.copies if each.verdict is verdict):
+                classes.setdefault((store.name, copy.reason), []).append(copy.name)
+    for (name, reason), names in classes.items():
+        yield f"{name} ({', '.join(names)}) {reason}"
+    if derived and decision.derived is not Verdict.VERIFIED:
+        states = ", ".join(sorted({each.state for each in derived.memories} - {"erased"}))
+        yield (
+            f"derived memories ({states}) derived_remains: not verified gone: {derived.remaining}. "
+            "Release their holds or see their receipts, then forget again with `derived`"
+        )
+
+
+def _not_covered(run: ErasureRun, view: View, derived: Derived | None, decision: Decision) -> Iterator[str]:
+    for governed in run.stores:
+        yield from governed.store.not_covered
+        yield from governed.store.memory_not_covered if run.scope.selection else ()
+    if derived and derived.remaining and not derived.requested:
+        yield "derived_memories"
+    if run.scope.of is Kind.ERASURE and view.facts_under("restore"):
+        yield "lineage_lost_in_restore"  # A restore loses writes, and with them what they declared.
+    if decision.relies_on_retirement:
+        yield "retired_instances"
+
+
+def _to_the_second(now: datetime) -> str:
     return f"{now:%Y-%m-%dT%H:%M:%SZ}"

@@ -1,223 +1,212 @@
-"""One store's part in an erasure: inventory, delete, purge and read back.
+"""One store's share of one round of an erasure: inventory, delete, purge and read back.
 
-It runs on a thread that may be left hanging, so whatever it learns is kept as it comes, and a class
-that it has not read back counts as timed out. Once it is called off, it changes nothing more.
+It runs on a thread that may be left hanging, so it keeps whatever it learns as it comes, and a class
+that it has not read back counts as timed out. Once it is cancelled, it changes nothing more.
 """
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from functools import partial
 
 from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status, error_class
-from ...adapters.copies import CopyClass, Doubt, ReadResult, SubjectQuery
+from ...adapters.copies import Attribution, CopyClass, Doubt, ReadResult, SubjectQuery
 from ...ledger.transaction import Transaction
-from ..concurrency import backoff_attempts
+from ..backoff import backoff_attempts
+from ..errors import LegalHoldError
 from ..gate.intents import admit
-from ..receipts.receipt import Kind
-from ..stores import GovernedStore
-from ..subjects import subject_ref
-from .verdict import NO_SIGHTING, Sighting, reason
+from ..log.reports import Kind, ReasonCode
+from ..state.subject_log import MEMORY_ERASURES
+from ..stores.governed import GovernedStore
+from ..subjects import ANYBODY, SubjectRef, subject_ref
+from .observations import NO_ANSWER_IN_TIME, Observation
+from .reasons import Reason
+from .scope import Scope
 
-_TRIES = 3
+_ATTEMPTS = 3
 
 
-@dataclass
-class Look:
-    """What one class held, for the subject and all of its aliases."""
-
-    sighting: Sighting
-    findings: list[ReadResult] = field(default_factory=list)
-
-    @property
-    def objects(self) -> set[ObjectId]:
-        return {ref for finding in self.findings for ref in finding.objects}
+class StoreErasure:
+    def __init__(self, governed: GovernedStore, scope: Scope, deadline: float, *, may_write: bool) -> None:
+        self.governed, self._scope, self._deadline = governed, scope, deadline
+        store = governed.store
+        self._queries: dict[SubjectRef, SubjectQuery] = {}
+        if chosen := scope.selection:
+            self.classes = store.memory_copies()
+            self._queries[chosen.owner] = SubjectQuery(
+                chosen.subject,
+                lambda *_: Attribution(set(), set()),
+                deadline,
+                known=set(chosen.objects[governed]),
+            )
+        else:
+            self.classes = store.copies()
+            for subject in map(store.normalize_subject, scope.person.ids):
+                ref = subject_ref(governed.ledger, subject)
+                self._queries[ref] = SubjectQuery(subject, governed.attribute_to(ref), deadline, may_write)
+        self.before = dict.fromkeys((copy.name for copy in self.classes), NO_ANSWER_IN_TIME)
+        self.after = dict(self.before)
+        self.objects_before: frozenset[ObjectId] = frozenset()
+        self.inventory_failure: Reason | None = None
+        self.own_writes: set[int] = set()
+        """The log indexes of this share's own deletes."""
+        self.delete_called = False
+        self.delete_outcomes: Sequence[Outcome] | None = None
+        self.refusal: LegalHoldError | None = None
+        self.residue_held = False
+        self.purge_errors: dict[str, str] = {}
+        self.cancelled = False
 
     @property
     def shows_data(self) -> bool:
-        return any(finding.rows and finding.doubt is not Doubt.STRANGE_ANSWER for finding in self.findings)
-
-
-class Visit:
-    def __init__(
-        self, governed: GovernedStore, ids: Sequence[str], deadline: float, *, may_write: bool = True
-    ) -> None:
-        self.governed, self._deadline = governed, deadline
-        self.classes = governed.store.copies()
-        self._searches = {
-            (ref := subject_ref(governed.ledger, spelling)): SubjectQuery(
-                spelling, governed.attribute_to(ref), deadline, may_write
-            )
-            for spelling in map(governed.store.normalize_subject, ids)
-        }
-        self.before: dict[str, Look] = {}
-        self.older: set[ObjectId] = set()
-        """The subject's objects at the inventory, listed or known to the ledger."""
-        self.after: dict[str, Look] = {}
-        self.own_writes: set[int] = set()
-        self.delete_called = False
-        self.delete_ok = False
-        self.called_off = False
-        self._problems: dict[str, str] = {}
-        """By class: why an empty read-back would prove nothing."""
-        self._delete_error: str | None = None
-        self._tasks: list[str] = []
+        return any(seen.shows_data for seen in self.before.values())
 
     @property
-    def searches(self) -> int:
-        """How many findings a class has when every read of it has succeeded."""
-        return len(self._searches)
+    def delete_ok(self) -> bool:
+        outcomes = self.delete_outcomes
+        return outcomes is not None and all(
+            each.status in (Status.APPLIED, Status.ACCEPTED) for each in outcomes
+        )
+
+    @property
+    def delete_error(self) -> str | None:
+        return next((outcome.error for outcome in self.delete_outcomes or () if outcome.error), None)
+
+    @property
+    def unlisted_ids(self) -> Reason | None:
+        """Why a class that lists ids could not be read, or None. A delete would lose those ids for good."""
+        listings = (self.before[copy.name] for copy in self.classes if copy.gives_ids)
+        return next((seen.doubt for seen in listings if seen.count is None), None)
+
+    def load_known_objects(self) -> None:
+        """Tell the adapter which objects the ledger knows to be the subject's."""
+        if not self._scope.selection:
+            with self.governed.ledger.read() as view:
+                for ref, query in self._queries.items():
+                    known = view.vault.objects(ref, self.governed.place)
+                    query.known.update(ObjectId(item.kind, item.id) for item in known)
 
     def look(self) -> None:
-        """The inventory, without recording it."""
-        self._recall()
+        """Read every class, and record nothing."""
+        self.load_known_objects()
         for copy in self.classes:
             for attempt in backoff_attempts(self._deadline):
-                self.before[copy.name] = look = self._look(copy)
-                if look.sighting.count is not None or attempt == _TRIES:
+                self.before[copy.name] = seen = self._read(copy)
+                if seen.count is not None or attempt == _ATTEMPTS:
                     break
-        self.older = {ref for search in self._searches.values() for ref in search.known}
+        self.objects_before = frozenset(each for query in self._queries.values() for each in query.known)
 
     def take_inventory(self, of: Kind) -> None:
+        """Read every class, and seal the ids in the ledger before a delete destroys them."""
         self.look()
-        self._seal(of)
-
-    def blindness(self) -> str | None:
-        """Why a class that lists ids could not be read, or None. A delete would lose those ids for good."""
-        looks = (self.before.get(copy.name) for copy in self.classes if copy.gives_ids)
-        sightings = (look.sighting if look else NO_SIGHTING for look in looks)
-        return next((sighting.doubt for sighting in sightings if sighting.count is None), None)
-
-    def delete(self) -> None:
-        blindness = self.blindness()
-        searches = () if blindness else self._searches.values()
-        self.note_delete([self._delete(search) for search in searches if not self.called_off], blindness)
-
-    def note_delete(self, outcomes: Sequence[Outcome], blindness: str | None) -> None:
-        if blindness:
-            self._problems = {copy.name: blindness for copy in self.classes}
-        self.delete_called |= bool(outcomes)
-        self._delete_error = next((outcome.error for outcome in outcomes if outcome.error), None)
-        self._tasks = [outcome.task for outcome in outcomes if outcome.task]
-        self.delete_ok = all(outcome.status in (Status.APPLIED, Status.ACCEPTED) for outcome in outcomes)
-
-    def spare_residue(self) -> None:
-        """Under a hold, deleted rows' bytes are not scrubbed, so their classes cannot be verified."""
-        self._problems.update({copy.name: reason("held") for copy in self.classes if copy.residue})
-
-    def read_back(self, purges: Callable[[CopyClass], bool], *, patient: bool) -> None:
-        """Purge, then read every class. If `patient`, again and again while a delete may be running late."""
-        blind = bool(self._problems)
-        self._follow_tasks()
-        if not self.before:
-            self._recall()
-        for attempt in backoff_attempts(self._deadline if patient else 0):
-            for copy in self.classes:
-                if copy.purge and purges(copy) and not blind and not self.called_off:
-                    self._purge(copy, copy.purge)
-            for copy in self.classes:
-                look = self._look(copy)
-                if self.called_off:
-                    return
-                self.after[copy.name] = look
-            failed = any(self.after[copy.name].sighting.count is None for copy in self.classes)
-            going = (copy for copy in self.classes if not copy.remedy and (not copy.purge or purges(copy)))
-            late = any(self.after[copy.name].sighting.count for copy in going)
-            hopeless = blind or self._delete_error or not late
-            if not (late or failed) or (hopeless and attempt >= _TRIES):
-                return
-
-    def sighting(self, copy: CopyClass, older: set[ObjectId] | None = None) -> Sighting:
-        """What the read-back of a class comes to.
-
-        `older` is given if the subject has since been written to, with no fence. Any other object may
-        then be new and theirs to keep, or old and missed by a listing that was cut short.
-        """
-        look = self.after.get(copy.name)
-        if not look or look.sighting.count is None:
-            return look.sighting if look else NO_SIGHTING
-        count = look.sighting.count
-        if count and older is not None and look.objects and look.objects.isdisjoint(older):
-            return Sighting(None, reason("written_since"))
-        if copy.remedy and (count or look.sighting.doubt == reason(Doubt.NO_READ_BACK)):
-            return Sighting(count, f"out_of_reach: {copy.remedy}")
-        if count and self._delete_error:
-            return Sighting(count, reason("failed", error=self._delete_error))
-        if count and look.sighting.doubt == reason(Doubt.ORPHANS):
-            return Sighting(count)  # Its own rows come first.
-        return Sighting(count, self._problems.get(copy.name) or look.sighting.doubt)
-
-    def _recall(self) -> None:
-        with self.governed.ledger.read() as view:
-            for ref, search in self._searches.items():
-                search.known.update(
-                    ObjectId(item.kind, item.id) for item in view.vault.objects(ref, self.governed.place)
-                )
-
-    def _look(self, copy: CopyClass) -> Look:
-        findings: list[ReadResult] = []
-        doubt = None
-        for search in self._searches.values():
-            try:
-                findings.append(finding := copy.find(search))
-            except Exception as error:
-                doubt = reason("failed", error=error_class(error))
-            else:
-                search.known.update(finding.objects)
-        count = sum(len(finding.rows) for finding in findings)
-        if doubt and (not count or copy.gives_ids):
-            return Look(Sighting(None, doubt), findings)
-        doubts = (finding.doubt for finding in findings if finding.doubt)
-        return Look(Sighting(count, doubt or next(map(reason, doubts), None)), findings)
-
-    def _seal(self, of: Kind) -> None:
-        """The ids go into the ledger before a delete destroys them."""
-        governed, looks = self.governed, self.before
-        found = {name: look.sighting.count for name, look in looks.items() if look.sighting.count}
-        if not found or self.called_off:
+        governed, found = (
+            self.governed,
+            {name: seen.count for name, seen in self.before.items() if seen.count},
+        )
+        # A memory whose owner nobody knows is given none: it may belong to someone under a hold.
+        if not found or self.cancelled or ANYBODY in self._queries:
             return
-        listed = {ref for look in looks.values() for ref in look.objects}
+        listed = {each for seen in self.before.values() for each in seen.objects}
         try:
-            objects = {ref: governed.with_origins(s.known & listed) for ref, s in self._searches.items()}
+            objects = {
+                ref: governed.with_origins(query.known & listed) for ref, query in self._queries.items()
+            }
         except Exception as error:
-            looks.update(
-                dict.fromkeys(looks, Look(Sighting(None, reason("failed", error=error_class(error)))))
-            )
+            self.before = dict.fromkeys(self.before, Observation(None, _failed(error)))
             return
+        fields = {"subjects": list(objects), "instance": governed.instance, "shown": self.shows_data}
 
         def record(transaction: Transaction) -> None:
             governed.index(transaction, objects)
-            transaction.append(
-                "inventory",
-                subjects=list(self._searches),
-                instance=governed.instance,
-                of=of,
-                found=found,
-                shown=any(look.shows_data for look in looks.values()),
-            )
+            transaction.append("inventory", of=of, found=found, **fields)
 
         governed.ledger.commit(record)
 
-    def _delete(self, search: SubjectQuery) -> Outcome:
+    def delete(self, actor: str | None) -> None:
+        """Delete through the store's own API."""
         store = self.governed.store
-        call, write = Call("forget", Effect.DELETE_SUBJECT, (search.subject,)), None
-        if store.delete_leaves_copies and any(look.sighting.count for look in self.before.values()):
-            write = admit(self.governed, call)
+        if chosen := self._scope.selection:
+            ownerless = chosen.owner == ANYBODY
+            if store.deletes_memories and not self.cancelled and (self.shows_data or not ownerless):
+                objects, operation = tuple(chosen.objects[self.governed]), MEMORY_ERASURES[self._scope.kind]
+                call = Call(operation, Effect.DELETE, objects=objects, anybody=ownerless)
+                try:  # It passes the gate like anyone's delete, so a hold stops it.
+                    send = partial(store.delete_memories, self._queries[chosen.owner])
+                    self.delete_outcomes = [self._send(call, send, actor, recorded=True)]
+                except LegalHoldError as refusal:
+                    self.refusal = refusal
+            return
+        self.inventory_failure = self.unlisted_ids
+        if not self.inventory_failure:
+            recorded = store.delete_leaves_copies and any(seen.count for seen in self.before.values())
+            self.delete_outcomes = [
+                self._send(
+                    Call("forget", Effect.DELETE_SUBJECT, (query.subject,)),
+                    partial(store.delete, query),
+                    None,
+                    recorded=recorded,
+                )
+                for query in self._queries.values()
+                if not self.cancelled
+            ]
+
+    def read_back(self, may_purge: Callable[[CopyClass], bool], *, wait_for_delete: bool) -> None:
+        """Purge, then read every class. With `wait_for_delete`, repeat while a delete may be running late."""
+        self._await_tasks()
+        for attempt in backoff_attempts(self._deadline if wait_for_delete else 0):
+            for copy in self.classes:
+                if copy.purge and may_purge(copy) and not self.inventory_failure and not self.cancelled:
+                    self._purge(copy.name, copy.purge)
+            for copy in self.classes:
+                seen = self._read(copy)
+                if self.cancelled:
+                    return
+                self.after[copy.name] = seen
+            failed = any(seen.count is None for seen in self.after.values())
+            removable = (
+                each for each in self.classes if not each.remedy and (not each.purge or may_purge(each))
+            )
+            late = any(self.after[copy.name].count for copy in removable)
+            hopeless = self.inventory_failure or self.delete_error or not late
+            if not (late or failed) or (hopeless and attempt >= _ATTEMPTS):
+                return
+
+    def _read(self, copy: CopyClass) -> Observation:
+        results: list[ReadResult] = []
+        failure = None
+        for query in self._queries.values():
+            try:
+                results.append(result := copy.find(query))
+            except Exception as error:
+                failure = _failed(error)
+            else:
+                query.known.update(result.objects)
+        rows = tuple(row for result in results for row in result.rows)
+        doubts = (Reason(ReasonCode(result.doubt)) for result in results if result.doubt)
+        return Observation(
+            None if failure and (not rows or copy.gives_ids) else len(rows),
+            failure or next(doubts, None),
+            frozenset(each for result in results for each in result.objects),
+            any(result.rows and result.doubt is not Doubt.STRANGE_ANSWER for result in results),
+            rows,
+        )
+
+    def _send(self, call: Call, send: Callable[[], Outcome], actor: str | None, *, recorded: bool) -> Outcome:
+        write = admit(self.governed, call, actor) if recorded else None
+        if write:
             self.own_writes.add(write.intent.index)
         self.delete_called = True
         try:
-            outcome = store.delete(search)
+            outcome: Outcome = write.send(send) if write else send()
         except Exception as error:
-            outcome = store.failure(call, error)
-        if write:
-            write.settle(outcome)
+            return self.governed.store.failure(call, error)
         return outcome
 
-    def _follow_tasks(self) -> None:
-        """A task's word proves nothing: its end only says when to purge and read."""
+    def _await_tasks(self) -> None:
+        """Wait for a delete that the store has queued. Its end proves nothing: it only says when to read."""
         until = (time.monotonic() + self._deadline) / 2
-        for task in self._tasks:
+        for task in (outcome.task for outcome in self.delete_outcomes or () if outcome.task):
             for _ in backoff_attempts(until):
-                if self.called_off or not self._is_running(task):
+                if self.cancelled or not self._is_running(task):
                     break
 
     def _is_running(self, task: str) -> bool:
@@ -226,12 +215,15 @@ class Visit:
         except Exception:
             return False
 
-    def _purge(self, copy: CopyClass, purge: Callable[[SubjectQuery], None]) -> None:
+    def _purge(self, name: str, purge: Callable[[SubjectQuery], None]) -> None:
         try:
-            for search in self._searches.values():
-                purge(search)
+            for query in self._queries.values():
+                purge(query)
         except Exception as error:
-            if copy.residue:  # Any other class is judged by its read-back alone.
-                self._problems[copy.name] = reason("failed", error=error_class(error))
+            self.purge_errors[name] = error_class(error)
         else:
-            self._problems.pop(copy.name, None)
+            self.purge_errors.pop(name, None)
+
+
+def _failed(error: Exception) -> Reason:
+    return Reason(ReasonCode.FAILED, error_class(error))

@@ -1,1 +1,5 @@
-"""The write gate: every write is recorded before it is sent, and settled after."""
+"""The one write path. Every door calls `intents.admit`, then `send` or `asend` on the `write.Write`.
+
+`outcomes` records how a write ended, `queued` follows one that the store has queued, and `late_writes`
+handles one that ends after an erasure stopped waiting for it.
+"""

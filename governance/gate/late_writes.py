@@ -6,10 +6,10 @@ was signed meanwhile may be false. That receipt gets an alert, and its subject i
 
 import logging
 
-from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import Transaction, View
-from ..receipts.receipt import Verdict
-from ..state.subject_log import leaves_copies
+from ..log.entries import FenceEntry, ReceiptEntry, WriteEntry, of_type, read_facts
+from ..state.subject_log import SubjectLog
+from ..stores.governed import known_instance
 from ..subjects import ANYBODY
 
 DIED = "process_died"
@@ -18,33 +18,34 @@ LATE_WRITE = "late_write"
 logger = logging.getLogger("quietus")
 
 
-def was_buried(view: View, write: Entry) -> bool:
-    """Whether an erasure may have stopped waiting. It waits for a retry only for `settle_after`."""
-    if view.is_unsettled(write.index) or not leaves_copies(write):
+def was_abandoned(view: View, intent: WriteEntry) -> bool:
+    """Whether an erasure may have stopped waiting for the write, as it does for a retry that runs long."""
+    if view.is_unsettled(intent.index) or not intent.may_leave_copies:
         return False
-    trail = view.trail(write.subjects, write.index)
-    last = next((each for each in reversed(trail) if each.get("settles") == write.index), None)
-    if last and last.get("retried"):
-        return any(each.type in ("fence", "receipt") for each in trail)
-    return bool(last and last.get("error") == DIED)
+    log = SubjectLog.read(view, intent.subjects, intent.index)
+    outcome = log.writes[intent.index].outcome
+    if outcome and outcome.retried:
+        return bool(log.receipts or of_type(log.entries, FenceEntry))
+    return bool(outcome and outcome.error == DIED)
 
 
-def doubt_receipts(transaction: Transaction, write: Entry) -> None:
-    if ANYBODY in write.subjects:
-        since = [each for each in transaction.facts_under("receipt") if each.index > write.index]
+def alert_on_receipts(transaction: Transaction, intent: WriteEntry) -> None:
+    """Raise an alert for each verified receipt that was signed while the write was under way."""
+    if ANYBODY in intent.subjects:
+        receipts = read_facts(transaction, "receipt", ReceiptEntry)
     else:
-        since = [each for each in transaction.trail(write.subjects, write.index) if each.type == "receipt"]
-    store = transaction.fact(f"instance/{write['instance']}")
-    for receipt in since:
-        if receipt["verdict"] == Verdict.VERIFIED:
-            logger.warning("alert: a write has ended after receipt %s. Run `quietus recheck`", receipt["id"])
+        receipts = SubjectLog.read(transaction, intent.subjects, intent.index).receipts
+    store = known_instance(transaction, intent.instance)
+    for receipt in receipts:
+        if receipt.verified and receipt.index > intent.index:
+            logger.warning("alert: a write has ended after receipt %s. Run `quietus recheck`", receipt.id)
             transaction.append(
                 "alert",
                 code=LATE_WRITE,
-                id=receipt["id"],
-                verified_by=receipt["id"],
-                write=write.index,
-                stores=[store["name"]] if store else [],
+                id=receipt.id,
+                verified_by=receipt.id,
+                write=intent.index,
+                stores=[store.name] if store else [],
                 subjects=receipt.subjects,
-                sets=[f"alert/{receipt['id']}"],
+                sets=[f"alert/{receipt.id}"],
             )

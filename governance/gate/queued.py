@@ -1,52 +1,46 @@
-"""Following queued writes to their end, in the background, so that their objects become known.
+"""Following a write that the store has queued to its end, so that the objects it made become known.
 
-This is a courtesy, and may be cut short. An erasure asks the store itself about any that are left.
+The write path follows each in the background, which a restart can cut short. So erasure and retention
+ask again about any that are left.
 """
 
-import functools
-import os
-import sched
-import threading
-import time
-from collections.abc import Callable
 from contextlib import suppress
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
-_MOST_WAITING = 10_000
+from ...adapters.calls import Status
+from ...ledger.transaction import Transaction
+from ..log.entries import WriteEntry
+from ..stores.governed import GovernedStore
+from .outcomes import append_outcome, outcome_fields, task_name
 
 
-class _Follower:
-    def __init__(self) -> None:
-        self._woken = threading.Event()
-        self._room = threading.Semaphore(_MOST_WAITING)
-        self._due = sched.scheduler()
-        threading.Thread(target=self._run, name="quietus-follower", daemon=True).start()
+def follow(governed: GovernedStore, intent: WriteEntry, *, reopen: bool = False) -> bool:
+    """Ask the store about a queued write, and record its end. Return whether there is no more to ask.
 
-    def add(self, ask: Callable[[], bool], until: float) -> None:
-        if self._room.acquire(blocking=False):
-            self._due.enter(_FIRST_PAUSE, 0, self._ask, (ask, until, _FIRST_PAUSE))
-            self._woken.set()
+    With `reopen`, a write that is still running gets another `settle_after`.
+    """
+    ledger, ref, name = governed.ledger, intent.subjects[0], task_name(intent)
+    ledger.flush()
+    with ledger.read() as view:
+        task = view.vault.get_sealed(ref, name)
+    if task is None:
+        return True
+    outcome = None
+    with suppress(Exception):  # Without an answer, `settle_after` decides.
+        outcome = governed.store.follow(task)
+    if outcome is None:
+        return False
+    running = outcome.status is Status.ACCEPTED
 
-    def _ask(self, ask: Callable[[], bool], until: float, pause: float) -> None:
-        ended = True
-        with suppress(Exception):  # One thread follows every write, and must outlive any of them.
-            ended = ask()
-        if ended or time.monotonic() > until:
-            self._room.release()
-        else:
-            self._due.enter(pause, 0, self._ask, (ask, until, min(2 * pause, _LONGEST_PAUSE)))
+    def record(transaction: Transaction) -> None:
+        if transaction.vault.get_sealed(ref, name) is None:
+            return
+        if running:
+            append_outcome(transaction, intent, Status.ACCEPTED, task=True)
+            return
+        transaction.vault.drop(ref, name)
+        fields = outcome_fields(transaction, intent, outcome)
+        append_outcome(transaction, intent, outcome.status, ended=True, **fields)
 
-    def _run(self) -> None:
-        while True:
-            self._woken.clear()
-            self._woken.wait(self._due.run(blocking=False))
-
-
-@functools.cache
-def _follower(process: int) -> _Follower:
-    return _Follower()
-
-
-def keep_asking(ask: Callable[[], bool], seconds: float) -> None:
-    """Until it returns True, or the time is up."""
-    _follower(os.getpid()).add(ask, time.monotonic() + seconds)
+    if reopen or not running:
+        ledger.commit(record)
+    return not running

@@ -1,1 +1,3 @@
-"""What the log says happened: timelines, versions and citations."""
+"""What the log says happened: a subject's `timeline`, each memory's `versions`, the `queries` over
+those, and the `citation` of search hits.
+"""

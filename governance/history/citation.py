@@ -1,4 +1,4 @@
-"""Search hits against the ledger. A hit `matches` only if its text was compared, and is the same.
+"""Checking search hits against the ledger. A hit `matches` only if its text was compared, and is the same.
 
 A store may rewrite what it is given, so a hit is never compared with what an add sent.
 """
@@ -13,9 +13,8 @@ from ...adapters.calls import Status
 from ...ledger import Ledger
 from ..errors import InvalidInputError
 from ..subjects import subject_ref
-from .queries import Records, standing_versions
+from .queries import ChainFinder
 from .timeline import Event
-from .versions import adds
 
 MAX_HITS = 1000
 LIMIT = (
@@ -57,34 +56,33 @@ def cite(ledger: Ledger, results: Any, store: str | None) -> Citations:
         raise InvalidInputError(f"at most {MAX_HITS:,} hits can be cited at once")
     ledger.flush()
     with ledger.read() as view:
-        records = Records(view, store)
-        return Citations([_citation(ledger, records, hit) for hit in hits])
+        finder = ChainFinder(view, store)
+        return Citations([_citation(ledger, finder, hit) for hit in hits])
 
 
-def _citation(ledger: Ledger, records: Records, hit: Hit) -> Citation:
+def _citation(ledger: Ledger, finder: ChainFinder, hit: Hit) -> Citation:
     if hit.id is None:
         return Citation(None, Match.CANNOT_TELL, "hit_has_no_id")
-    found = [record for record in records.of_memory(hit.id) if any(map(adds, record.chain))]
+    found = [chain for chain in finder.of_memory(hit.id) if chain.writes]
     if len(found) > 1:
         return Citation(hit.id, Match.CANNOT_TELL, "id_in_several_stores")
     if not found:
-        others = records.of_subject(subject_ref(ledger, hit.subject)) if hit.subject else ()
-        if any(record.key.nameless and standing_versions(record) for record in others):
+        others = finder.of_subject(subject_ref(ledger, hit.subject)) if hit.subject else ()
+        if any(chain.key.nameless and chain.current_writes for chain in others):
             return Citation(hit.id, Match.CANNOT_TELL, "writes_without_ids")
         return Citation(hit.id, Match.UNRECORDED, "no_write_names_it")
-    [record] = found
-    trail, last = record.trail, [entry for entry in record.chain if adds(entry)][-1]
-    status, reason = Match.CANNOT_TELL, None
-    if not standing_versions(record):
+    [chain] = found
+    last, status, reason = chain.writes[-1], Match.CANNOT_TELL, None
+    if not chain.current_writes:
         status, reason = Match.CHANGED, "recorded_as_deleted"
-    elif trail.status(last) != Status.APPLIED:
+    elif last.status is not Status.APPLIED:
         reason = "write_not_settled"
     elif hit.text is None:
         reason = "hit_has_no_text"
-    elif (text := trail.text(last, record.key.reference)) is None:
+    elif (text := chain.timeline.text(last, chain.key.reference)) is None:
         reason = "text_not_kept"
     elif text != hit.text:
         status, reason = Match.CHANGED, "text_differs"
     else:
         status = Match.MATCHES
-    return Citation(hit.id, status, reason, trail.event(last))
+    return Citation(hit.id, status, reason, chain.timeline.event(last))

@@ -1,29 +1,43 @@
-"""A subject's trail in words that a person can read: one event for each thing that was done.
+"""A subject's log in words that a person can read: one event for each thing that was done.
 
 Sealed words are shown only if they are the ones that their entry committed to.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from typing import Any
 
 import orjson
 
 from ...ledger import LedgerUnavailableError
-from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import View
+from ..log.entries import (
+    AboutInstance,
+    AlertEntry,
+    FenceEntry,
+    HoldEntry,
+    InstanceEntry,
+    InventoryEntry,
+    LogEntry,
+    OutcomeEntry,
+    ReceiptEntry,
+    RefusalEntry,
+    WriteEntry,
+    of_type,
+    read_facts,
+)
 from ..state.declarations import bound_to, declared_name
 from ..state.fence import LOST
 from ..state.kept_content import body_name, text_name
+from ..state.subject_log import LoggedWrite, SubjectLog
+from ..subjects import SubjectRef
 
 DEFAULT_ACTOR = "application"
 """Whoever wrote with no token and no claim."""
 UNKNOWN_ACTOR = "unknown"
 """The claim can no longer be read."""
 LIMIT = "Only what passed through Quietus. All that a caller declared is its own claim."
-
-_BOOKKEEPING = ("outcome", "inventory")
 
 
 class Seal(StrEnum):
@@ -53,7 +67,7 @@ class Event:
     claimed_actor: str | None
     source_ref: str | None
     declared: Seal | None
-    """How those two stand, if either was declared."""
+    """Whether `claimed_actor` and `source_ref` can still be read, if either was declared."""
     valid_from: str | None
     derives_from: tuple[str, ...]
     """Each source's id, or `ref:` and its reference if the ledger does not hold the id."""
@@ -63,83 +77,97 @@ class Event:
         return asdict(self)
 
 
-class Trail:
-    """The entries about some subjects, with what the vault still opens of them."""
+class Timeline:
+    """Some subjects' log, with what the vault still opens of it."""
 
-    def __init__(self, view: View, subjects: Sequence[str]) -> None:
-        self.view, self.subjects = view, subjects
-        self.entries = view.trail(subjects)
-        self.outcomes = {entry["settles"]: entry for entry in self.entries if entry.type == "outcome"}
-        self.stores = {entry["instance"]: entry["name"] for entry in view.facts_under("instance")}
-        self._fenced_at = {s: e.index for e in self.entries if e.type == "fence" for s in e.subjects}
+    def __init__(self, view: View, refs: Sequence[SubjectRef]) -> None:
+        self.view, self.log = view, SubjectLog.read(view, refs)
+        self._names = {each.instance: each.name for each in read_facts(view, "instance", InstanceEntry)}
+        fences = of_type(self.log.entries, FenceEntry)
+        self._fenced_at = {ref: fence.index for fence in fences for ref in fence.subjects}
 
-    def status(self, write: Entry) -> str:
-        return str(self.outcomes[write.index]["status"]) if write.index in self.outcomes else "unsettled"
+    def events(self) -> list[Event]:
+        shown = (each for each in self.log.entries if not isinstance(each, OutcomeEntry | InventoryEntry))
+        return [self.event(self.log.writes.get(entry.index, entry)) for entry in shown]
 
-    def event(self, entry: Entry) -> Event:
-        vault, is_write = self.view.vault, entry.type == "write"
-        keeper = next((subject for subject in entry.subjects if subject in self.subjects), "")
-        tags = (vault.get_sealed(keeper, f"tag/{tag}") for tag in entry.get("tags", ()))
-        seal, words = self._declared(entry, keeper) if is_write and entry.get("declared") else (None, {})
-        unnamed = DEFAULT_ACTOR if seal in (None, Seal.INTACT) else UNKNOWN_ACTOR
-        by_a_caller = is_write and entry["op"] != LOST
-        return Event(
+    def event(self, step: LogEntry | LoggedWrite) -> Event:
+        entry = step.intent if isinstance(step, LoggedWrite) else step
+        event = Event(
             entry.index,
-            happened_at(entry),
-            entry.get("effect", entry.type),
-            self.stores.get(entry.get("instance")),
-            entry.get("op", entry.get("kind")),
-            self.status(entry) if is_write else entry.get("verdict", entry.get("code")),
-            entry.get("actor") or words.get("actor") or (unnamed if by_a_caller else None),
-            tuple(filter(None, tags)),
-            entry.get("id"),
-            authenticated=bool(entry.get("actor")),
+            entry.first_recorded_at,
+            entry.type,
+            self._names.get(entry.instance or "")
+            if isinstance(entry, AboutInstance | RefusalEntry)
+            else None,
+            operation=None,
+            result=None,
+            actor=entry.actor,
+            tags=(),
+            id=entry.id if isinstance(entry, ReceiptEntry | HoldEntry | AlertEntry) else None,
+            authenticated=bool(entry.actor),
+            claimed_actor=None,
+            source_ref=None,
+            declared=None,
+            valid_from=None,
+            derives_from=(),
+        )
+        match step:
+            case LoggedWrite():
+                return self._of_write(event, step)
+            case ReceiptEntry():
+                return replace(event, operation=step.kind, result=step.verdict.value)
+            case RefusalEntry():
+                return replace(event, operation=step.op, result=step.code)
+            case AlertEntry():
+                return replace(event, result=step.code)
+        return event
+
+    def body(self, write: LoggedWrite) -> str | None:
+        """Return what the call sent, if it is kept."""
+        intent = write.intent
+        plain = (
+            self._opened(intent.subjects[0], body_name(intent.index), intent.content[0])
+            if intent.kept
+            else None
+        )
+        return None if plain is None else plain.decode(errors="backslashreplace")
+
+    def text(self, write: LoggedWrite, reference: str) -> str | None:
+        """Return what the store held for this object after the write, if it is kept."""
+        if not (write.outcome and write.outcome.texts and (commitment := write.outcome.texts.get(reference))):
+            return None
+        plain = self._opened(write.intent.subjects[0], text_name(write.intent.index, reference), commitment)
+        return None if plain is None else plain.decode(errors="surrogatepass")
+
+    def _of_write(self, event: Event, write: LoggedWrite) -> Event:
+        intent, vault = write.intent, self.view.vault
+        keeper = next((ref for ref in intent.subjects if ref in self.log.refs), intent.subjects[0])
+        seal, words = self._declared(intent, keeper) if intent.declared else (None, {})
+        unnamed = DEFAULT_ACTOR if seal in (None, Seal.INTACT) else UNKNOWN_ACTOR
+        return replace(
+            event,
+            type=intent.effect.value,
+            operation=intent.op,
+            result=write.status.value if write.status else "unsettled",
+            actor=intent.actor or words.get("actor") or (None if intent.op == LOST else unnamed),
+            tags=tuple(filter(None, (vault.get_sealed(keeper, f"tag/{tag}") for tag in intent.tags))),
             claimed_actor=words.get("actor"),
             source_ref=words.get("source_ref"),
             declared=seal,
-            valid_from=entry.get("valid_from"),
-            derives_from=tuple(vault.id_behind(ref) or f"ref:{ref}" for ref in entry.get("derives_from", ())),
+            valid_from=intent.valid_from,
+            derives_from=tuple(vault.id_behind(each) or f"ref:{each}" for each in intent.derives_from),
         )
 
-    def body(self, write: Entry) -> str | None:
-        """What the call sent, if it is kept."""
-        if write.type != "write" or not write.get("kept"):
-            return None
-        plain = self._opened(write.subjects[0], body_name(write.index), write["content"][0])
-        return None if plain is None else plain.decode(errors="backslashreplace")
-
-    def text(self, write: Entry, reference: str) -> str | None:
-        """What the store held for this object after the write, if it is kept."""
-        outcome = self.outcomes.get(write.index)
-        if not (commitment := outcome and outcome.get("texts", {}).get(reference)):
-            return None
-        plain = self._opened(write.subjects[0], text_name(write.index, reference), commitment)
-        return None if plain is None else plain.decode(errors="surrogatepass")
-
-    def _declared(self, write: Entry, keeper: str) -> tuple[Seal, dict[str, str | None]]:
-        commitment = write["declared"][write.subjects.index(keeper)]
-        if plain := self._opened(keeper, declared_name(write.index), commitment, bound_to(write.index)):
+    def _declared(self, intent: WriteEntry, keeper: SubjectRef) -> tuple[Seal, dict[str, str | None]]:
+        commitment = intent.declared[intent.subjects.index(keeper)]
+        if plain := self._opened(keeper, declared_name(intent.index), commitment, bound_to(intent.index)):
             return Seal.INTACT, orjson.loads(plain)
-        return Seal.ERASED if self._fenced_at.get(keeper, -1) > write.index else Seal.ALTERED, {}
+        return Seal.ERASED if self._fenced_at.get(keeper, -1) > intent.index else Seal.ALTERED, {}
 
-    def _opened(self, subject: str, name: str, commitment: str, prefix: bytes = b"") -> bytes | None:
+    def _opened(self, ref: SubjectRef, name: str, commitment: str, prefix: bytes = b"") -> bytes | None:
         vault = self.view.vault
         try:
-            plain = vault.get_content(subject, name)
+            plain = vault.get_content(ref, name)
         except LedgerUnavailableError:  # It does not open.
             return None
-        return (
-            plain
-            if plain is not None and vault.commitment_to(subject, prefix + plain) == commitment
-            else None
-        )
-
-
-def happened_at(entry: Entry) -> str:
-    """What a restore recorded again happened when it was first recorded."""
-    return str(entry.get("replays", entry)["at"])
-
-
-def events(view: View, subjects: Sequence[str]) -> list[Event]:
-    trail = Trail(view, subjects)
-    return [trail.event(entry) for entry in trail.entries if entry.type not in _BOOKKEEPING]
+        return plain if plain is not None and vault.commitment_to(ref, prefix + plain) == commitment else None

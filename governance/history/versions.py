@@ -1,18 +1,20 @@
-"""Each memory's chain of versions, derived from a trail each time and kept nowhere.
+"""Each memory's chain of versions, derived from the log each time and stored nowhere.
 
 A rejected call is no version. A delete ends a memory only once the store has said that it applied.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...adapters.calls import Effect, Status
-from ...ledger.tlog.entry import Entry
-from ..receipts.receipt import Kind, Verdict
-from ..stores import place_of
+from ..log.entries import LogEntry, ReceiptEntry
+from ..state.subject_log import LoggedWrite, SubjectLog
 from ..subjects import ANYBODY
-from .timeline import Event, Trail
+from .timeline import Event, Timeline
+
+Step = LoggedWrite | ReceiptEntry
 
 
 class Key(NamedTuple):
@@ -33,55 +35,68 @@ class Version(Event):
     """What the call sent, likewise."""
 
 
-def version(trail: Trail, key: Key, entry: Entry) -> Version:
-    event = trail.event(entry)
-    known = {each.name: getattr(event, each.name) for each in fields(Event)}
-    return Version(**known, text=trail.text(entry, key.reference), body=trail.body(entry))
+@dataclass(frozen=True)
+class Chain:
+    """The writes to one memory and the erasures of it, oldest first."""
+
+    timeline: Timeline
+    key: Key
+    steps: Sequence[Step]
+
+    @property
+    def writes(self) -> list[LoggedWrite]:
+        """The steps that gave the memory a text."""
+        return [step for step in self.steps if isinstance(step, LoggedWrite) and step.intent.effect.adds]
+
+    @property
+    def current_writes(self) -> list[LoggedWrite]:
+        """The writes since the memory was last deleted or erased."""
+        ended = max((entry_of(step).index for step in self.steps if _ends(step)), default=-1)
+        return [write for write in self.writes if write.intent.index > ended]
+
+    def version(self, step: Step) -> Version:
+        timeline, event = self.timeline, vars(self.timeline.event(step))
+        if isinstance(step, ReceiptEntry):
+            return Version(**event)
+        return Version(**event, text=timeline.text(step, self.key.reference), body=timeline.body(step))
 
 
-def adds(entry: Entry) -> bool:
-    return entry.type == "write" and Effect(entry["effect"]).adds
+def entry_of(step: Step) -> LogEntry:
+    return step.intent if isinstance(step, LoggedWrite) else step
 
 
-def ends(trail: Trail, entry: Entry) -> bool:
-    return entry.type == "receipt" or (not adds(entry) and trail.status(entry) == Status.APPLIED)
-
-
-def chains(trail: Trail) -> dict[Key, list[Entry]]:
-    """The writes to each object and the erasures of it, oldest first."""
-    found: dict[Key, list[Entry]] = defaultdict(list)
-    live: set[Key] = set()
-    for entry in sorted([*trail.entries, *_resets(trail)], key=lambda entry: entry.index):
-        keys = _reached(trail, entry, live)
+def chains(timeline: Timeline) -> dict[Key, Chain]:
+    log, found, live = timeline.log, defaultdict[Key, list[Step]](list), set[Key]()
+    steps: list[Step] = [*log.writes.values(), *log.receipts]
+    if ANYBODY not in log.refs:  # A reset names no subject, and ends everyone's memories.
+        unnamed = SubjectLog.read(timeline.view, [ANYBODY]).writes.values()
+        steps += (write for write in unnamed if write.intent.effect is Effect.RESET)
+    for step in sorted(steps, key=lambda each: entry_of(each).index):
+        keys = _reached(step, live)
         for key in keys:
-            found[key].append(entry)
-        if adds(entry):
-            live.update(keys)
-        elif keys and ends(trail, entry):
+            found[key].append(step)
+        if _ends(step):
             live.difference_update(keys)
-    return dict(found)
+        elif isinstance(step, LoggedWrite) and step.intent.effect.adds:
+            live.update(keys)
+    return {key: Chain(timeline, key, each) for key, each in found.items()}
 
 
-def _resets(trail: Trail) -> list[Entry]:
-    """They name no subject, so they are on another trail. Their outcomes join this one's."""
-    if ANYBODY in trail.subjects:
+def _ends(step: Step) -> bool:
+    return isinstance(step, ReceiptEntry) or (not step.intent.effect.adds and step.status is Status.APPLIED)
+
+
+def _reached(step: Step, live: set[Key]) -> list[Key]:
+    if isinstance(step, ReceiptEntry):
+        verified = step.places if step.is_of_erasure else {}
+        return [key for key in live if verified.get(key.place)]
+    intent = step.intent
+    if step.status is Status.REJECTED:
         return []
-    others = Trail(trail.view, [ANYBODY])
-    resets = [entry for entry in others.entries if entry.get("effect") == Effect.RESET]
-    trail.outcomes.update((e.index, others.outcomes[e.index]) for e in resets if e.index in others.outcomes)
-    return resets
-
-
-def _reached(trail: Trail, entry: Entry, live: set[Key]) -> list[Key]:
-    if entry.type == "receipt" and entry["of"] == Kind.ERASURE:
-        places = {place_of(s["instance"]) for s in entry["stores"] if s["verdict"] == Verdict.VERIFIED}
-        return [key for key in live if key.place in places]
-    if entry.type != "write" or trail.status(entry) == Status.REJECTED:
-        return []
-    place, outcome = place_of(entry["instance"]), trail.outcomes.get(entry.index)
-    made = outcome.get("objects") if outcome else None
-    if entry["effect"] in (Effect.DELETE_SUBJECT, Effect.RESET):
-        return [key for key in live if key.place == place]
-    if entry["effect"] == Effect.WRITE:
-        return [Key(place, each) for each in ([f"#{entry.index}"] if made is None else made)]
-    return [Key(place, each) for each in dict.fromkeys([*entry.get("objects", ()), *(made or ())])]
+    if intent.effect in (Effect.DELETE_SUBJECT, Effect.RESET):
+        return [key for key in live if key.place == intent.place]
+    if intent.effect is Effect.WRITE:
+        return [
+            Key(intent.place, each) for each in ([f"#{intent.index}"] if step.made is None else step.made)
+        ]
+    return [Key(intent.place, each) for each in step.objects]

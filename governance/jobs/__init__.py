@@ -1,1 +1,1 @@
-"""Work that runs in the background: scheduled rechecks, replicas' purges and webhooks."""
+"""Background work: the watch's `rechecks`, the `replica_poller` and `webhooks`."""

@@ -1,4 +1,4 @@
-"""The watch's rounds: who is due a second look, and what follows from it. No subject stops the rest."""
+"""The watch's rounds: who is due a recheck, and what follows from it. No subject stops the rest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,17 +7,22 @@ from itertools import takewhile
 
 from ...adapters.calls import error_class
 from ...ledger import QuietusError
-from ...ledger.tlog.entry import Entry
+from ..backoff import backoff_pause
 from ..config.model import ScheduleSettings
 from ..erasure.procedure import erase as erase_again
-from ..erasure.recheck import is_of_subject
-from ..erasure.run import Inquiry
+from ..erasure.run import ErasureRun
+from ..erasure.scope import Scope
 from ..errors import NotFoundError
 from ..gate.late_writes import LATE_WRITE
-from ..governor import DEFAULT_TIMEOUT, MAX_TIMEOUT, Governor
-from ..receipts.receipt import Kind, Receipt, Verdict
-from ..state.fence import ReadmittedError
-from ..validation import require_number
+from ..governor import Governor
+from ..log.entries import AlertEntry, FenceEntry, LogEntry, ReceiptEntry, of_type, parse_entry, read_facts
+from ..log.reports import Kind, Verdict
+from ..receipts.filing import sealed_openings
+from ..receipts.receipt import Receipt
+from ..state.fence import ReadmittedError, fence_on
+from ..state.subject_log import SubjectLog
+from ..stores.store_set import StoreSet
+from ..validation import DEFAULT_TIMEOUT, require_timeout
 
 _RECENT = 200
 
@@ -34,26 +39,29 @@ class SecondLook:
         return self.receipts[-1].verdict if self.receipts else Verdict.UNKNOWN
 
 
-def backoff(first: float, tries: int, longest: float) -> float:
-    return min(first * 2.0 ** min(tries - 1, 40), longest)
-
-
 def due(governor: Governor, pace: ScheduleSettings | None = None) -> list[str]:
-    """Those on watch, and those whose delete in a store is `unknown`. Without a `pace`, all of them."""
-    subjects = list(dict.fromkeys([*governor.watched(), *_unsettled_deletes(governor)]))
-    return [subject for subject in subjects if not pace or _is_due(governor, subject, pace)]
+    """Return who is on watch, or has an `unknown` delete in a store. With a `pace`, only who is due now."""
+    subjects = list(dict.fromkeys([*governor.watched(), *_unknown_store_deletes(governor.store_set)]))
+    return [subject for subject in subjects if not pace or _is_due(governor.store_set, subject, pace)]
 
 
 def second_look(governor: Governor, subject: str, *, erase: bool, timeout: float) -> SecondLook:
-    with governor.ledger.read() as view:
+    """Recheck a subject, and with `erase`, erase them again if their data has come back."""
+    stores = governor.store_set
+    with stores.ledger.read() as view:
         since = view.size()
     receipt = governor.recheck(subject, timeout=timeout)
-    if not (erase and receipt.verdict is Verdict.STILL_PRESENT and _is_fenced(governor, subject)):
+    if not (erase and receipt.verdict is Verdict.STILL_PRESENT):
         return SecondLook(subject, (receipt,))
+    person = stores.person([subject])
+    with stores.ledger.read() as view:
+        if not fence_on(view, person.refs[0]):  # Nobody asked for an erasure, or the person has come back.
+            return SecondLook(subject, (receipt,))
+    scope = Scope.erasure(person, receipt.certificate.requested_by or "system", resumes=since)
     try:
-        asker = receipt.certificate.requested_by or "system"
-        inquiry = Inquiry(governor.ledger, governor._all, governor._person([subject]), timeout)
-        return SecondLook(subject, (receipt, governor._announce(erase_again(inquiry, asker, since=since))))
+        return SecondLook(
+            subject, (receipt, stores.announce(erase_again(ErasureRun(stores, scope, timeout))))
+        )
     except ReadmittedError:
         return SecondLook(subject, (receipt,))
     except QuietusError as error:
@@ -63,8 +71,8 @@ def second_look(governor: Governor, subject: str, *, erase: bool, timeout: float
 def try_second_look(
     governor: Governor, subject: str, *, erase: bool, timeout: float = DEFAULT_TIMEOUT
 ) -> SecondLook | None:
-    """None if the subject has come back meanwhile."""
-    require_number("timeout", timeout, MAX_TIMEOUT)
+    """`second_look`, with any error as its `problem`. None if the subject was readmitted meanwhile."""
+    require_timeout(timeout)
     try:
         return second_look(governor, subject, erase=erase, timeout=timeout)
     except NotFoundError:
@@ -75,42 +83,46 @@ def try_second_look(
         return SecondLook(subject, (), f"unexpected {error_class(error)}")
 
 
-def _is_fenced(governor: Governor, subject: str) -> bool:
-    """Otherwise nobody asked for an erasure, or the person has come back since."""
-    fence = governor._person([subject]).fences[0]
-    with governor.ledger.read() as view:
-        return bool(view.fact(fence))
-
-
-def _unsettled_deletes(governor: Governor) -> list[str]:
-    since = datetime.now(UTC) - governor._watch
-    with governor.ledger.read() as view:
-        last = {each.subjects[0]: each for each in view.facts_under("receipt") if is_of_subject(each)}
+def _unknown_store_deletes(stores: StoreSet) -> list[str]:
+    since = datetime.now(UTC) - stores.policy.watch
+    with stores.ledger.read() as view:
+        last = {
+            each.subjects[0]: each for each in read_facts(view, "receipt", ReceiptEntry) if each.is_of_subject
+        }
         openings = [
-            view.vault.get_sealed(ref, f"receipt/{entry['id']}")
+            sealed_openings(view, entry)
             for ref, entry in last.items()
-            if entry["of"] == Kind.STORE_DELETE
-            and entry["verdict"] == Verdict.UNKNOWN
-            and any(each.get("kind") == Kind.STORE_DELETE and each.at > since for each in view.trail([ref]))
+            if entry.of == Kind.STORE_DELETE
+            and entry.verdict is Verdict.UNKNOWN
+            and any(
+                e.kind == Kind.STORE_DELETE and e.time > since for e in SubjectLog.read(view, [ref]).receipts
+            )
         ]
-    return [each["subject_id"] for each in openings if each]
+    return [each.subject_id for each in openings if each and each.subject_id]
 
 
-def _is_due(governor: Governor, subject: str, pace: ScheduleSettings) -> bool:
-    ref = governor._person([subject]).refs[0]
-    with governor.ledger.read() as view:
-        recent = view.latest(ref, _RECENT)
-    steps = [each for each in recent if is_of_subject(each) or each.type == "fence"]
-    if not steps or any(each.get("code") == LATE_WRITE and each.index > steps[-1].index for each in recent):
+def _is_due(stores: StoreSet, subject: str, pace: ScheduleSettings) -> bool:
+    ref = stores.person([subject]).refs[0]
+    with stores.ledger.read() as view:
+        recent = list(map(parse_entry, view.latest(ref, _RECENT)))
+    steps = [
+        e for e in recent if isinstance(e, FenceEntry) or (isinstance(e, ReceiptEntry) and e.is_of_subject)
+    ]
+    if not steps or any(
+        e.code == LATE_WRITE and e.index > steps[-1].index for e in of_type(recent, AlertEntry)
+    ):
         return True
     # A clock that stepped back leaves the last look in the future. The watch does not wait for it.
-    return abs(datetime.now(UTC) - steps[-1].at).total_seconds() >= _pause(steps, pace)
+    return abs(datetime.now(UTC) - steps[-1].time).total_seconds() >= _pause(steps, pace)
 
 
-def _pause(steps: Sequence[Entry], pace: ScheduleSettings) -> float:
-    """A fence with no receipt after it is an erasure that is under way, or was cut short."""
-    doubts = list(takewhile(lambda e: e.get("verdict", Verdict.UNKNOWN) == Verdict.UNKNOWN, reversed(steps)))
-    if not (doubts and pace.unknown_seconds):
+def _pause(steps: Sequence[LogEntry], pace: ScheduleSettings) -> float:
+    """Return the wait before the next recheck. A fence with no receipt after it counts as `unknown`."""
+    unknown = list(
+        takewhile(lambda e: not isinstance(e, ReceiptEntry) or e.verdict is Verdict.UNKNOWN, reversed(steps))
+    )
+    if not (unknown and pace.unknown_seconds):
         return pace.recheck_seconds
-    tries = sum(entry.type == "receipt" for entry in doubts)
-    return backoff(pace.unknown_seconds, max(tries, 1), pace.recheck_seconds)
+    return backoff_pause(
+        max(len(of_type(unknown, ReceiptEntry)), 1), pace.unknown_seconds, pace.recheck_seconds
+    )

@@ -1,8 +1,8 @@
 """Noticing, in the background, the erasures that wait for this process's own copies.
 
-Each instance has a thread, so that no tenant waits for another. It ends with the instance's last
-client, and holds one only while it answers. A forked child leaves what it inherits to its parent, whose
-connections those are.
+Each instance has one thread, so that no tenant waits for another. The thread ends when the instance's
+last store set is closed or its last client is freed, and it holds a client only while it purges. A
+forked child leaves what it inherits to its parent, whose connections those are.
 """
 
 import atexit
@@ -16,169 +16,157 @@ from typing import Any
 
 from ...adapters.calls import error_class
 from ...ledger import Ledger, LedgerUnavailableError
-from ...ledger.transaction import Transaction, View
-from ..erasure.replicas import answer, owes_answer
-from ..governor import DEFAULT_TIMEOUT, Governor, as_store
+from ...ledger.transaction import View
+from ..backoff import backoff_pause
+from ..erasure.recheck import purge_replica
+from ..erasure.replicas import owes_purge, poller_lease
+from ..log.entries import parse_entry
+from ..state.fence import fence_on
 from ..state.holds import holds_on
-from ..stores import GovernedStore
+from ..stores.governed import GovernedStore
+from ..stores.store_set import Policy, StoreSet, as_store
+from ..subjects import SubjectRef
+from ..validation import DEFAULT_TIMEOUT
 
-_POLL_SECONDS, _RETRY_SECONDS, _LONGEST_PAUSE, _EXIT_SECONDS = 0.25, 1.0, 30.0, 2.0
-_NEWS = """
-SELECT idx FROM checkpoints WHERE idx >= ?
-UNION SELECT idx FROM standing WHERE name >= 'alert/' AND name < 'alert0' AND idx >= ?
-"""
+_POLL_SECONDS, _RETRY_SECONDS, _LONGEST_PAUSE, _STOP_SECONDS = 0.25, 2.0, 30.0, 2.0
 
 logger = logging.getLogger("quietus")
 
 
-class _Listener:
+class _ReplicaPoller:
     def __init__(self, governed: GovernedStore) -> None:
-        self.governors: weakref.WeakValueDictionary[int, Governor] = weakref.WeakValueDictionary()
+        self.store_sets: weakref.WeakValueDictionary[int, StoreSet] = weakref.WeakValueDictionary()
         self.clients: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        """They outlive their governors where each request wraps a shared client."""
+        """They outlive their store sets where each request wraps a shared client."""
+        self.stopped = threading.Event()
+        self.thread = threading.Thread(target=self._run, name="quietus-replica", daemon=True)
         self._ledger, self._instance, self._name = governed.ledger, governed.instance, governed.name
         self._backup_days = governed.store.backup_retention_days
+        self._lease, self._has_lease = poller_lease(self._ledger, self._instance), False
         self._cursor: int | None = None
-        self._due: dict[str, tuple[float, int]] = {}
+        self._due: dict[SubjectRef, tuple[float, int]] = {}
         """By subject: when to try, and how many tries there were."""
-        self._announced = False
 
-    def poll(self) -> None:
-        with self._ledger.read() as view:
-            size = view.size()
-            news = [] if size == self._cursor else self._news(view)
-            unannounced = size != self._cursor and self._is_unannounced(view)
-        if unannounced:
-            self._ledger.commit(self._announce)
-            self._announced = True
-        self._cursor = size
-        for ref in news:
-            self._due.setdefault(ref, (0, 0))
-        for ref, (at, tries) in list(self._due.items()):
-            if at <= time.monotonic() and not _process.exiting.is_set():
-                pause = min(_RETRY_SECONDS * 3 ** min(tries, 9), _LONGEST_PAUSE)
-                self._due[ref] = time.monotonic() + pause, tries + 1
-                if self._settle(ref, retry=tries > 0):
-                    del self._due[ref]
+    def stop_if_unused(self) -> bool:
+        with _registry.lock:
+            if not (self.store_sets or self.clients or self.stopped.is_set()):
+                self.stopped.set()
+                del _registry.pollers[self._ledger, self._instance]
+        return self.stopped.is_set()
 
-    def withdraw(self) -> None:
-        def record(transaction: Transaction) -> None:
-            name = f"listener/{self._instance}"
-            if (entry := transaction.fact(name)) and entry["process"] == self._ledger.liveness.name():
-                transaction.append("listener", instance=self._instance, process=None, clears=[name])
-
-        if self._announced:
-            self._ledger.commit(record)
-
-    def _news(self, view: View) -> list[str]:
-        if self._cursor is None:
-            entries = view.facts_under("watch")
-        else:
-            rows = view.sql.execute(_NEWS, (self._cursor, self._cursor)).fetchall()
-            entries = [entry for (index,) in rows for entry in view.entries(index, 1)]
-        return [entry.subjects[0] for entry in entries if entry.subjects]
-
-    def _is_unannounced(self, view: View) -> bool:
-        """The only instance of a ledger has nobody to tell."""
-        if entry := view.fact(f"listener/{self._instance}"):
-            return not self._ledger.liveness.is_alive(entry["process"])
-        return len(view.facts_under("instance")) > 1
-
-    def _announce(self, transaction: Transaction) -> None:
-        instance, process = self._instance, self._ledger.liveness.name()
-        transaction.append("listener", instance=instance, process=process, sets=[f"listener/{instance}"])
-
-    def _settle(self, ref: str, *, retry: bool) -> bool:
-        """Whether there is no more to do."""
-        with self._ledger.read() as view:
-            if not owes_answer(view, self._instance, ref, retry=retry):
-                return True
-            if self._is_held(view, ref):
-                return False
-        if not (governor := self._governor()):
-            return False
-        stores = [each for each in governor._all if each.instance == self._instance][:1]
-        if receipt := stores and answer(stores, ref, DEFAULT_TIMEOUT):
-            governor._announce(receipt)
-        with self._ledger.read() as view:
-            if not receipt:
-                return not self._is_held(view, ref)
-            return not owes_answer(view, self._instance, ref, retry=True)
-
-    def _is_held(self, view: View, ref: str) -> bool:
-        fence = view.fact(f"fence/{ref}")
-        return bool(fence and holds_on(view, fence.subjects))
-
-    def _governor(self) -> Governor | None:
-        with _process.lock:
-            governors, clients = list(self.governors.values()), list(self.clients.values())
-        if governors or not clients:
-            return governors[-1] if governors else None
-        store = as_store(clients[-1])
-        store.backup_retention_days = self._backup_days
-        return Governor(self._ledger, {self._name: store})
-
-
-class _Process:
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self.lock, self.exiting = threading.RLock(), threading.Event()
-        self.listeners: dict[tuple[Ledger, str], _Listener] = {}
-        self.threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-
-    def listener(self, governed: GovernedStore) -> _Listener:
-        """Call it with the lock held."""
-        key = governed.ledger, governed.instance
-        if key not in self.listeners:
-            self.listeners[key] = _Listener(governed)
-            thread = threading.Thread(target=self._run, args=(key,), name="quietus-listener", daemon=True)
-            with suppress(RuntimeError):  # The interpreter is shutting down.
-                thread.start()
-                self.threads.add(thread)
-        return self.listeners[key]
-
-    def leave(self) -> None:
-        self.exiting.set()
-        deadline = time.monotonic() + _EXIT_SECONDS
-        for thread in list(self.threads):
-            thread.join(max(0, deadline - time.monotonic()))
-
-    def _run(self, key: tuple[Ledger, str]) -> None:
-        gone = False
-        while not gone and not self.exiting.wait(_POLL_SECONDS):
-            with self.lock:
-                listener = self.listeners[key]
-                if gone := not (listener.governors or listener.clients):
-                    del self.listeners[key]
+    def _run(self) -> None:
+        while not (self.stopped.wait(_POLL_SECONDS) or self.stop_if_unused()):
             try:
-                (listener.withdraw if gone else listener.poll)()
+                self._poll()
             except LedgerUnavailableError:
                 continue
             except Exception as error:
                 logger.error("answering an erasure made elsewhere raised %s", error_class(error))
+        if self._has_lease and (self._ledger, self._instance) not in _registry.pollers:
+            with suppress(LedgerUnavailableError):
+                self._lease.release()
+
+    def _poll(self) -> None:
+        with self._ledger.read() as view:
+            changed = (size := view.size()) != self._cursor
+            news = self._news(view) if changed else []
+            # The only instance of a ledger has nobody to tell.
+            wanted = changed and not self._lease.holder(view) and len(view.facts_under("instance")) > 1
+        if wanted:
+            self._has_lease = self._lease.acquire()
+        self._cursor = size
+        for ref in news:
+            self._due.setdefault(ref, (0, 0))
+        for ref, (at, tries) in list(self._due.items()):
+            if at <= time.monotonic() and not self.stopped.is_set():
+                pause = backoff_pause(tries + 1, _RETRY_SECONDS, _LONGEST_PAUSE)
+                self._due[ref] = time.monotonic() + pause, tries + 1
+                if self._answer(ref, retry=tries > 0):
+                    del self._due[ref]
+
+    def _news(self, view: View) -> list[SubjectRef]:
+        """Return the subjects with a new receipt or alert, or at first all that are on watch."""
+        entries = view.facts_under("watch") if self._cursor is None else view.news(self._cursor, "alert")
+        return [entry.subjects[0] for entry in map(parse_entry, entries) if entry.subjects]
+
+    def _answer(self, ref: SubjectRef, *, retry: bool) -> bool:
+        """Purge the subject if that is owed. Return whether there is no more to do."""
+        with self._ledger.read() as view:
+            if not owes_purge(view, self._instance, ref, retry=retry):
+                return True
+            if _is_held(view, ref):
+                return False
+        if not (stores := self._store_set()):
+            return False
+        replica = next((each for each in stores if each.instance == self._instance), None)
+        if receipt := replica and purge_replica(stores, replica, ref, DEFAULT_TIMEOUT):
+            stores.announce(receipt)
+        with self._ledger.read() as view:
+            return not (owes_purge(view, self._instance, ref, retry=True) if receipt else _is_held(view, ref))
+
+    def _store_set(self) -> StoreSet | None:
+        with _registry.lock:
+            store_sets, clients = list(self.store_sets.values()), list(self.clients.values())
+        if store_sets or not clients:
+            return store_sets[-1] if store_sets else None
+        store = as_store(clients[-1])
+        store.backup_retention_days = self._backup_days
+        return StoreSet(self._ledger, {self._name: store}, Policy())
 
 
-_process = _Process()
-atexit.register(_process.leave)
-os.register_at_fork(after_in_child=_process.reset)
+class _Registry:
+    """This process's pollers, by ledger and instance."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock, self.pollers = threading.RLock(), dict[tuple[Ledger, str], _ReplicaPoller]()
+
+    def stop_all(self) -> None:
+        """At exit. The leases are left, since they end with the process."""
+        for poller in (pollers := list(self.pollers.values())):
+            poller.stopped.set()
+        _join(pollers)
 
 
-def listen(governor: Governor) -> None:
-    """Answer for its stores' own copies, until it is closed or their clients are freed."""
-    for governed in (each for each in governor._all if each.store.replica or each.is_per_host):
-        with _process.lock:
-            listener = _process.listener(governed)
-            listener.governors[id(governor)] = governor
+_registry = _Registry()
+atexit.register(_registry.stop_all)
+os.register_at_fork(after_in_child=_registry.reset)
+
+
+def start_polling(stores: StoreSet) -> None:
+    """Answer erasures for the set's own copies, until the set is closed or its clients are freed."""
+    for governed in (each for each in stores if each.store.replica or each.is_per_host):
+        with _registry.lock:
+            if not (poller := _registry.pollers.get(key := (stores.ledger, governed.instance))):
+                poller = _registry.pollers[key] = _ReplicaPoller(governed)
+                with suppress(RuntimeError):  # The interpreter is shutting down.
+                    poller.thread.start()
+            poller.store_sets[id(stores)] = stores
             if (client := getattr(governed.store, "client", None)) is not None:
-                listener.clients[id(client)] = client
-        governor._on_close = _stop
+                poller.clients[id(client)] = client
+        stores.on_close.add(_stop_polling)
 
 
-def _stop(governor: Governor) -> None:
-    with _process.lock:
-        for governed in governor._all:
-            if listener := _process.listeners.get((governed.ledger, governed.instance)):
-                listener.governors.pop(id(governor), None)
-                listener.clients.pop(id(getattr(governed.store, "client", None)), None)
+def _stop_polling(stores: StoreSet) -> None:
+    stopped = []
+    with _registry.lock:
+        for governed in stores:
+            if poller := _registry.pollers.get((stores.ledger, governed.instance)):
+                poller.store_sets.pop(id(stores), None)
+                poller.clients.pop(id(getattr(governed.store, "client", None)), None)
+                stopped += [poller] * poller.stop_if_unused()
+    _join(stopped)
+
+
+def _join(pollers: list[_ReplicaPoller]) -> None:
+    until = time.monotonic() + _STOP_SECONDS
+    for poller in pollers:
+        with suppress(RuntimeError):  # It never started, or it is this thread.
+            poller.thread.join(max(0, until - time.monotonic()))
+
+
+def _is_held(view: View, ref: SubjectRef) -> bool:
+    fence = fence_on(view, ref)
+    return bool(fence and holds_on(view, fence.subjects))

@@ -13,10 +13,18 @@ from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 
 from ...adapters.calls import error_class
 from ...ledger import Ledger, QuietusError
-from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import View
 from ..config.model import WebhookSettings, secret_in
 from ..errors import InvalidInputError
+from ..log.entries import (
+    AlertEntry,
+    CallbackEntry,
+    LogEntry,
+    RequestEntry,
+    parse_entry,
+    read_fact,
+    read_trail,
+)
 
 _PAGE = 500
 _UNSAVED = 50_000
@@ -39,12 +47,12 @@ class Outbox:
             raise InvalidInputError(f"{endpoint.secret_env} must hold whsec_ and a key in base64") from None
 
     def send(self, stopping: Callable[[], bool] = bool) -> None:
-        """All that waits, up to the first failure."""
+        """Send every event that is waiting, up to the first failure."""
         while not stopping():
             with self._ledger.read() as view:
-                saved = cursor["next"] if (cursor := view.fact(self._cursor)) else 0
+                saved = cursor.next if (cursor := read_fact(view, self._cursor, CallbackEntry)) else 0
                 page = view.entries(max(self._next, saved), _PAGE)
-                events = {entry.index: event for entry in page if (event := _event(view, entry))}
+                events = {entry.index: event for entry in page if (event := _event(view, parse_entry(entry)))}
             if not page:
                 return
             if events:
@@ -88,16 +96,15 @@ class Outbox:
         )
 
 
-def _event(view: View, entry: Entry) -> dict[str, Any] | None:
-    if entry.type == "alert":
-        data = {"receipt": entry["id"], "verified_by": entry["verified_by"], "stores": entry["stores"]}
-        return {"type": f"alert.{entry['code']}", "timestamp": entry["at"], "data": data}
-    if entry.type != "request" or "list" in entry.fields:
+def _event(view: View, entry: LogEntry) -> dict[str, Any] | None:
+    if isinstance(entry, AlertEntry):
+        data: dict[str, Any] = {"receipt": entry.id, "verified_by": entry.verified_by, "stores": entry.stores}
+        return {"type": f"alert.{entry.code}", "timestamp": entry.at, "data": data}
+    if not isinstance(entry, RequestEntry) or entry.list_id:
         return None
-    key = entry["request"]
-    earlier = [each.get("status") for each in view.trail([key]) if each.index < entry.index]
-    if not earlier or earlier[-1] in (None, entry["status"]):
+    earlier = [each for each in read_trail(view, [entry.request]) if each.index < entry.index]
+    if not (earlier and isinstance(previous := earlier[-1], RequestEntry)) or previous.status == entry.status:
         return None
-    data = {name: entry[name] for name in ("kind", "status", "due", "receipts")}
-    data.update(reference=view.vault.get_sealed(key, "reference"), previous_status=earlier[-1])
-    return {"type": "request.status_changed", "timestamp": entry["at"], "data": data}
+    data = {"kind": entry.kind, "status": entry.status, "due": entry.due, "receipts": entry.receipts}
+    data.update(reference=view.vault.get_sealed(entry.request, "reference"), previous_status=previous.status)
+    return {"type": "request.status_changed", "timestamp": entry.at, "data": data}

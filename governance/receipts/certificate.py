@@ -21,5 +21,5 @@ def _page() -> "Template":
 
 
 def printable(receipt: Receipt, verifier_key: str) -> str:
-    """One HTML page, with no script and no outside asset. The proof is the JSON, not this."""
+    """Return one HTML page, with no script and no outside asset. The proof is the JSON, not the page."""
     return _page().render(receipt=receipt, certificate=receipt.certificate, key=verifier_key)

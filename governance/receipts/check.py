@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from ...ledger import NotGenuineError, QuietusError
+from ...ledger import LedgerUnavailableError, NotGenuineError
 from ...ledger.tlog.chain import latest_keys
 from ...ledger.tlog.entry import Entry
 from ...ledger.tlog.note import VerifierKey, from_base64
 from ...ledger.tlog.proof import Proof
 from ..errors import InvalidInputError
 from ..subjects import SubjectId, subject_text
-from .receipt import RECEIPT_VERSION, Openings, Receipt, committed
+from .receipt import RECEIPT_VERSION, Openings, Receipt, salted_hash
 
 MAX_RECEIPT_BYTES = 4_000_000
 
@@ -20,9 +20,10 @@ MAX_RECEIPT_BYTES = 4_000_000
 def verify_receipt(
     document: str | bytes, keys: str | Iterable[str], *, subject_id: SubjectId | None = None
 ) -> Receipt:
-    """The receipt, if one of the keys signed all that it says. Needs no ledger.
+    """Return the receipt if one of the keys signed all that it says, or raise. No ledger is needed.
 
-    Genuine is not verified: read its `verdict`. With `subject_id`, it must be that person's.
+    A genuine receipt may still not be `verified`: read its `verdict`. With `subject_id`, the receipt
+    must be that person's.
     """
     trusted = [VerifierKey.parse(key) for key in ([keys] if isinstance(keys, str) else keys)]
     subject = None if subject_id is None else subject_text(subject_id)
@@ -37,9 +38,9 @@ def verify_receipt(
         _check_openings(signed, openings)
         receipt = Receipt(proof, openings, rotations)
         derived = receipt.to_dict()
-    except QuietusError:
+    except (InvalidInputError, NotGenuineError):
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+    except (LedgerUnavailableError, LookupError, TypeError, ValueError, AttributeError, RecursionError):
         raise NotGenuineError("the signed entry is a malformed receipt") from None
     for name in {**derived, **claimed}:
         if name not in derived:
@@ -51,7 +52,7 @@ def verify_receipt(
             raise NotGenuineError(
                 "this copy names nobody: fetch it again by id, with `quietus receipts ID --json`"
             )
-        if committed(openings.salt, "subject_id", subject) != signed["subject_id"]:
+        if salted_hash(openings.salt, "subject_id", subject) != signed["subject_id"]:
             raise NotGenuineError("the receipt is for another subject")
     return receipt
 
@@ -102,7 +103,7 @@ def _check_openings(signed: Entry, openings: Openings) -> None:
         raise NotGenuineError("the receipt's `salt` and the words that it opens do not go together")
     for name, text in opened.items():
         salt = openings.salt or ""
-        if len(from_base64(salt)) != 32 or committed(salt, name, text) != commitments[name]:
+        if len(from_base64(salt)) != 32 or salted_hash(salt, name, text) != commitments[name]:
             raise NotGenuineError(f"the receipt's `{name}` is not what the ledger signed")
 
 
@@ -113,5 +114,5 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _exact(value: Any) -> str:
-    """Python's `==` takes 1 for true."""
+    """Return text to compare, since Python's `==` takes 1 for true."""
     return json.dumps(value, sort_keys=True)

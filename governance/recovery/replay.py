@@ -23,7 +23,7 @@ from ...ledger.tlog.note import from_base64
 from ...ledger.transaction import Transaction, View
 from ..actor import actor_fields
 from ..errors import InvalidInputError
-from ..receipts.receipt import Kind, Verdict
+from ..log.reports import Kind, Verdict
 from ..state.fence import presume_lost_writes
 
 WITHOUT_JOURNAL = (

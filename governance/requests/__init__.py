@@ -1,1 +1,5 @@
-"""The request desk: data subject requests, from their receipt to their certificates."""
+"""The request desk: data subject requests, from their receipt to their certificates.
+
+`desk` is `governor.requests`. `intake` reads lists, `register` keeps each request (`model`) in the
+ledger, `processing` answers one, `resolver` turns an email into ids, and `output` fills a folder.
+"""

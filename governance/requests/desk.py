@@ -7,23 +7,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dateutil.relativedelta import relativedelta
 
 from ...ledger import QuietusError
-from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import Transaction, View
 from ..actor import actor_fields
 from ..errors import InvalidInputError, NotFoundError
+from ..log.entries import RequestEntry
+from ..stores.store_set import StoreSet
 from ..subjects import SubjectId, alias_texts
 from ..validation import require_text
 from .model import Request, RequestKind, RequestStatus, Submission, reference_text
 from .processing import Answer, Resolver, answer
 from .register import Register
-
-if TYPE_CHECKING:
-    from ..governor import Governor
 
 MAX_ROWS = 100_000
 _PART = 500
@@ -43,9 +41,9 @@ class Intake:
 
 
 class Desk:
-    def __init__(self, governor: "Governor") -> None:
-        self._governor, self._ledger = governor, governor.ledger
-        self._register = Register(governor.ledger)
+    def __init__(self, stores: StoreSet) -> None:
+        self._stores, self._ledger = stores, stores.ledger
+        self._register = Register(stores.ledger)
 
     def submit(
         self,
@@ -59,14 +57,14 @@ class Desk:
         regulation: str = "GDPR",
         scheduled: bool = False,
     ) -> Request:
-        """Handing in the same request again returns it as it now stands.
+        """Enter a request. Entering the same request again returns it as it now stands.
 
         If `scheduled`, the sidecar runs it with nobody's confirmation.
         """
         if received is None:
             with self._ledger.read() as view:
                 earlier = self._register.entry(view, self._register.key(reference_text(reference)))
-            received = date.fromisoformat(earlier["received"]) if earlier else date.today()
+            received = date.fromisoformat(earlier.received) if earlier else date.today()
         ids = () if subject_id is None else [subject_id]
         self.submit_all(
             [
@@ -85,19 +83,19 @@ class Desk:
         return self.get(reference)
 
     def reference_for(self, submission: Submission) -> str:
-        """For one that came with none. Keyed, since it outlives the erasure and must give nobody away."""
+        """Make a reference for a request that has none. It is keyed, since it outlives the erasure."""
         digest = hashlib.sha256(self._register.fingerprint(submission).encode()).hexdigest()
         return f"Q-{submission.received:%Y%m%d}-{digest[:12]}"
 
     def conflicts(self, submissions: Sequence[Submission]) -> builtins.list[int]:
-        """The positions of those whose reference is taken by a different request, here or in the register."""
+        """Return the positions of the submissions whose reference belongs to a different request."""
         register, origins, found = self._register, dict[str, str](), []
         for start in range(0, len(submissions), _PART):
             with self._ledger.read() as view:
                 for position, submission in enumerate(submissions[start : start + _PART], start):
                     key, origin = register.key(submission.reference), register.fingerprint(submission)
                     entry = register.entry(view, key)
-                    if origins.setdefault(key, entry["origin"] if entry else origin) != origin:
+                    if origins.setdefault(key, entry.origin if entry else origin) != origin:
                         found.append(position)
         return found
 
@@ -108,7 +106,7 @@ class Desk:
         *,
         scheduled: bool = False,
     ) -> Intake:
-        """All or none. A long list is entered in parts, so that other writers do not wait for it."""
+        """Enter all the requests or none. A long list goes in parts, so that other writers do not wait."""
         if len(submissions) > MAX_ROWS:
             raise InvalidInputError(f"a list has at most {MAX_ROWS:,} requests")
         if self.conflicts(submissions):
@@ -133,7 +131,7 @@ class Desk:
             return self._register.request(view, self._find(view, reference))
 
     def list(self) -> builtins.list[Request]:
-        """By due date."""
+        """Return every request, by due date."""
         requests = (request for _, request in self._register.entries())
         return sorted(requests, key=lambda request: (request.due, request.reference))
 
@@ -142,7 +140,7 @@ class Desk:
         if not (ids := tuple(dict.fromkeys(alias_texts(subject_ids)))):
             raise InvalidInputError("give at least one subject id")
 
-        def change(transaction: Transaction, entry: Entry) -> dict[str, Any]:
+        def change(transaction: Transaction, entry: RequestEntry) -> dict[str, Any]:
             who = replace(self._register.who(transaction, entry), subject_ids=ids)
             return {"who": who, "status": RequestStatus.OPEN, "resolved": transaction.size()}
 
@@ -152,22 +150,22 @@ class Desk:
         """Record the one extension that the regulation allows. Telling the person is yours to do."""
         require_text("reason", reason)
 
-        def change(transaction: Transaction, entry: Entry) -> dict[str, Any]:
+        def change(transaction: Transaction, entry: RequestEntry) -> dict[str, Any]:
             request = self._register.request(transaction, entry)
             if request.extension:
                 raise RequestConflictError("this request has had its extension")
             if request.overdue:
                 raise RequestConflictError("an extension must be made before the due date has passed")
-            transaction.vault.put_sealed(entry["request"], "extension", reason)
+            transaction.vault.put_sealed(entry.request, "extension", reason)
             return {"due": request.regulation.due(request.received, extended=True).isoformat()}
 
         return self._decide(reference, change)
 
     def close_unmatched(self, reference: str) -> Request:
-        """Close it as "no data held". That is a person's word, so it has no certificate."""
+        """Close a request as "no data held". That is a person's word, so it has no certificate."""
 
-        def change(transaction: Transaction, entry: Entry) -> dict[str, Any]:
-            if entry["status"] != RequestStatus.UNMATCHED:
+        def change(transaction: Transaction, entry: RequestEntry) -> dict[str, Any]:
+            if entry.status != RequestStatus.UNMATCHED:
                 raise RequestConflictError(
                     "only a request that matched nobody can be closed so: run it first"
                 )
@@ -195,14 +193,14 @@ class Desk:
             if request.status.closed:
                 continue
             result = answer(
-                self._governor, self._register, request.reference, resolver, dry_run, timeout, deliver, owed
+                self._stores, self._register, request.reference, resolver, dry_run, timeout, deliver, owed
             )
             if request.kind is RequestKind.ACCESS and not result.request.status.closed:
                 owed.append(result.request)
             yield result
 
     def expire(self, months: int) -> int:
-        """Forget the references of requests that were closed longer ago than that. Returns how many."""
+        """Forget the references of requests that were closed longer ago than that, and count them."""
         cutoff = date.today() - relativedelta(months=months)
         old = [
             entry
@@ -222,20 +220,22 @@ class Desk:
             if not (entry := register.entry(transaction, register.key(submission.reference))):
                 register.enter(transaction, submission, origin, **fields)
                 new += 1
-            elif entry["origin"] != origin:
+            elif entry.origin != origin:
                 raise _taken()
         return new
 
-    def _find(self, view: View, reference: str) -> Entry:
+    def _find(self, view: View, reference: str) -> RequestEntry:
         if entry := self._register.entry(view, self._register.key(reference_text(reference))):
             return entry
         raise NotFoundError("the register has no request with this reference")
 
-    def _decide(self, reference: str, change: Callable[[Transaction, Entry], dict[str, Any]]) -> Request:
+    def _decide(
+        self, reference: str, change: Callable[[Transaction, RequestEntry], dict[str, Any]]
+    ) -> Request:
         by = actor_fields()
 
         def work(transaction: Transaction) -> Request:
-            if (entry := self._find(transaction, reference))["closed"]:
+            if (entry := self._find(transaction, reference)).closed:
                 raise RequestConflictError("this request is closed")
             changed = self._register.change(transaction, entry, **{**change(transaction, entry), **by})
             return self._register.request(transaction, changed)

@@ -28,7 +28,7 @@ class Regulation(StrEnum):
     CCPA = "CCPA"
 
     def due(self, received: date, *, extended: bool = False) -> date:
-        """Never moved later for a weekend. GDPR allows two more months, and CCPA 45 more days."""
+        """Return the deadline, never moved for a weekend. An extension adds two months, or 45 days."""
         if self is Regulation.GDPR:
             return received + relativedelta(months=3 if extended else 1)
         return received + timedelta(days=90 if extended else 45)

@@ -5,22 +5,23 @@ A receipt that proves nothing is kept apart, lest it be sent out as a certificat
 """
 
 import csv
+import fcntl
 import hashlib
 import io
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from ..log.reports import Kind
 from ..receipts.certificate import printable
-from ..receipts.receipt import Kind
+from ..receipts.filing import receipt_by_id, receipts_of
+from ..stores.person import Person
+from ..stores.store_set import StoreSet
+from .desk import Desk
 from .model import Request, RequestKind, RequestStatus
 from .processing import Answer
-from .turns import turn
-
-if TYPE_CHECKING:
-    from ..governor import Governor
 
 _COLUMNS = ("reference", "kind", "regulation", "received", "due", "overdue", "status", "closed")
 _FORMULA = re.compile(r"""(^|[,;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
@@ -28,25 +29,25 @@ _FORMULA = re.compile(r"""(^|[,;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])
 
 
 class Folder:
-    def __init__(self, governor: "Governor", path: Path) -> None:
-        self._governor, self._path = governor, path
+    def __init__(self, stores: StoreSet, path: Path) -> None:
+        self._stores, self._ledger, self._path = stores, stores.ledger, path
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with turn(path):  # A folder that cannot be written is found out before anything is erased.
+        with _locked(path):  # A folder that cannot be written is found out before anything is erased.
             (path / ".partial").touch(0o600)
             (path / ".partial").unlink()
 
     def deliver(self, answer: Answer) -> None:
         assert answer.export
-        with turn(self._path):
+        with _locked(self._path):
             self._write(_export_name(answer.request), answer.export.to_json())
 
     def make_whole(self, problems: Mapping[str, str], progress: Callable[[int, int], None]) -> None:
-        """`problems` are by reference."""
+        """Write every certificate and the summary. `problems` are by reference."""
         sheet = io.StringIO()
         writer = csv.writer(sheet)
         writer.writerow([*_COLUMNS, "subject_ids", "file", "note"])
-        with turn(self._path):
-            requests = self._governor.requests.list()
+        with _locked(self._path):
+            requests = Desk(self._stores).list()
             for done, request in enumerate(requests):
                 progress(done, len(requests))
                 file, note = self._file(request)
@@ -57,16 +58,16 @@ class Folder:
             self._write("summary.csv", f"\ufeff{sheet.getvalue()}")
 
     def _file(self, request: Request) -> tuple[str, str]:
-        """The request's file in this folder, and what its reader must know."""
+        """Write the request's certificate. Return its file's name, and a note for the summary."""
         if request.kind is RequestKind.ACCESS and request.status is RequestStatus.DONE:
             if (self._path / (name := _export_name(request))).exists():
                 return name, ""
             return "", "its export is not in this folder: `quietus export ID` makes a new one"
         if not request.receipts:
             return "", ""
-        receipt, stem = self._governor.receipt(request.receipts[-1]), _stem(request.reference)
+        receipt, stem = receipt_by_id(self._ledger, request.receipts[-1]), _stem(request.reference)
         name = stem if receipt.complete else f"unconfirmed/{stem}"
-        page = printable(receipt, self._governor.ledger.verifier_key)
+        page = printable(receipt, self._ledger.verifier_key)
         for suffix, text in {".json": receipt.to_json(), ".html": page}.items():
             # Once the subject's keys are gone, a copy that still names them cannot be made again.
             if receipt.certificate.subject_id or not (self._path / f"{name}{suffix}").exists():
@@ -76,7 +77,11 @@ class Folder:
         return f"{name}.json", self._later_doubt(request) if receipt.complete else ""
 
     def _later_doubt(self, request: Request) -> str:
-        receipts = self._governor.receipts(request.subject_id) if request.subject_id else []
+        if not (subject := request.subject_id):
+            return ""
+        receipts = receipts_of(
+            self._ledger, subject, Person.named(self._ledger, self._stores, [subject]).refs
+        )
         looks = [each for each in receipts if each.kind in (Kind.ERASURE, Kind.RECHECK)]
         if not looks or looks[-1].complete:
             return ""
@@ -96,8 +101,20 @@ class Folder:
         partial.replace(path)
 
 
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Keep other threads and processes out of the folder. The kernel frees the lock of a killed one."""
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        fcntl.flock(lock, fcntl.LOCK_UN)  # Closing is not enough if another thread has forked.
+        os.close(lock)
+
+
 def _stem(reference: str) -> str:
-    """Readable, harmless on any file system, and told apart by a digest of the whole reference."""
+    """Return a file name that is readable, safe on any file system, and unique to the reference."""
     words = "-".join(re.findall(r"[A-Za-z0-9]+", reference))[:48] or "request"
     return f"{words}_{hashlib.sha256(reference.encode()).hexdigest()[:20]}"
 

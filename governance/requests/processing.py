@@ -4,28 +4,32 @@ A request that matches nobody is never erased: a misspelt id would be fenced, an
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ...ledger import QuietusError
+from ...ledger import Ledger, QuietusError
 from ...ledger.transaction import Transaction
 from ..actor import actor_fields
-from ..erasure.preview import Preview
+from ..erasure.preview import Preview, preview
 from ..erasure.procedure import erase
-from ..erasure.run import Inquiry
+from ..erasure.run import ErasureRun
+from ..erasure.scope import Scope
 from ..errors import LegalHoldError, NotFoundError
-from ..export import Export
-from ..receipts.receipt import Receipt, Verdict
+from ..export import Export, export
+from ..log.entries import FenceEntry, of_type
+from ..log.reports import Verdict
+from ..receipts.filing import receipt_by_id
+from ..receipts.receipt import Receipt
 from ..state.fence import ReadmittedError
 from ..state.holds import holds_on
+from ..state.lease import Lease
+from ..state.subject_log import SubjectLog
+from ..stores.store_set import StoreSet
 from ..subjects import alias_texts
-from .lease import desk_lease
+from ..validation import require_timeout
 from .model import Request, RequestKind, RequestStatus
 from .register import Register, Who
-
-if TYPE_CHECKING:
-    from ..governor import Governor
 
 Resolver = Callable[[str], Sequence[str]]
 """From an email, in lower case, to the ids that it has. Raises a `QuietusError` if it cannot tell."""
@@ -47,8 +51,13 @@ class Answer:
     export: Export | None = None
 
 
+def desk_lease(ledger: Ledger) -> AbstractContextManager[None]:
+    """Wait for the turn to answer a request. A ledger's requests are answered one at a time."""
+    return Lease(ledger, "desk").held()
+
+
 def answer(
-    governor: "Governor",
+    stores: StoreSet,
     register: Register,
     reference: str,
     resolver: Resolver | None,
@@ -57,29 +66,27 @@ def answer(
     deliver: Callable[[Answer], None] | None,
     owed: Sequence[Request] = (),
 ) -> Answer:
-    """`owed` are the earlier access requests that are still open. An erasure would empty their exports."""
+    """Answer one request. An erasure waits for the access requests in `owed`, or it would empty them."""
     key = register.key(reference)
-    with nullcontext() if dry_run else desk_lease(governor.ledger):
+    with nullcontext() if dry_run else desk_lease(stores.ledger):
         request = _current(register, key)
         if request.status.closed:
             return Answer(request)
-        result = _look_up(governor, request, resolver, timeout)
+        result = _look_up(stores, request, resolver, timeout)
         if result.request.status is RequestStatus.OPEN and not dry_run:
             if request.kind is RequestKind.ACCESS:
-                result = _export(governor, result, timeout, deliver)
-            elif access := next(
-                (each for each in owed if _same_person(governor, each, result.request)), None
-            ):
+                result = _export(stores, result, timeout, deliver)
+            elif access := next((each for each in owed if _same_person(stores, each, result.request)), None):
                 result = replace(result, problem=f"it waits for the access request {access.reference}")
             else:
-                result = _erase(governor, register, key, result, timeout)
+                result = _erase(stores, register, key, result, timeout)
         return result if dry_run else _record(register, key, request, result)
 
 
-def _same_person(governor: "Governor", one: Request, other: Request) -> bool:
+def _same_person(stores: StoreSet, one: Request, other: Request) -> bool:
     if one.email and other.email and one.email.casefold() == other.email.casefold():
         return True
-    ones, others = (governor._person(list(each.subject_ids)).refs for each in (one, other))
+    ones, others = (stores.person(each.subject_ids).refs for each in (one, other))
     return not set(ones).isdisjoint(others)
 
 
@@ -90,7 +97,7 @@ def _current(register: Register, key: str) -> Request:
         return register.request(view, entry)
 
 
-def _look_up(governor: "Governor", request: Request, resolver: Resolver | None, timeout: float) -> Answer:
+def _look_up(stores: StoreSet, request: Request, resolver: Resolver | None, timeout: float) -> Answer:
     def stands(status: RequestStatus, problem: str | None = None, preview: Preview | None = None) -> Answer:
         return Answer(replace(request, status=status), problem, preview)
 
@@ -103,68 +110,62 @@ def _look_up(governor: "Governor", request: Request, resolver: Resolver | None, 
     if not request.subject_ids:
         why = "its email matches no id" if request.email else "its person was erased, and is no longer named"
         return stands(RequestStatus.UNMATCHED, f"{why}: resolve it, or close it")
-    first, *aliases = request.subject_ids
-    refs = governor._person(list(request.subject_ids)).refs
-    with governor.ledger.read() as view:
-        holds = holds_on(view, refs) if request.kind is RequestKind.ERASURE else []
+    person = stores.person(request.subject_ids)
+    with stores.ledger.read() as view:
+        holds = holds_on(view, person.refs) if request.kind is RequestKind.ERASURE else []
     if holds:
         return stands(RequestStatus.HELD, f"it waits for the release of {', '.join(holds)}")
-    preview = governor.forget(first, aliases=aliases, dry_run=True, timeout=timeout)
-    if preview.data_found:
-        return stands(RequestStatus.OPEN, None, preview)
-    if doubts := [copy.reason for store in preview.stores for copy in store.copies if copy.reason]:
-        return stands(RequestStatus.UNKNOWN, f"nothing was found, but not all was read. {doubts[0]}", preview)
-    return stands(RequestStatus.UNMATCHED, "no store has ever held this id: resolve it, or close it", preview)
+    stores.require_readable()
+    found = preview(ErasureRun(stores, Scope.erasure(person), require_timeout(timeout)))
+    if found.data_found:
+        return stands(RequestStatus.OPEN, None, found)
+    if doubts := [copy.reason for store in found.stores for copy in store.copies if copy.reason]:
+        return stands(RequestStatus.UNKNOWN, f"nothing was found, but not all was read. {doubts[0]}", found)
+    return stands(RequestStatus.UNMATCHED, "no store has ever held this id: resolve it, or close it", found)
 
 
-def _erase(governor: "Governor", register: Register, key: str, found: Answer, timeout: float) -> Answer:
-    ledger, request = governor.ledger, found.request
-    person = governor._person(list(request.subject_ids))
-    with ledger.read() as view:
-        trail, entry = view.trail(person.refs), register.entry(view, key)
+def _erase(stores: StoreSet, register: Register, key: str, found: Answer, timeout: float) -> Answer:
+    request, person = found.request, stores.person(found.request.subject_ids)
+    with stores.ledger.read() as view:
+        log, entry = SubjectLog.read(view, person.refs), register.entry(view, key)
     assert entry
-    fences = (each.index for each in trail if each.type == "fence" and each.get("answers") == key)
-    begun = next((index for index in fences if index >= entry["resolved"]), None)
-    own = [each for each in trail if each.type == "receipt" and each.get("request", {}).get("key") == key]
+    fences = (each.index for each in of_type(log.entries, FenceEntry) if each.answers == key)
+    begun = next((index for index in fences if index >= entry.resolved), None)
+    own = [each for each in log.receipts if each.request and each.request.key == key]
     # A run that was killed between the receipt and the register has left its answer in the log.
-    since = [each for each in trail if own and each.type == "receipt" and each.index >= own[-1].index]
     if (
         own
-        and all(each["verdict"] == Verdict.VERIFIED for each in since)
+        and all(each.verified for each in log.receipts if each.index >= own[-1].index)
         and set(person.refs) <= set(own[-1].subjects)
     ):
-        receipt = governor.receipt(own[-1]["id"])
+        receipt = receipt_by_id(stores.ledger, own[-1].id)
     else:
         dates = {"received": request.received.isoformat(), "due": request.due.isoformat()}
-        extra = {
-            "request": {"key": key, "reference": request.reference, "regulation": request.regulation, **dates}
-        }
+        signed = {"key": key, "reference": request.reference, "regulation": request.regulation, **dates}
+        requested_by = actor_fields().get("actor", "request desk")
+        scope = Scope.erasure(person, requested_by, resumes=begun, extra={"request": signed})
         try:
-            inquiry = Inquiry(ledger, governor._all, person, timeout)
-            receipt = governor._announce(
-                erase(inquiry, actor_fields().get("actor", "request desk"), extra=extra, since=begun)
-            )
+            receipt = stores.announce(erase(ErasureRun(stores, scope, timeout)))
         except ReadmittedError as error:
             request = replace(request, status=RequestStatus.UNKNOWN)
             return replace(found, request=request, problem=f"{error}: resolve it to erase them again")
         except LegalHoldError as error:
             return replace(found, request=replace(request, status=RequestStatus.HELD), problem=str(error))
-    receipts = (*request.receipts, *(each["id"] for each in own), receipt.certificate.certificate_id)
+    receipts = (*request.receipts, *(each.id for each in own), receipt.certificate.certificate_id)
     request = replace(request, status=_STATUS_OF[receipt.verdict], receipts=tuple(dict.fromkeys(receipts)))
     return replace(found, request=request, problem=receipt.downstream_error, receipt=receipt)
 
 
 def _export(
-    governor: "Governor", found: Answer, timeout: float, deliver: Callable[[Answer], None] | None
+    stores: StoreSet, found: Answer, timeout: float, deliver: Callable[[Answer], None] | None
 ) -> Answer:
-    first, *aliases = found.request.subject_ids
-    export = governor.export(first, aliases=aliases, timeout=timeout)
-    if not export.complete:
+    found = replace(found, export=(made := export(stores, stores.person(found.request.subject_ids), timeout)))
+    if not made.complete:
         request = replace(found.request, status=RequestStatus.UNKNOWN)
-        return replace(found, request=request, problem="a store could not be read in full", export=export)
+        return replace(found, request=request, problem="a store could not be read in full")
     if not deliver:
-        return replace(found, problem="its export waits to be fetched", export=export)
-    done = replace(found, request=replace(found.request, status=RequestStatus.DONE), export=export)
+        return replace(found, problem="its export waits to be fetched")
+    done = replace(found, request=replace(found.request, status=RequestStatus.DONE))
     deliver(done)
     return done
 

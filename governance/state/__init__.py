@@ -1,1 +1,8 @@
-"""What the log says is true now: each subject's writes, fences and holds."""
+"""What the log says is true now.
+
+- `subject_log`: what was written for a subject, what is live, what may still land, and where.
+- `fence` refuses an erased subject's writes. `holds` refuse deletes.
+- `declarations` and `kept_content`: what callers said about their writes, and the writes' bodies.
+- `request_links`: the ways from a subject to the requests that name them.
+- `lease`: which process has a job.
+"""

@@ -17,8 +17,8 @@ from ...ledger.tlog.entry import canonical
 from ...ledger.transaction import Transaction
 from ...ledger.vault.vault import Vault
 from ..errors import InvalidInputError
-from ..moments import moment
-from ..validation import require_text
+from ..subjects import SubjectRef
+from ..validation import log_time, memory_id_text, require_text
 
 MAX_TAGS = 32
 MAX_SOURCES = 100
@@ -67,7 +67,7 @@ def provenance(
     tags: Iterable[str] = (),
     derives_from: Iterable[MemoryId] = (),
 ) -> Iterator[None]:
-    """Describes every write made within, by this thread or task.
+    """Describe every write made within, by this thread or task.
 
     An inner block adds to an outer one's lists, and replaces whichever of the rest it gives.
     """
@@ -76,9 +76,12 @@ def provenance(
         _joined("tags", outer.tags, map(tag_text, _listed("tags", tags)), MAX_TAGS),
         outer.actor if actor is None else require_text("actor", actor),
         outer.source_ref if source_ref is None else require_text("source_ref", source_ref),
-        outer.valid_from if valid_from is None else moment("valid_from", valid_from),
+        outer.valid_from if valid_from is None else log_time("valid_from", valid_from),
         _joined(
-            "sources", outer.derives_from, map(id_text, _listed("derives_from", derives_from)), MAX_SOURCES
+            "sources",
+            outer.derives_from,
+            map(memory_id_text, _listed("derives_from", derives_from)),
+            MAX_SOURCES,
         ),
     )
     before = _declared.set(NOTHING if inner == NOTHING else inner)
@@ -89,7 +92,7 @@ def provenance(
 
 
 def tag_text(tag: str) -> str:
-    """Case is ignored: a hold must not miss `Case-17` for being placed on `case-17`."""
+    """Return the tag without case: a hold on `case-17` must not miss `Case-17`."""
     return require_text("a tag", tag).strip().casefold()
 
 
@@ -97,12 +100,8 @@ def tag_ref(ledger: Ledger, tag: str) -> str:
     return ledger.lookup.reference("tag", tag_text(tag))
 
 
-def id_text(memory_id: Any) -> str:
-    return require_text("a memory's id", str(memory_id) if type(memory_id) in (int, UUID) else memory_id)
-
-
-def known_objects(vault: Vault, object_id: str) -> dict[str, list[str]]:
-    """The reference of each object that the ledger knows by this id, of any kind, with its subjects."""
+def objects_with_id(vault: Vault, object_id: str) -> dict[str, list[str]]:
+    """Return the reference of each object that the ledger knows by this id, with the object's subjects."""
     spellings = {object_id, as_minted(object_id)}
     return {
         vault.reference(kind, spelling): owners
@@ -112,15 +111,15 @@ def known_objects(vault: Vault, object_id: str) -> dict[str, list[str]]:
 
 
 def source_refs(vault: Vault, ids: Iterable[str]) -> list[str]:
-    """An id that the ledger does not know is taken for a memory's."""
-    found = (known_objects(vault, each) or [vault.reference("memory", as_minted(each))] for each in ids)
+    """Return the sources' references. An id that the ledger does not know is taken for a memory's."""
+    found = (objects_with_id(vault, each) or [vault.reference("memory", as_minted(each))] for each in ids)
     return sorted({reference for references in found for reference in references})
 
 
 def record_declared(
-    ledger: Ledger, transaction: Transaction, said: Declared, subjects: Sequence[str], *, adds: bool
+    ledger: Ledger, transaction: Transaction, said: Declared, subjects: Sequence[SubjectRef], *, adds: bool
 ) -> dict[str, Any]:
-    """Seals the caller's words for the entry that comes next, and returns what it says of them."""
+    """Seal the caller's words for the entry that comes next, and return that entry's fields about them."""
     vault, fields = transaction.vault, dict[str, Any]()
     words: dict[str, Any] = {"actor": said.actor, "source_ref": said.source_ref}
     if adds and said.tags:
@@ -146,7 +145,7 @@ def declared_name(index: int) -> str:
 
 
 def bound_to(index: int) -> bytes:
-    """Equal words get different commitments in different entries."""
+    """Return a prefix by which equal words get different commitments in different entries."""
     return b"declared\0%d\0" % index
 
 

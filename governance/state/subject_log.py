@@ -1,137 +1,268 @@
-"""What the log says about one subject. It is derived from the entries each time, and kept nowhere."""
+"""What the log says about one person. It is derived from the entries each time, and stored nowhere.
+
+This is the only place where a write is joined to its outcome, and where a receipt is taken to have
+erased something. Erasure, retention, lineage, drift and the timeline all ask it.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
 
 from ...adapters.calls import Effect, Status
-from ...ledger.tlog.entry import Entry
-from ..receipts.receipt import Kind, Verdict
-from ..stores import place_of
+from ...ledger.transaction import View
+from ..log.entries import (
+    BaselineEntry,
+    FenceEntry,
+    FenceLifted,
+    InventoryEntry,
+    LogEntry,
+    OutcomeEntry,
+    ReceiptEntry,
+    WriteEntry,
+    of_type,
+    read_trail,
+)
+from ..log.reports import Kind, ReasonCode, StoreReport, Verdict
+from ..subjects import SubjectRef
+
+MEMORY_ERASURES = {Kind.MEMORY: "forget_memory", Kind.RETENTION: "retention"}
+"""The operations under which Quietus records its own deletes of chosen memories."""
+_LEFT_UNDONE = {ReasonCode.UNSETTLED_WRITE, ReasonCode.TIMED_OUT, ReasonCode.FAILED}
 
 
-def leaves_copies(write: Entry) -> bool:
-    return Effect(write["effect"]).adds or bool(write.get("leaves_copies"))
+class LoggedWrite(NamedTuple):
+    """A write's intent, and the last outcome recorded for it."""
 
-
-def _left_undone(receipt: Entry) -> bool:
-    """Its delete failed, or a write may have landed after it. A failed read-back's reason hides that."""
-    reasons = (copy["reason"] or "" for store in receipt["stores"] for copy in store["copies"])
-    outlasted = any(why.startswith(("unsettled_write:", "timed_out:", "failed:")) for why in reasons)
-    return outlasted or not receipt["downstream"]["ok"]
-
-
-class Past:
-    def __init__(self, subjects: Sequence[str], trail: Iterable[Entry]) -> None:
-        self._subjects = set(subjects)
-        self._writes: dict[int, Entry] = {}
-        self._outcomes: dict[int, Entry] = {}
-        self._shown: dict[str, int] = {}
-        self.found_before: dict[str, dict[str, int]] = defaultdict(dict)
-        """By instance and copy class: the most that an attempt at the current erasure found."""
-        self.reports: dict[str, tuple[int, dict[str, Any]]] = {}
-        """By instance: the last first-hand report on all of these subjects, and its entry's index."""
-        self.receipts: list[Entry] = []
-        self.interrupted = False
-        """An erasure began and has no receipt, or is `unknown` and may have left data to delete."""
-        self.with_derived = False
-        """The last erasure was to take derived memories too."""
-        self._baselines: dict[str, list[Entry]] = {}
-        for entry in trail:
-            self._take(entry)
+    intent: WriteEntry
+    outcome: OutcomeEntry | None
 
     @property
-    def writes(self) -> list[Entry]:
-        """Those that may have left a copy somewhere."""
+    def status(self) -> Status | None:
+        """None while the write is unsettled."""
+        return self.outcome.status if self.outcome else None
+
+    @property
+    def made(self) -> tuple[str, ...] | None:
+        """The references of the objects that it made. None if the store has not said."""
+        return self.outcome.objects if self.outcome else None
+
+    @property
+    def objects(self) -> list[str]:
+        """The references of the objects that it addressed or made."""
+        return list(dict.fromkeys([*self.intent.objects, *(self.made or ())]))
+
+    @property
+    def open_until(self) -> str:
+        """Until when it may still land, if a remote store queued it or gave no answer. Otherwise empty."""
+        return (self.outcome and self.outcome.open_until) or ""
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether the store queued it under a task that has not been seen to end."""
+        return bool(self.outcome and self.outcome.task)
+
+
+@dataclass
+class LiveMemory:
+    """A memory that no receipt has verified gone."""
+
+    reference: str | None
+    """None if the store did not say what the write made."""
+    first_write: LoggedWrite
+    tags: set[str]
+
+
+class SubjectLog:
+    def __init__(self, refs: Sequence[SubjectRef], entries: Iterable[LogEntry]) -> None:
+        self.refs, self.entries = refs, list(entries)
+        outcomes = {entry.settles: entry for entry in of_type(self.entries, OutcomeEntry)}
+        self.writes = {
+            intent.index: LoggedWrite(intent, outcomes.get(intent.index))
+            for intent in of_type(self.entries, WriteEntry)
+        }
+        """By the intent's index, oldest first."""
+        self.receipts = of_type(self.entries, ReceiptEntry)
+
+    @classmethod
+    def read(cls, view: View, refs: Sequence[SubjectRef], start: int = 0) -> Self:
+        return cls(refs, read_trail(view, refs, start))
+
+    def about(self, objects: set[str]) -> "SubjectLog":
+        """Return the log as if the subject had these objects alone. Our own deletes prove nothing gone."""
+        chosen = {index for index, write in self.writes.items() if not objects.isdisjoint(write.objects)}
+        first, entries = min(chosen, default=None), list[LogEntry]()
+        for entry in self.entries:
+            match entry:
+                case WriteEntry() if entry.index in chosen:
+                    named = () if entry.op in MEMORY_ERASURES.values() else entry.objects
+                    entries.append(replace(entry, objects=tuple(objects.intersection(named))))
+                case OutcomeEntry() if entry.settles in chosen:
+                    entries.append(replace(entry, objects=tuple(objects.intersection(entry.objects or ()))))
+                case ReceiptEntry() if not chosen.isdisjoint(entry.deletes):
+                    entries.append(entry)
+                case InventoryEntry() if first is not None and entry.index > first:
+                    entries.append(entry)
+        return SubjectLog(self.refs, entries)
+
+    # What was written.
+
+    @cached_property
+    def writes_with_copies(self) -> list[LoggedWrite]:
+        """The writes that may have left a copy in a store."""
+        writes = self.writes.values()
         return [
-            write
-            for write in self._writes.values()
-            if leaves_copies(write) and self._status(write) != Status.REJECTED
+            each for each in writes if each.intent.may_leave_copies and each.status is not Status.REJECTED
         ]
 
-    @property
+    @cached_property
     def last_added(self) -> int | None:
-        return max((write.index for write in self.writes if Effect(write["effect"]).adds), default=None)
+        """The index of the last write that may have added data."""
+        intents = (write.intent for write in reversed(self.writes_with_copies))
+        return next((intent.index for intent in intents if intent.effect.adds), None)
 
     @property
-    def seen(self) -> bool:
-        baselined = any(entry["held"] for parts in self._baselines.values() for entry in parts)
-        return self.last_added is not None or bool(self._shown) or baselined
+    def shows_data(self) -> bool:
+        """Whether a write, an inventory or a baseline has ever shown data of the subject's."""
+        return (
+            self.last_added is not None
+            or any(entry.shown for entry in of_type(self.entries, InventoryEntry))
+            or any(entry.held for entry in of_type(self.entries, BaselineEntry))
+        )
 
-    def unproven(self, place: str, proven_at: int) -> bool:
-        """Whether the log shows live objects at this place that no look at it has ever shown."""
-        since = max(proven_at, self._shown.get(place, -1))
-        parts = (entry for entry in self._baselines.get(place, ()) if entry.index > since)
-        live: set[object] = {key for entry in parts for key, _ in entry["held"]}
-        for write in self._writes.values():
-            if write.index < since or place_of(write["instance"]) != place:
-                continue
-            if self._status(write) != Status.APPLIED:
-                continue
-            if write["effect"] == Effect.WRITE:
-                live.update(self._outcomes[write.index].get("objects", [write.index]))
-            elif write["effect"] == Effect.DELETE:
-                live.difference_update(write.get("objects", ()))
-        return bool(live)
-
-    def tags_of(self, objects: Collection[str] | None) -> set[str]:
-        """The tags written since the last verified erasure: all, or those that may be on these objects."""
-        erasures = (e for e in self.receipts if e["of"] == Kind.ERASURE and e["verdict"] == Verdict.VERIFIED)
-        since, tags = max((entry.index for entry in erasures), default=-1), set()
-        for write in self.writes:
-            outcome = self._outcomes.get(write.index)
-            made = outcome.get("objects") if outcome else None
-            named = {*write.get("objects", ()), *(made or ())}
-            unnamed = made is None and write["effect"] != Effect.UPDATE
-            if write.index > since and (objects is None or unnamed or not named.isdisjoint(objects)):
-                tags.update(write.get("tags", ()))
+    def tags_on(self, objects: Collection[str] | None) -> set[str]:
+        """Return the tags written since the last verified erasure: all, or those on these objects."""
+        since = max(
+            (each.index for each in self.receipts if each.is_of_erasure and each.verified), default=-1
+        )
+        tags: set[str] = set()
+        for write in (each for each in self.writes_with_copies if each.intent.index > since):
+            unnamed = write.made is None and write.intent.effect is not Effect.UPDATE
+            if objects is None or unnamed or any(each in objects for each in write.objects):
+                tags.update(write.intent.tags)
         return tags
 
-    def open_outcomes(self) -> list[tuple[Entry, Entry]]:
-        """Remote writes, with their last outcomes, that were queued or lost on the way."""
-        return [
-            (self._writes[index], outcome)
-            for index, outcome in self._outcomes.items()
-            if outcome.get("open_until") and index in self._writes
-        ]
+    # What is live.
 
-    def _status(self, write: Entry) -> str | None:
-        outcome = self._outcomes.get(write.index)
-        return outcome["status"] if outcome else None
+    def erased_by(self, place: str, reference: str | None, write: int) -> ReceiptEntry | None:
+        """Return the receipt that verified an object gone after the write at this index, if there is one.
 
-    def _take(self, entry: Entry) -> None:
-        match entry.type:
-            case "write":
-                self._writes[entry.index] = entry
-            case "outcome":
-                self._outcomes[entry["settles"]] = entry
-            case "inventory":
-                self._take_inventory(entry)
-            case "baseline":
-                self._baselines.setdefault(place_of(entry["instance"]), []).append(entry)
-            case "fence":
-                self.interrupted, self.with_derived = True, bool(entry.get("derived"))
-            case "readmission" | "abandonment":
-                self.interrupted = self.with_derived = False
-                self.found_before.clear()
-            case "receipt":
-                self._take_receipt(entry)
+        A later receipt about the same thing that is not verified withdraws an earlier one.
+        """
+        for key in ((place, reference), (place, None)):
+            if (erasure := self._erasures.get(key)) and erasure[0] > write:
+                return erasure[1]
+        return None
 
-    def _take_inventory(self, entry: Entry) -> None:
-        if entry["shown"]:
-            self._shown[place_of(entry["instance"])] = entry.index
-        if entry["of"] == Kind.ERASURE:
-            found = self.found_before[entry["instance"]]
-            found.update({name: max(count, found.get(name, 0)) for name, count in entry["found"].items()})
+    def live_memories(self) -> list[LiveMemory]:
+        """Return what adds have made and no receipt has verified gone. A plain delete leaves a history."""
+        named: dict[tuple[str, str], LiveMemory] = {}
+        nameless = []
+        for index, write in self.writes.items():
+            intent, place = write.intent, write.intent.place
+            if write.status is Status.REJECTED:
+                continue
+            if intent.effect is Effect.WRITE:
+                if write.made is None and not self.erased_by(place, None, index):
+                    nameless.append(LiveMemory(None, write, set(intent.tags)))
+                for reference in write.made or ():
+                    if not self.erased_by(place, reference, index):
+                        named.setdefault((place, reference), LiveMemory(reference, write, set()))
+            for reference in write.objects if intent.tags else ():
+                if memory := named.get((place, reference)):
+                    memory.tags.update(intent.tags)
+        return [*named.values(), *nameless]
 
-    def _take_receipt(self, entry: Entry) -> None:
-        self.receipts.append(entry)
-        if entry["of"] != Kind.ERASURE:
-            return
-        if entry["kind"] == Kind.ERASURE:
-            self.interrupted = entry["verdict"] == Verdict.UNKNOWN and _left_undone(entry)
-        if entry["verdict"] == Verdict.VERIFIED:
-            self.found_before.clear()
-        if self._subjects <= set(entry.subjects):
-            first_hand = (report for report in entry["stores"] if report["instance"] in entry["read"])
-            self.reports.update((report["instance"], (entry.index, report)) for report in first_hand)
+    def has_unseen_objects(self, place: str, proven_at: int) -> bool:
+        """Whether the log shows live objects at a place that no read of that place has ever shown.
+
+        `proven_at` is the index since which the place is known to show what is written to it.
+        """
+        inventories = of_type(self.entries, InventoryEntry)
+        since = max([proven_at, *(each.index for each in inventories if each.shown and each.place == place)])
+        baselines = (each for each in of_type(self.entries, BaselineEntry) if each.place == place)
+        live: set[object] = {key for each in baselines if each.index > since for key, _ in each.held}
+        for index, write in self.writes.items():
+            if index < since or write.status is not Status.APPLIED or write.intent.place != place:
+                continue
+            if write.intent.effect is Effect.WRITE:
+                live.update([index] if write.made is None else write.made)
+            elif write.intent.effect is Effect.DELETE:
+                live.difference_update(write.intent.objects)
+        return bool(live)
+
+    # What may still land.
+
+    @property
+    def open_writes(self) -> list[LoggedWrite]:
+        """The remote writes that were queued, or got no answer. Each may land until its `open_until`."""
+        return [write for write in self.writes.values() if write.open_until]
+
+    # Which instances may hold it.
+
+    @cached_property
+    def last_writes(self) -> dict[str, int]:
+        """By instance: the index of the last write that may have left a copy there."""
+        return {write.intent.instance: write.intent.index for write in self.writes_with_copies}
+
+    @cached_property
+    def last_reports(self) -> dict[str, tuple[int, StoreReport]]:
+        """By instance: the last first-hand report on the whole person, and its receipt's index."""
+        return {
+            report.instance: (receipt.index, report)
+            for receipt in self.receipts
+            if receipt.is_of_erasure and set(self.refs) <= set(receipt.subjects)
+            for report in receipt.stores
+            if report.instance in receipt.read
+        }
+
+    @cached_property
+    def found_so_far(self) -> dict[str, dict[str, int]]:
+        """By instance and copy class: the most that any attempt at the current erasure has found."""
+        found: dict[str, dict[str, int]] = defaultdict(dict)
+        for entry in self.entries:
+            match entry:
+                case InventoryEntry(of=Kind.ERASURE):
+                    counts = found[entry.instance]
+                    counts.update(
+                        {name: max(each, counts.get(name, 0)) for name, each in entry.found.items()}
+                    )
+                case FenceLifted() | ReceiptEntry(of=Kind.ERASURE, verdict=Verdict.VERIFIED):
+                    found.clear()
+        return dict(found)
+
+    # How its erasure stands.
+
+    @property
+    def erasure_interrupted(self) -> bool:
+        """Whether an erasure began and has no receipt, or is `unknown` and may have left data to delete."""
+        for entry in reversed(self.entries):
+            match entry:
+                case FenceEntry() | FenceLifted():
+                    return isinstance(entry, FenceEntry)
+                case ReceiptEntry(kind=Kind.ERASURE):
+                    undone = any(store.reason_codes & _LEFT_UNDONE for store in entry.stores)
+                    return entry.verdict is Verdict.UNKNOWN and (undone or not entry.downstream.ok)
+        return False
+
+    @property
+    def erases_derived(self) -> bool:
+        """Whether the current erasure was asked to take derived memories too."""
+        last = next((e for e in reversed(self.entries) if isinstance(e, (FenceEntry, FenceLifted))), None)
+        return isinstance(last, FenceEntry) and last.derived
+
+    @cached_property
+    def _erasures(self) -> dict[tuple[str, str | None], tuple[int, ReceiptEntry] | None]:
+        """By place and object, or None for all objects: the index of its erasure, and the receipt."""
+        erasures: dict[tuple[str, str | None], tuple[int, ReceiptEntry] | None] = {}
+        for receipt in self.receipts:
+            verified = receipt.places
+            for place in verified if receipt.is_of_erasure else ():
+                erasures[place, None] = (receipt.index, receipt) if verified[place] else None
+            for delete in (self.writes[index].intent for index in receipt.deletes if index in self.writes):
+                erasure = (delete.index, receipt) if verified.get(delete.place) else None
+                erasures.update(((delete.place, reference), erasure) for reference in delete.objects)
+        return erasures

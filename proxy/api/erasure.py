@@ -1,18 +1,16 @@
 """Forget, recheck and readmit. A receipt comes with 200 only if it is verified."""
 
 from functools import partial
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Depends, Header, Query
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from ...governance import Governor, Receipt, Verdict
+from ...governance import Governor, Preview, Receipt, Verdict
 from ...governance.erasure.idempotency import ReceiptSupersededError, once
-from ...governance.erasure.preview import StorePreview
-from ...governance.governor import DEFAULT_TIMEOUT, MAX_TIMEOUT
-from ...governance.receipts.receipt import Derived
 from ...governance.subjects import MAX_ALIASES, alias_texts, subject_text
+from ...governance.validation import DEFAULT_TIMEOUT, MAX_TIMEOUT
 from . import receipts
 from .auth import Admin
 from .errors import documented, error_response
@@ -40,14 +38,6 @@ class Forget(ForgetOptions, AboutSubject):
 
 class Recheck(RecheckOptions, AboutSubject):
     pass
-
-
-class Preview(BaseModel):
-    dry_run: Literal[True]
-    manifest_hash: str
-    data_found: bool
-    stores: list[StorePreview]
-    derived: Derived | None = None
 
 
 class Readmission(BaseModel):
@@ -106,7 +96,7 @@ async def forget(
 ) -> JSONResponse:
     """Erase a person from every store, and read them back. Needs the role `admin`."""
     subject = subject_text(body.subject_id)
-    return await to_its_end(actor, partial(_forget, governor, subject, merged(body, query), key))
+    return await to_its_end(governor, actor, partial(_forget, governor, subject, merged(body, query), key))
 
 
 @router.post(f"/v1/wrap/forget/{SUBJECT_IN_PATH}", **_FORGET)
@@ -120,7 +110,7 @@ async def forget_by_path(
 ) -> JSONResponse:
     """The same, with the id in the path, where access logs may keep it."""
     options = merged(body or ForgetOptions(), query)
-    return await to_its_end(actor, partial(_forget, governor, subject, options, key))
+    return await to_its_end(governor, actor, partial(_forget, governor, subject, options, key))
 
 
 @router.post("/v1/wrap/recheck", **_RECHECK)
@@ -146,7 +136,9 @@ async def recheck_by_path(
 @router.post("/v1/wrap/readmit")
 async def readmit(actor: Admin, governor: TheGovernor, body: AboutSubject) -> Readmission:
     """Let a person who came back write again. Needs the role `admin`."""
-    return Readmission(readmitted=await to_its_end(actor, partial(governor.readmit, body.subject_id)))
+    return Readmission(
+        readmitted=await to_its_end(governor, actor, partial(governor.readmit, body.subject_id))
+    )
 
 
 @router.post(f"/v1/wrap/readmit/{SUBJECT_IN_PATH}")
@@ -154,7 +146,7 @@ async def readmit_by_path(
     actor: Admin, governor: TheGovernor, subject: SubjectInPath, body: Body | None = None
 ) -> Readmission:
     """The same, with the id in the path. A body must be empty."""
-    return Readmission(readmitted=await to_its_end(actor, partial(governor.readmit, subject)))
+    return Readmission(readmitted=await to_its_end(governor, actor, partial(governor.readmit, subject)))
 
 
 def _forget(governor: Governor, subject: str, asked: ForgetOptions, key: str | None) -> JSONResponse:
@@ -180,7 +172,9 @@ def _forget(governor: Governor, subject: str, asked: ForgetOptions, key: str | N
 async def _recheck(
     actor: str | None, governor: Governor, subject: str | int, asked: RecheckOptions
 ) -> JSONResponse:
-    return by_verdict(await to_its_end(actor, partial(governor.recheck, subject, timeout=asked.timeout)))
+    return by_verdict(
+        await to_its_end(governor, actor, partial(governor.recheck, subject, timeout=asked.timeout))
+    )
 
 
 def by_verdict(receipt: Receipt, headers: dict[str, str] | None = None) -> JSONResponse:

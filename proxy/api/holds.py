@@ -21,7 +21,7 @@ class NewHold(Body):
 @router.post("/v1/wrap/holds")
 async def place_hold(actor: Admin, governor: TheGovernor, body: NewHold) -> Hold:
     """Stop a subject's data, or all data with a tag, from being deleted or overwritten."""
-    return await to_its_end(actor, partial(governor.holds.add, **body.model_dump()))
+    return await to_its_end(governor, actor, partial(governor.holds.add, **body.model_dump()))
 
 
 @router.get("/v1/wrap/holds")
@@ -33,4 +33,4 @@ def list_holds(_: Admin, governor: TheGovernor) -> list[Hold]:
 @router.delete("/v1/wrap/holds/{hold_id}")
 async def release_hold(actor: Admin, governor: TheGovernor, hold_id: str) -> Hold:
     """Release a hold. The requests that were waiting for it continue at their next run."""
-    return await to_its_end(actor, partial(governor.holds.release, hold_id))
+    return await to_its_end(governor, actor, partial(governor.holds.release, hold_id))

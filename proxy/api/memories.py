@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_jsonable_python
 
 from ...governance import portable, provenance
-from ...governance.concurrency import in_thread
 from ...governance.history.citation import Citations
 from .auth import Admin, Reader, Writer
 from .errors import documented
@@ -49,17 +48,19 @@ class Upstream(BaseModel):
 @router.post("/v1/wrap/add", response_model=Upstream, responses=documented({409: "A forgotten subject."}))
 async def add(actor: Writer, governor: TheGovernor, body: Addition) -> Response:
     """Record a write, then send it to the store. Needs the role `write`."""
-    store = portable.chosen(governor._stores, body.store)
+    store = governor.store_set.choose(body.store)
     with provenance(**body.model_dump(exclude={"text", *InStore.model_fields})):
-        answer, _ = await in_thread(lambda: portable.add(store, body.text, body.subject_id, actor))
+        answer = await store.threads.calls.run(lambda: portable.add(store, body.text, body.subject_id, actor))
     return _upstream(answer)
 
 
 @router.post("/v1/wrap/search", response_model=Upstream)
 async def search(_: Reader, governor: TheGovernor, body: Search) -> Response:
     """Search one subject's memories. Needs the role `read`."""
-    store = portable.chosen(governor._stores, body.store)
-    return _upstream(await in_thread(lambda: portable.search(store, body.query, body.subject_id)))
+    store = governor.store_set.choose(body.store)
+    return _upstream(
+        await store.threads.calls.run(lambda: portable.search(store, body.query, body.subject_id))
+    )
 
 
 @router.post("/v1/wrap/cite")
@@ -69,6 +70,6 @@ def cite(_: Admin, governor: TheGovernor, body: Hits) -> Citations:
 
 
 def _upstream(answer: Any) -> Response:
-    """An embedded store answers with any object."""
+    """Return the store's answer as JSON. An embedded store may answer with any object."""
     plain = to_jsonable_python(answer, serialize_unknown=True, inf_nan_mode="null", bytes_mode="base64")
     return Response(json.dumps({"upstream": plain}), media_type="application/json")

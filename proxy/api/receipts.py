@@ -1,12 +1,13 @@
 """Receipts: their form over HTTP, and fetching them. Each goes out exactly as it verifies."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from ...governance.receipts.receipt import Certificate, Derived, Kind, StoreReport, Verdict
+from ...governance.receipts.receipt import ReceiptDocument
 from .auth import Reader
 from .inputs import AboutSubject
 from .work import TheGovernor
@@ -14,26 +15,9 @@ from .work import TheGovernor
 router = APIRouter(tags=["receipts"])
 
 
-class Downstream(BaseModel):
-    called: bool
-    ok: bool | None
-    verified: bool | None
-    error: str | None
-
-
-class Receipt(BaseModel):
-    version: int
-    kind: Kind
-    follows: str | None
-    verdict: Verdict
-    complete: bool
-    data_found: bool
-    downstream: Downstream
-    stores: list[StoreReport]
-    not_covered: list[str]
-    derived: Derived | None = None
-    certificate: Certificate
-    key_rotations: list[str] = []
+@dataclass(frozen=True, kw_only=True)
+class Receipt(ReceiptDocument):
+    """A signed receipt."""
 
 
 class NotVerified(BaseModel):

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Path, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel, Field
 
+from ...governance import Governor, Preview
 from ...governance.config.deployment import configured_resolver
 from ...governance.receipts.certificate import printable
 from ...governance.requests.desk import Intake, RequestConflictError
@@ -21,7 +22,7 @@ from ...governance.requests.processing import Answer
 from ...governance.subjects import MAX_ALIASES
 from . import receipts
 from .auth import Admin
-from .erasure import Preview, RecheckOptions
+from .erasure import RecheckOptions
 from .errors import Error, documented
 from .inputs import Body, Subject, end_of_path
 from .schemas import model_of
@@ -91,7 +92,9 @@ async def submit_request(actor: Admin, governor: TheGovernor, body: Submission) 
 
     The schedule runs an erasure request. Submitting the same request again returns its current state.
     """
-    return await _state(actor, partial(governor.requests.submit, **body.model_dump(), scheduled=True))
+    return await _state(
+        governor, actor, partial(governor.requests.submit, **body.model_dump(), scheduled=True)
+    )
 
 
 @router.get("/v1/wrap/requests")
@@ -109,13 +112,13 @@ async def poll_request(
     reference: Annotated[str, Path(description="Percent-encoded UTF-8.")],
 ) -> RequestState:
     """Return one request's current state."""
-    return await _state(actor, partial(governor.requests.get, end_of_path(http)))
+    return await _state(governor, actor, partial(governor.requests.get, end_of_path(http)))
 
 
 @router.post("/v1/wrap/requests/status")
 async def request_status(actor: Admin, governor: TheGovernor, body: AboutRequest) -> RequestState:
     """Return one request's current state, with the reference in the body so that access logs omit it."""
-    return await _state(actor, partial(governor.requests.get, body.reference))
+    return await _state(governor, actor, partial(governor.requests.get, body.reference))
 
 
 @router.post(
@@ -141,7 +144,7 @@ async def import_requests(
     read = partial(import_list, governor.requests, await http.body(), filename)
     try:
         intake = await to_its_end(
-            actor, partial(read, date_order=date_order, encoding=encoding, regulation=regulation)
+            governor, actor, partial(read, date_order=date_order, encoding=encoding, regulation=regulation)
         )
     except ListError as error:
         rows = [{"line": line, "problem": problem} for line, problem in error.rows]
@@ -159,25 +162,29 @@ async def run_requests(actor: Admin, governor: TheGovernor, config: TheConfig, b
         dry_run=body.dry_run,
         timeout=body.timeout,
     )
-    return JSONResponse(await to_its_end(actor, lambda: [_plain(answer) for answer in answers]))
+    return JSONResponse(await to_its_end(governor, actor, lambda: [_plain(answer) for answer in answers]))
 
 
 @router.post("/v1/wrap/requests/resolve")
 async def resolve_request(actor: Admin, governor: TheGovernor, body: Resolution) -> RequestState:
     """Record which subject ids a request is about."""
-    return await _state(actor, partial(governor.requests.resolve, body.reference, *body.subject_ids))
+    return await _state(
+        governor, actor, partial(governor.requests.resolve, body.reference, *body.subject_ids)
+    )
 
 
 @router.post("/v1/wrap/requests/extend")
 async def extend_request(actor: Admin, governor: TheGovernor, body: Extension) -> RequestState:
     """Record the one extension that the regulation allows."""
-    return await _state(actor, partial(governor.requests.extend, body.reference, reason=body.reason))
+    return await _state(
+        governor, actor, partial(governor.requests.extend, body.reference, reason=body.reason)
+    )
 
 
 @router.post("/v1/wrap/requests/close")
 async def close_request(actor: Admin, governor: TheGovernor, body: AboutRequest) -> RequestState:
     """Close a request that matched nobody as "no data held"."""
-    return await _state(actor, partial(governor.requests.close_unmatched, body.reference))
+    return await _state(governor, actor, partial(governor.requests.close_unmatched, body.reference))
 
 
 @router.post("/v1/wrap/requests/export", response_model=ExportDocument)
@@ -200,7 +207,7 @@ async def fetch_export(actor: Admin, governor: TheGovernor, config: TheConfig, b
         first, *aliases = request.subject_ids
         return exported(governor.export(first, aliases=aliases, timeout=body.timeout))
 
-    return await to_its_end(actor, fetch)
+    return await to_its_end(governor, actor, fetch)
 
 
 @router.get(
@@ -215,8 +222,8 @@ def certificate(_: Admin, governor: TheGovernor, certificate_id: str) -> HTMLRes
     return HTMLResponse(page, headers={"content-security-policy": policy, "cache-control": "no-store"})
 
 
-async def _state(actor: str | None, work: Callable[[], Request]) -> RequestState:
-    return RequestState.model_validate((await to_its_end(actor, work)).to_dict())
+async def _state(governor: Governor, actor: str | None, work: Callable[[], Request]) -> RequestState:
+    return RequestState.model_validate((await to_its_end(governor, actor, work)).to_dict())
 
 
 def _plain(answer: Answer) -> dict[str, object]:

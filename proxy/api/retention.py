@@ -49,7 +49,7 @@ class RetentionOptions(Body):
 )
 async def forget_memory(actor: Admin, governor: TheGovernor, body: ForgetMemory) -> JSONResponse:
     """Erase one memory with its history, and read it back."""
-    return by_verdict(await to_its_end(actor, partial(governor.forget_memory, **body.model_dump())))
+    return by_verdict(await to_its_end(governor, actor, partial(governor.forget_memory, **body.model_dump())))
 
 
 @router.post(
@@ -63,7 +63,9 @@ async def apply_retention(
     """Apply the retention rules in the configuration."""
     if not config.retention:
         raise InvalidInputError("there is no rule to apply: add one, under [[retention]] in quietus.toml")
-    run = await to_its_end(actor, partial(governor.apply_retention, config.retention, dry_run=body.dry_run))
+    run = await to_its_end(
+        governor, actor, partial(governor.apply_retention, config.retention, dry_run=body.dry_run)
+    )
     if run.verdict is None or run.verdict is Verdict.VERIFIED:
         return JSONResponse(run.to_dict())
     return error_response(409, run.verdict, run.to_dict())

@@ -39,7 +39,7 @@ class Moment(AboutSubject):
 @router.post("/v1/wrap/export", response_model=ExportDocument)
 async def export(actor: Admin, governor: TheGovernor, body: Access) -> Response:
     """Return what each store holds on a person, with its history. `complete` is false if a read failed."""
-    return exported(await to_its_end(actor, partial(governor.export, **body.model_dump())))
+    return exported(await to_its_end(governor, actor, partial(governor.export, **body.model_dump())))
 
 
 @router.post("/v1/wrap/timeline")

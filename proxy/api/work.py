@@ -8,7 +8,6 @@ from fastapi import Depends, Request
 
 from ...governance import Governor
 from ...governance.actor import acting_as
-from ...governance.concurrency import start
 from ...governance.config.model import Config
 
 T = TypeVar("T")
@@ -16,7 +15,7 @@ T = TypeVar("T")
 
 async def _governor(request: Request) -> Governor:
     governor: Governor = request.app.state.governor
-    governor._adopt_loop()
+    governor.store_set.adopt_loop()
     return governor
 
 
@@ -31,8 +30,8 @@ async def _config(request: Request) -> Config:
 TheConfig = Annotated[Config, Depends(_config)]
 
 
-async def to_its_end(actor: str | None, work: Callable[[], T]) -> T:
-    """For work bound by a time-out. Neither a caller who hangs up nor the process's exit abandons it."""
+async def to_its_end(governor: Governor, actor: str | None, work: Callable[[], T]) -> T:
+    """Run work that has a time-out. Neither a caller who hangs up nor the process's exit abandons it."""
     with acting_as(actor=actor):
-        running = start(work, daemon=False)
+        running = governor.store_set.threads.lasting_erasures.start(work)
     return await asyncio.wrap_future(running)

@@ -89,7 +89,9 @@ class Pages:
                 fields = posted if method == "POST" else request.query_params
                 visit = Visit(request, governor, Session(request, governor.ledger), fields)
                 response = await run_in_threadpool(self._check_access, visit, f"{method} {ROOT}{path}")
-                response = response or await to_its_end(visit.actor, partial(_answer, visit, page, form))
+                response = response or await to_its_end(
+                    governor, visit.actor, partial(_answer, visit, page, form)
+                )
             visit.session.mark_browser(response)
             response.headers.update(_HEADERS)
             return response

@@ -9,7 +9,7 @@ import pytest
 from kit.api import api_client
 from kit.tsa import authority, make_root, openssl
 from quietus.governance.anchors.timestamps import Authority
-from quietus.governance.concurrency import backoff_attempts
+from quietus.governance.backoff import backoff_attempts
 from quietus.governance.config.deployment import Deployment
 from quietus.ledger import NotGenuineError
 from quietus.ledger.tlog.checkpoint import Checkpoint

@@ -28,7 +28,7 @@ def test_memories_go_by_id_and_by_age(quietus, app):
     app.notes = Store()
     with Deployment().governor() as governor:
         for text in ("one", "two"):
-            portable.add(governor._all[0], text, "u1")
+            portable.add(governor.store_set.choose(), text, "u1")
     assert quietus("retention").refused(2, "no rule")
     configure("older_than_days = 0")
     assert quietus("forget-memory", "m0").status == 0

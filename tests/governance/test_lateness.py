@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.on_both, pytest.mark.slow]
 @pytest.mark.parametrize("late", [False, True])
 def test_a_retry_that_ends_after_its_time_and_after_a_receipt_raises_an_alert(late):
     with Governor(Ledger(), {"main": Store()}) as rules:
-        [governed], call = rules._all, Call("add", Effect.WRITE, ("u1",), retry_key="once")
+        [governed], call = rules.store_set, Call("add", Effect.WRITE, ("u1",), retry_key="once")
         governed.store.settle_after = 1
         (first := admit(governed, call)).settle(Outcome(Status.REJECTED))
         retry = admit(governed, call)
@@ -30,7 +30,7 @@ def test_a_retry_that_ends_after_its_time_and_after_a_receipt_raises_an_alert(la
 
 def test_a_try_that_succeeds_does_not_settle_another_that_is_under_way():
     with Governor(Ledger(), {"main": Store()}) as rules:
-        [governed], call = rules._all, Call("add", Effect.WRITE, ("u1",), retry_key="once")
+        [governed], call = rules.store_set, Call("add", Effect.WRITE, ("u1",), retry_key="once")
         governed.store.settle_after = 60
         admit(governed, call).settle(Outcome(Status.INDETERMINATE))
         hanging = admit(governed, call)

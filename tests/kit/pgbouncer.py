@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from kit.needs import missing, postgres_url
 from kit.sidecar import free_port
-from quietus.governance.concurrency import backoff_attempts
+from quietus.governance.backoff import backoff_attempts
 
 _PROGRAM = Path("/usr/sbin/pgbouncer")
 

@@ -10,8 +10,8 @@ from fastapi import FastAPI, Header
 
 from kit.api import entries
 from kit.sidecar import serve_asgi, sidecar
-from quietus.governance.concurrency import backoff_attempts
-from quietus.governance.jobs.replica_poller import listen
+from quietus.governance.backoff import backoff_attempts
+from quietus.governance.jobs.replica_poller import start_polling
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +58,7 @@ def test_another_hosts_store_is_unknown_until_that_host_answers(start, rows):
     here, there = start("a", "a"), start("b", "b")
     assert here.forget("u1").verdict == "unknown"
     assert len(rows["Bearer b"]) == 1
-    listen(there)
+    start_polling(there.store_set)
     assert any(entries(here.ledger, "listener") for _ in backoff_attempts(time.monotonic() + 60))
     assert here.forget("u1").complete
     assert not any(rows.values())

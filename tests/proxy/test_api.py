@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import httpx
 import pytest
+from pydantic import TypeAdapter
 
 from kit.api import api_client, entries
 from kit.postgres import ledger_in
@@ -41,16 +42,21 @@ def refusal(response):
 
 @pytest.mark.parametrize("kind", [Store, AsyncStore])
 def test_a_subject_is_written_forgotten_and_readmitted_under_the_callers_name(tmp_path, kind):
-    note = {"text": "I live in Berlin", "subject_id": "u1"}
+    note, schema = {"text": "I live in Berlin", "subject_id": "u1"}, TypeAdapter(Receipt)
     with api_client(tmp_path, {"main": kind()}) as api:
         assert api.post("add", json=note).json()["upstream"]["results"][0]["user_id"] == "u1"
         assert len(api.post("search", json={"query": "Berlin", "subject_id": "u1"}).json()["upstream"]) == 1
         erased = api.post("forget/u1", params={"requested_by": "Ada"})
         receipt = verify_receipt(erased.content, api.get("key").text, subject_id="u1")
         assert (erased.status_code, receipt.complete, receipt.certificate.requested_by) == (200, True, "Ada")
-        assert (
-            Receipt.model_validate(erased.json()).model_dump(mode="json", exclude_unset=True) == erased.json()
-        )
+        assert schema.dump_python(
+            schema.validate_json(erased.content), mode="json", exclude_defaults=True
+        ) == {
+            **erased.json(),
+            "stores": [
+                {key: value for key, value in erased.json()["stores"][0].items() if value is not None}
+            ],
+        }
         assert refusal(api.post("add", json=note)) == (409, "subject_forgotten")
         again = api.post("recheck", json={"subject_id": "u1"}).json()
         assert api.get(f"receipts/{again['follows']}").json() == erased.json()

@@ -10,8 +10,6 @@ import httpx
 from kit.mem0 import open_mem0, shut
 from kit.sidecar import sidecar
 
-NOT_YET_IN_THE_SCHEMA = {"Preview.holds", "Receipt.request"}
-
 
 def undeclared(value, schema, components):
     """Return the fields of a JSON value, at any depth, that its schema does not declare."""
@@ -112,4 +110,4 @@ def test_no_response_has_a_field_that_its_schema_lacks(tmp_path, monkeypatch):
             assert schema.get("additionalProperties") is not True, f"{path} names none of its fields"
             missing |= undeclared(reply.json(), schema, openapi["components"]["schemas"])
     assert succeeded == routes, "call each new route in call_every_route"
-    assert missing - NOT_YET_IN_THE_SCHEMA == set()
+    assert missing == set()

@@ -11,7 +11,7 @@ from kit.endpoint import endpoint
 from kit.mem0 import open_mem0, shut
 from kit.stores import Store
 from quietus.governance import Governor, InvalidInputError
-from quietus.governance.concurrency import backoff_attempts
+from quietus.governance.backoff import backoff_attempts
 from quietus.governance.config.model import Config, ScheduleSettings
 from quietus.governance.jobs.rechecks import due
 from quietus.governance.jobs.webhooks import CallbackFailedError, Outbox

@@ -14,9 +14,11 @@ import tomli_w
 
 from kit.mem0 import files_holding, payloads_in
 from quietus.adapters.calls import Status
-from quietus.governance.erasure.replicas import answer, owes_answer
-from quietus.governance.gate.intents import record_outcome
+from quietus.governance.erasure.recheck import purge_replica
+from quietus.governance.erasure.replicas import owes_purge
 from quietus.governance.gate.late_writes import DIED
+from quietus.governance.gate.outcomes import append_outcome
+from quietus.governance.log.entries import WriteEntry, parse_as
 from quietus.wrap import governor, wrap
 
 pytestmark = pytest.mark.slow
@@ -118,7 +120,7 @@ def test_a_replica_that_was_taken_for_dead_purges_its_memory_when_it_wakes(start
     until(lambda: len(governor(here).receipts("ada")) == 2)
     last = governor(here).receipts("ada")[-1]
     assert last.complete
-    assert {copy.name: copy.found_before for copy in last.stores[0].copies}["history"] == 1
+    assert {copy.name: copy.found_before for copy in last.stores.choose().copies}["history"] == 1
 
 
 def test_a_replica_that_exits_takes_the_copies_in_its_memory_along(start, replica, ledger):
@@ -162,12 +164,12 @@ def test_a_replica_whose_copies_stay_unknown_stops_answering(replica, ledger):
     until(lambda: "orphans" in governor(here).receipts("ada")[-1].downstream_error)
     with governor(here).ledger.read() as view:
         [ref] = view.facts_under("fence")[0].subjects
-    stores = governor(there)._all
+    stores = governor(there).store_set
     for _ in range(3):
-        assert answer(stores, ref, 30).verdict == "unknown"
+        assert purge_replica(stores, stores.choose(), ref, 30).verdict == "unknown"
     with governor(here).ledger.read() as view:
-        assert not owes_answer(view, stores[0].instance, ref, retry=True)
-        assert not owes_answer(view, governor(here)._all[0].instance, ref, retry=True)
+        assert not owes_purge(view, stores.choose().instance, ref, retry=True)
+        assert not owes_purge(view, governor(here).store_set.choose().instance, ref, retry=True)
 
 
 def test_a_late_write_is_purged_under_a_new_receipt(replica, ledger, tmp_path):
@@ -185,14 +187,18 @@ def test_a_late_write_is_purged_under_a_new_receipt(replica, ledger, tmp_path):
     writer.start()
     entered.wait()
     log = governor(there).ledger
-    log.commit(lambda each: record_outcome(each, each.unsettled()[0], Status.INDETERMINATE, error=DIED))
+    log.commit(
+        lambda each: append_outcome(
+            each, parse_as(each.unsettled()[0], WriteEntry), Status.INDETERMINATE, error=DIED
+        )
+    )
     assert there.forget("ada").complete
     resume.set()
     writer.join()
     until(lambda: len(governor(there).receipts("ada")) == 2)
     last = governor(there).receipts("ada")[-1]
     assert last.complete
-    assert last.stores[0].copies[0].found_before == 1
+    assert last.stores.choose().copies[0].found_before == 1
     assert files_holding(tmp_path, SECRET) == []
 
 

@@ -18,7 +18,7 @@ from kit.zep_cloud3 import KEY, SDK, Cloud3
 from quietus.adapters.calls import Effect
 from quietus.adapters.zep.cloud3.store import ZepCloud3
 from quietus.governance import check_conformance
-from quietus.governance.concurrency import backoff_attempts
+from quietus.governance.backoff import backoff_attempts
 from quietus.wrap import SubjectForgottenError, governor, wrap
 
 HELLO = [Message(role="user", content="I live in Berlin.")]

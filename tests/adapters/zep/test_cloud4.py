@@ -17,7 +17,7 @@ from kit.sidecar import sidecar
 from kit.zep_cloud4 import KEY, Cloud4
 from quietus import governance
 from quietus.adapters.zep.cloud4.routes import ROUTES
-from quietus.governance.concurrency import backoff_attempts
+from quietus.governance.backoff import backoff_attempts
 from quietus.governance.errors import UnsupportedStoreError
 from quietus.wrap import SubjectForgottenError, governor, wrap
 

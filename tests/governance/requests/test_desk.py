@@ -109,7 +109,7 @@ def test_runs_at_once_erase_once(governor, store):
 def test_a_run_waits_for_another_process_until_that_one_dies(governor, store, tmp_path):
     script = (
         "import sys; from quietus.ledger import Ledger;"
-        "from quietus.governance.requests.lease import desk_lease\n"
+        "from quietus.governance.requests.processing import desk_lease\n"
         "with desk_lease(Ledger(sys.argv[1])): print('taken', flush=True); input()"
     )
     governor.requests.submit("R-1", "user-ada")

@@ -9,27 +9,37 @@ import copy
 import logging
 import os
 import socket
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
-from ..adapters.calls import ObjectId
-from ..adapters.copies import Attribute, Attribution
-from ..adapters.store import Store
-from ..ledger import Ledger, LedgerUnavailableError
-from ..ledger.location import PostgresUrl
-from ..ledger.transaction import Transaction
-from ..ledger.vault.vault import StoredObject
+from ...adapters.calls import ObjectId, error_class
+from ...adapters.copies import Attribute, Attribution
+from ...adapters.store import Store, UnsupportedStore
+from ...ledger import Ledger, LedgerUnavailableError, QuietusError
+from ...ledger.location import PostgresUrl
+from ...ledger.transaction import Transaction, View
+from ...ledger.vault.vault import StoredObject
+from ..concurrency import Threads
+from ..errors import StoreFailedError, UnsupportedStoreError
+from ..log.entries import InstanceEntry, ProjectEntry, read_fact
+from ..subjects import SubjectRef
 
 logger = logging.getLogger("quietus")
 
 
-def place_of(instance: str) -> str:
-    return instance.partition("-")[0]
-
-
-def unwrapped(place: str) -> str:
-    """Stands for whichever replicas made objects at this place without Quietus."""
+def unwrapped_instance(place: str) -> str:
+    """Return the instance that stands for whichever replicas made objects at a place without Quietus."""
     return f"{place}-unwrapped"
+
+
+def known_instance(view: View, instance: str) -> InstanceEntry | None:
+    return read_fact(view, f"instance/{instance}", InstanceEntry)
+
+
+def known_objects(view: View, ref: SubjectRef, place: str) -> dict[str, ObjectId]:
+    """Return the subject's objects at a place, past and present, by their references in the log."""
+    objects = (ObjectId(item.kind, item.id) for item in view.vault.objects(ref, place))
+    return {view.vault.reference(*each): each for each in objects}
 
 
 class GovernedStore:
@@ -37,71 +47,89 @@ class GovernedStore:
     instance: str
     _registered: bool
 
-    def __init__(self, ledger: Ledger, name: str, store: Store) -> None:
+    def __init__(
+        self, ledger: Ledger, name: str, store: Store, threads: Threads, keeps_content: bool
+    ) -> None:
         self.ledger, self.name, self.store = ledger, name, store
+        self.threads, self.keeps_content = threads, keeps_content
         store.location = store.location or f"name:{name}"
         self._places: dict[str, str] = {}
         self._instances: dict[str, str] = {}
         host = os.environ.get("QUIETUS_HOST") or socket.gethostname()
         self._host = ledger.lookup.digest("host", host).hex()[:8] if store.on_this_host else None
         self.is_per_host = bool(self._host and not store.replica and isinstance(ledger.location, PostgresUrl))
-        self._stand_at(self._place_of(store) or self._digest(store.location))
+        self._move_to(self._place_of(store) or self._digest(store.location))
         try:
             self.register()
         except LedgerUnavailableError as error:
             logger.warning("Quietus will refuse writes until the ledger can record: %s", error)
 
-    def through(self, caller: Store) -> tuple["GovernedStore", bool]:
-        """The same store under a caller's credentials, and whether those open our own project."""
+    def as_caller(self, caller: Store) -> tuple["GovernedStore", bool]:
+        """Return this store under a caller's credentials, and whether they open the configured project."""
         place = self._place_of(caller)
         twin = copy.copy(self)
         twin.store = caller
         if place and place != self.place:
-            twin._stand_at(place)
+            twin._move_to(place)
         return twin, place == self.place
 
     def register(self) -> None:
-        """Make the instance known, so that an erasure made elsewhere can miss it."""
+        """Record the instance, so that an erasure in another process knows that it has not read this one."""
         if self._registered:
             return
         with self.ledger.read() as view:
             known = view.fact(f"instance/{self.instance}")
         if not known:
             older_copies = self.store.has_own_copies()
-            self.ledger.commit(lambda transaction: self._announce(transaction, older_copies))
+            self.ledger.commit(lambda transaction: self._record_instance(transaction, older_copies))
         self._registered = True
 
     def with_origins(self, objects: Collection[ObjectId]) -> list[StoredObject]:
+        """Return the objects as the vault keeps them, with this instance as the origin of those it made."""
         here = set(self.store.made_here(objects)) if objects else ()
-        return [StoredObject(ref.kind, ref.id, self.instance if ref in here else None) for ref in objects]
+        return [StoredObject(*each, self.instance if each in here else None) for each in objects]
 
-    def index(self, transaction: Transaction, objects: Mapping[str, list[StoredObject]]) -> list[str]:
-        """Seal each subject's object ids. Returns their references."""
+    def index(self, transaction: Transaction, objects: Mapping[SubjectRef, list[StoredObject]]) -> list[str]:
+        """Seal each subject's object ids in the vault, and return the objects' references."""
         index = transaction.vault.index
-        return [ref for subject, items in objects.items() for ref in index(subject, self.place, items)]
+        return [each for ref, items in objects.items() for each in index(ref, self.place, items)]
 
-    def attribute_to(self, subject: str | None) -> Attribute:
+    def attribute_to(self, ref: SubjectRef | None) -> Attribute:
+        """Return the function by which an adapter asks the ledger which objects are this subject's."""
+
         def attribute(kind: str, ids: Iterable[str]) -> Attribution:
             wanted = set(ids)
             self.ledger.flush()
             with self.ledger.read() as view:
                 owners = view.vault.owners(kind, wanted)
-            return Attribution({key for key in owners if subject in owners[key]}, wanted - owners.keys())
+            return Attribution({key for key in owners if ref in owners[key]}, wanted - owners.keys())
 
         return attribute
 
-    def _stand_at(self, place: str) -> None:
+    @contextmanager
+    def reporting_failures(self) -> Iterator[None]:
+        """Turn whatever the store raises into an error of ours, without the vendor's message."""
+        try:
+            yield
+        except QuietusError:
+            raise
+        except UnsupportedStore as error:
+            raise UnsupportedStoreError(f"the store {self.name} cannot do that: {error}") from None
+        except Exception as error:
+            raise StoreFailedError(f"the store {self.name} failed: {error_class(error)}") from error
+
+    def _move_to(self, place: str) -> None:
         if place not in self._instances:
             self._instances[place] = self._instance_at(place)
         self.place, self.instance, self._registered = place, self._instances[place], False
 
     def _instance_at(self, place: str) -> str:
-        """The host that used a store before its ledger moved to PostgreSQL keeps that instance."""
+        """Name the instance. A host that used the store before a move to PostgreSQL keeps its old name."""
         plain = f"{place}-{self.ledger.lookup.digest('replica', self.store.replica).hex()[:8]}"
         if not self.is_per_host:
             return plain
         with suppress(LedgerUnavailableError), self.ledger.read() as view:
-            if (known := view.fact(f"instance/{plain}")) and known.get("host") == self._host:
+            if (known := known_instance(view, plain)) and known.host == self._host:
                 return plain
         return f"{place}-{self._host}"
 
@@ -109,16 +137,16 @@ class GovernedStore:
         return self.ledger.lookup.digest("place", location or "").hex()[:10]
 
     def _place_of(self, store: Store) -> str | None:
-        """None if the store will not say. An answer is kept, so that an outage does not move the store."""
+        """Return the store's place, or None if it will not say. The log keeps the answer for outages."""
         if not (lookup := store.project_lookup()):
             return self._digest(store.location)
         credential, ask = lookup
         name = f"project/{self.ledger.lookup.reference('credential', credential)}"
         if name not in self._places:
             with self.ledger.read() as view:
-                known = view.fact(name)
+                known = read_fact(view, name, ProjectEntry)
             try:
-                place = known["place"] if known else self._digest(ask())
+                place = known.place if known else self._digest(ask())
             except Exception:
                 return None
             if not known:
@@ -126,7 +154,7 @@ class GovernedStore:
             self._places[name] = place
         return self._places[name]
 
-    def _announce(self, transaction: Transaction, older_copies: bool) -> None:
+    def _record_instance(self, transaction: Transaction, older_copies: bool) -> None:
         if not transaction.fact(f"instance/{self.instance}"):
             transaction.append(
                 "instance",

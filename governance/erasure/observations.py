@@ -1,0 +1,97 @@
+"""What an erasure's steps saw in the stores and in the log. These are facts: `verdict` judges them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...adapters.calls import ObjectId
+from ..log.reports import Derived, ReasonCode, StoreReport
+from .reasons import Reason
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One read of one copy class, under all of a person's ids."""
+
+    count: int | None
+    """None if the read failed."""
+    doubt: Reason | None = None
+    """Why the answer may not be all that the class holds."""
+    objects: frozenset[ObjectId] = frozenset()
+    shows_data: bool = False
+    """It gave rows in a known form, which proves that reads reach the subject's data."""
+    rows: tuple[Any, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def code(self) -> ReasonCode | None:
+        return self.doubt.code if self.doubt else None
+
+
+NO_ANSWER_IN_TIME = Observation(None, Reason(ReasonCode.TIMED_OUT))
+"""Stands for every read that has not returned."""
+
+
+@dataclass(frozen=True)
+class CopyObservations:
+    name: str
+    counts_before: tuple[int | None, ...]
+    """From the inventory of each round, and of earlier attempts at the same erasure."""
+    after: Observation
+    """The last read-back."""
+    residue: bool = False
+    """The class is the bytes of rows that are already deleted."""
+    purge_error: str | None = None
+    remedy: str | None = None
+    """Set if nothing within reach deletes the class: what an operator can do."""
+
+
+@dataclass(frozen=True)
+class StoreObservations:
+    """One instance that this erasure read."""
+
+    name: str
+    kind: str
+    instance: str
+    place: str
+    copies: tuple[CopyObservations, ...]
+    objects_before: frozenset[ObjectId] = frozenset()
+    """The subject's objects at the first inventory, listed or known to the ledger."""
+    inventory_failure: Reason | None = None
+    """Why ids that the delete would lose could not be listed first."""
+    delete_error: str | None = None
+    residue_held: bool = False
+    """A legal hold kept the residue from being scrubbed."""
+    has_unseen_objects: bool = False
+    """The log shows live objects at this place that no read has ever shown."""
+
+
+@dataclass(frozen=True)
+class OtherInstance:
+    """An instance that may hold the subject's data, and that this erasure could not read.
+
+    The numbers are log indexes, or -1 for never.
+    """
+
+    name: str
+    kind: str
+    instance: str
+    last_write: int = -1
+    last_report: StoreReport | None = None
+    reported_at: int = -1
+    retired_at: int = -1
+    memory_ended: bool = False
+    """Its own copies were in the memory of a process that has ended, and this erasure read the rest."""
+
+
+@dataclass(frozen=True)
+class Observations:
+    stores: tuple[StoreObservations, ...]
+    other_instances: tuple[OtherInstance, ...] = ()
+    unsettled_writes: frozenset[str] = frozenset()
+    """The places of the writes that the drain gave up waiting for."""
+    later_writes: frozenset[str] = frozenset()
+    """The places of others' writes for the subject since the drain."""
+    later_writes_allowed: bool = False
+    """Nobody asked for the subject to stop writing, so what they add later is theirs to keep."""
+    fence_lifted: bool = False
+    log_shows_data: bool = False
+    derived: Derived | None = None

@@ -1,0 +1,50 @@
+"""Why something is not verified: a code with its details, and the sentence that names the remedy."""
+
+from dataclasses import dataclass
+
+from ..log.reports import ReasonCode
+
+_SENTENCES = {
+    ReasonCode.REMAINS: "the read-back found data. "
+    "Run forget; if it is still there, check that the store deletes",
+    ReasonCode.OUT_OF_REACH: "{}",
+    ReasonCode.FAILED: "the store raised {}. Fix the store or its credentials, then forget again",
+    ReasonCode.TIMED_OUT: "the store did not answer in time. Forget again, with a longer timeout",
+    ReasonCode.UNSETTLED_WRITE: "a write for this subject may still land. Forget again once it has ended",
+    ReasonCode.WRITTEN_SINCE: "the subject was written to during the delete, and old rows cannot be told "
+    "from new. Delete again, or forget them",
+    ReasonCode.READMITTED: "the subject was readmitted meanwhile. Forget again",
+    ReasonCode.HELD: "a legal hold keeps the bytes of deleted rows from being scrubbed. "
+    "Recheck after its release",
+    ReasonCode.NOTHING_SHOWN: "the ledger shows live data, and the store showed none before the delete. "
+    "Check its URL and key, run `quietus doctor`, then forget again",
+    ReasonCode.NOT_READ: "this instance may hold copies, and nobody has read it back. "
+    "Forget again where it runs, with its key. If it is destroyed, run `quietus store retire {}`",
+    ReasonCode.NO_READ_BACK: "the store cannot be read back. Give it a `get_all`, or its Adapter a Copy",
+    ReasonCode.NO_ANSWER: "the store's answer was no list, or reported an error. "
+    "Fix the store, then forget again",
+    ReasonCode.STRANGE_ANSWER: "the store's answer was not empty, and in a form that Quietus does not know",
+    ReasonCode.HIDDEN_ERRORS: "this backend hides failed reads, and showed no control row. "
+    "Check it, then recheck",
+    ReasonCode.WHOLE_SUBJECTS_ONLY: "Quietus cannot delete one memory from this store. Forget its subject",
+    ReasonCode.NOT_BY_ID: "this class cannot be searched for one memory: its rows lack the id, "
+    "or the memory's subject is not known. Forget the subject",
+    ReasonCode.ORPHANS: "deletes from before the ledger left history that may be this subject's. "
+    "Run `quietus store purge-orphans`, then forget again",
+    ReasonCode.UNSCRUBBED_FILES: "Quietus cannot rewrite this embedded backend's files, which keep deleted "
+    "rows. Use embedded Qdrant, or a server",
+}
+
+
+@dataclass(frozen=True)
+class Reason:
+    code: ReasonCode
+    detail: str = ""
+    """An error's class, an instance, or an adapter's own remedy. Never a store's text."""
+
+    def __str__(self) -> str:
+        return f"{self.code}: {_SENTENCES[self.code].format(self.detail)}"
+
+
+def sentence(reason: Reason | None) -> str | None:
+    return None if reason is None else str(reason)

@@ -1,0 +1,101 @@
+"""What one run of the procedure covers, and what it may destroy.
+
+| scope            | fence      | deletes        | purges                 |
+|------------------|------------|----------------|------------------------|
+| `erasure`        | raises it  | always         | after its delete       |
+| `memories`       | none       | always         | after its delete       |
+| `replica_purge`  | must stand | while fenced   | while fenced           |
+| `store_delete`   | none       | the caller did | if `on_delete` says so |
+| `recheck`        | must stand | never          | residue only           |
+
+A recheck of a store's own delete has no fence.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Self
+
+from ...adapters.calls import ObjectId
+from ..log.reports import Kind
+from ..stores.governed import GovernedStore
+from ..stores.person import Person
+from ..subjects import SubjectRef
+
+
+class Delete(Enum):
+    ALWAYS = auto()
+    WHILE_FENCED = auto()
+    """Only if the store lists memories, the fence stands and no hold does."""
+    BY_CALLER = auto()
+    """The application's own call is the delete."""
+    NEVER = auto()
+
+
+class Purge(Enum):
+    AFTER_DELETE = auto()
+    WHILE_FENCED = auto()
+    UNLESS_WRITTEN_SINCE = auto()
+    """What the subject has added since their delete is theirs to keep."""
+    RESIDUE = auto()
+    """Only the bytes of rows that are already deleted, and not under a hold."""
+    NEVER = auto()
+
+
+@dataclass(frozen=True)
+class MemorySelection:
+    """Some of one subject's memories."""
+
+    owner: SubjectRef
+    """`ANYBODY` if neither the ledger nor a store knows the memories."""
+    subject: str
+    """Empty if the id is not known."""
+    objects: Mapping[GovernedStore, Collection[ObjectId]]
+
+
+@dataclass(frozen=True)
+class Scope:
+    person: Person
+    kind: Kind
+    of: Kind
+    """The same as `kind`, except for a recheck: there, the kind of receipt that it checks again."""
+    requested_by: str
+    delete: Delete
+    purge: Purge
+    selection: MemorySelection | None = None
+    """None for all of the person's data."""
+    raises_fence: bool = False
+    fenced_at: int | None = None
+    """The log index since which the fence must have stood."""
+    resumes: int | None = None
+    """The log index of an erasure that this repeats. It is refused if the person was readmitted since."""
+    expected_manifest: str | None = None
+    with_derived: bool = False
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """More fields to sign."""
+
+    @classmethod
+    def erasure(cls, person: Person, requested_by: str = "system", **options: Any) -> Self:
+        kind = Kind.ERASURE
+        return cls(
+            person, kind, kind, requested_by, Delete.ALWAYS, Purge.AFTER_DELETE, raises_fence=True, **options
+        )
+
+    @classmethod
+    def memories(cls, selection: MemorySelection, kind: Kind, requested_by: str) -> Self:
+        person = Person((selection.subject,), (selection.owner,))
+        return cls(person, kind, kind, requested_by, Delete.ALWAYS, Purge.AFTER_DELETE, selection)
+
+    @classmethod
+    def replica_purge(cls, person: Person, requested_by: str, fenced_at: int) -> Self:
+        delete, purge = Delete.WHILE_FENCED, Purge.WHILE_FENCED
+        return cls(person, Kind.RECHECK, Kind.ERASURE, requested_by, delete, purge, fenced_at=fenced_at)
+
+    @classmethod
+    def store_delete(cls, person: Person, requested_by: str, *, purges: bool) -> Self:
+        purge = Purge.UNLESS_WRITTEN_SINCE if purges else Purge.NEVER
+        return cls(person, Kind.STORE_DELETE, Kind.STORE_DELETE, requested_by, Delete.BY_CALLER, purge)
+
+    @classmethod
+    def recheck(cls, person: Person, of: Kind, requested_by: str, fenced_at: int | None) -> Self:
+        return cls(person, Kind.RECHECK, of, requested_by, Delete.NEVER, Purge.RESIDUE, fenced_at=fenced_at)

@@ -1,0 +1,317 @@
+"""The log's entries as types. Governance reads the log only through these.
+
+An entry is parsed once, as it leaves the ledger. A field that a later release adds is ignored, and an
+entry of an unknown type is a plain `LogEntry`. The manual's page on formats specifies each field.
+"""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+from msgspec import Struct, ValidationError, convert, field
+
+from ...adapters.calls import Effect, Status
+from ...ledger.tlog.entry import Entry
+from ...ledger.transaction import View, damaged
+from ..subjects import SubjectRef
+from .reports import Derived, Kind, ReasonCode, StoreReport, Verdict
+
+Texts = tuple[str, ...]
+
+
+def place_of(instance: str) -> str:
+    """Return the place that an instance is a view of. An instance is named `<place>-<replica>`."""
+    return instance.partition("-")[0]
+
+
+class Original(Struct, frozen=True):
+    at: str
+
+
+class LogEntry(Struct, frozen=True, kw_only=True, gc=False):
+    index: int
+    type: str
+    at: str
+    subjects: tuple[SubjectRef, ...] = ()
+    sets: Texts = ()
+    actor: str | None = None
+    replays: Original | None = None
+
+    @property
+    def time(self) -> datetime:
+        return datetime.fromisoformat(self.at)
+
+    @property
+    def first_recorded_at(self) -> str:
+        """When it happened. A restore records an entry again, later."""
+        return (self.replays or self).at
+
+
+class AboutInstance(LogEntry, frozen=True):
+    instance: str
+
+    @property
+    def place(self) -> str:
+        return place_of(self.instance)
+
+
+class InstanceEntry(AboutInstance, frozen=True):
+    name: str
+    kind: str
+    older_copies: bool
+    process: str | None
+    host: str | None = None
+
+
+class WriteEntry(AboutInstance, frozen=True):
+    """An intent: recorded before the store is called."""
+
+    op: str
+    effect: Effect
+    process: str | None
+    objects: Texts = ()
+    content: Texts = ()
+    tags: Texts = ()
+    declared: Texts = ()
+    derives_from: Texts = ()
+    valid_from: str | None = None
+    kept: bool = False
+    leaves_copies: bool = False
+    settle_after: int | None = None
+    retry_key: str | None = None
+
+    @property
+    def may_leave_copies(self) -> bool:
+        """Whether the call can put data in the store, as a delete does that copies text to a history."""
+        return self.leaves_copies or self.effect.adds
+
+
+class OutcomeEntry(LogEntry, frozen=True):
+    settles: int
+    status: Status
+    objects: Texts | None = None
+    texts: dict[str, str] | None = None
+    error: str | None = None
+    open_until: str | None = None
+    task: bool = False
+    late: bool = False
+    retried: bool = False
+
+
+class RefusalEntry(LogEntry, frozen=True):
+    code: str
+    op: str | None = None
+    instance: str | None = None
+    holds: Texts = ()
+    skipped: int = 0
+
+
+class FenceEntry(LogEntry, frozen=True):
+    answers: str | None = None
+    derived: bool = False
+
+
+class FenceLifted(LogEntry, frozen=True):
+    """A readmission, or the abandonment of an erasure whose data had changed since its dry run."""
+
+
+class ReadmissionEntry(FenceLifted, frozen=True):
+    pass
+
+
+class InventoryEntry(AboutInstance, frozen=True):
+    of: str
+    found: dict[str, int]
+    shown: bool
+
+
+class DeleteCall(Struct, frozen=True):
+    called: bool
+    ok: bool | None
+    error: str | None
+
+
+class SignedRequest(Struct, frozen=True):
+    key: str
+    reference: str
+    regulation: str
+    received: str
+    due: str
+
+
+class ReceiptEntry(LogEntry, frozen=True):
+    version: int
+    id: str
+    kind: str
+    of: str
+    follows: str | None
+    verdict: Verdict
+    data_found: bool
+    downstream: DeleteCall
+    stores: tuple[StoreReport, ...]
+    read: Texts
+    not_covered: Texts
+    issued_at: str
+    manifest_hash: str
+    subject_id: str
+    requested_by: str
+    deletes: tuple[int, ...] = ()
+    derived: Derived | None = None
+    request: SignedRequest | None = None
+    idempotency: str | None = None
+
+    @property
+    def verified(self) -> bool:
+        return self.verdict is Verdict.VERIFIED
+
+    @property
+    def is_of_erasure(self) -> bool:
+        """Whether it is the receipt of a whole subject's erasure, or of a recheck of one."""
+        return self.of == Kind.ERASURE
+
+    @property
+    def is_of_subject(self) -> bool:
+        """Whether it is about all of a subject's data, and not chosen memories."""
+        return self.of in (Kind.ERASURE, Kind.STORE_DELETE)
+
+    @property
+    def unread_instances(self) -> set[str]:
+        return {store.instance for store in self.stores if ReasonCode.NOT_READ in store.reason_codes}
+
+    @property
+    def places(self) -> dict[str, bool]:
+        """Each place that it reports on, and whether every instance there is verified."""
+        doubted = {place_of(store.instance) for store in self.stores if store.verdict is not Verdict.VERIFIED}
+        return {(place := place_of(store.instance)): place not in doubted for store in self.stores}
+
+
+class AlertEntry(LogEntry, frozen=True):
+    code: str
+    id: str
+    verified_by: str
+    stores: Texts
+    write: int | None = None
+
+
+class BaselineEntry(AboutInstance, frozen=True):
+    since: int
+    part: int
+    held: tuple[tuple[str, str], ...]
+
+
+class HoldEntry(LogEntry, frozen=True):
+    """A legal hold, or its release."""
+
+    id: str
+    tag: str | None = None
+
+
+class RequestEntry(LogEntry, frozen=True):
+    request: str
+    kind: str
+    regulation: str
+    received: str
+    due: str
+    status: str
+    receipts: Texts
+    closed: str | None
+    keeper: str
+    origin: str
+    about: dict[str, list[str]]
+    scheduled: bool
+    resolved: int
+    list_id: str | None = field(default=None, name="list")
+
+
+class ListEntry(LogEntry, frozen=True):
+    id: str
+
+
+class LeaseEntry(LogEntry, frozen=True):
+    process: str | None
+
+
+class ClaimEntry(LogEntry, frozen=True):
+    process: str
+    request: str
+
+
+class GrantEntry(LogEntry, frozen=True):
+    name: str
+    role: str
+
+
+class ProjectEntry(LogEntry, frozen=True):
+    place: str
+
+
+class CallbackEntry(LogEntry, frozen=True):
+    next: int
+
+
+_TYPES: dict[str, type[LogEntry]] = {
+    "abandonment": FenceLifted,
+    "alert": AlertEntry,
+    "baseline": BaselineEntry,
+    "baseline_end": AboutInstance,
+    "callback": CallbackEntry,
+    "claim": ClaimEntry,
+    "fence": FenceEntry,
+    "grant": GrantEntry,
+    "hold": HoldEntry,
+    "instance": InstanceEntry,
+    "inventory": InventoryEntry,
+    "lease": LeaseEntry,
+    "list": ListEntry,
+    "listener": LeaseEntry,
+    "outcome": OutcomeEntry,
+    "project": ProjectEntry,
+    "readmission": ReadmissionEntry,
+    "receipt": ReceiptEntry,
+    "refusal": RefusalEntry,
+    "release": HoldEntry,
+    "request": RequestEntry,
+    "retirement": AboutInstance,
+    "write": WriteEntry,
+}
+
+E = TypeVar("E", bound=LogEntry)
+
+
+def parse_entry(entry: Entry) -> LogEntry:
+    try:
+        return convert({**entry.fields, "index": entry.index}, _TYPES.get(entry.type, LogEntry))
+    except ValidationError:
+        raise damaged(f"entry {entry.index} is malformed") from None
+
+
+def parse_as(entry: Entry, expected: type[E]) -> E:
+    if not isinstance(parsed := parse_entry(entry), expected):
+        raise damaged(f"entry {entry.index} is not of the type that refers to it")
+    return parsed
+
+
+def of_type(entries: Iterable[object], wanted: type[E]) -> list[E]:
+    return [entry for entry in entries if isinstance(entry, wanted)]
+
+
+def read_entry(view: View, index: int, expected: type[E]) -> E:
+    if not (found := view.entries(index, 1)):
+        raise damaged(f"entry {index} is missing")
+    return parse_as(found[0], expected)
+
+
+def read_fact(view: View, name: str, expected: type[E]) -> E | None:
+    """Return the entry that set a fact, unless a later entry has cleared the fact."""
+    entry = view.fact(name)
+    return parse_as(entry, expected) if entry else None
+
+
+def read_facts(view: View, prefix: str, expected: type[E]) -> list[E]:
+    """Return the entries behind every fact named `prefix/...`, oldest first."""
+    return [parse_as(entry, expected) for entry in view.facts_under(prefix)]
+
+
+def read_trail(view: View, refs: Sequence[str], start: int = 0) -> list[LogEntry]:
+    """Return every entry from `start` on that is indexed under one of the references, oldest first."""
+    return list(map(parse_entry, view.trail(refs, start)))
