@@ -1,9 +1,12 @@
 """What holds for every test: no telemetry, nothing in the home folder, the same cases on each run."""
 
 import atexit
+import gc
 import os
 import shutil
+import sys
 import tempfile
+from collections import Counter
 
 import pytest
 from hypothesis import settings
@@ -14,8 +17,14 @@ os.environ["GRAPHITI_TELEMETRY_ENABLED"] = "false"
 os.environ["MEM0_DIR"] = tempfile.mkdtemp(prefix="quietus-mem0-")
 atexit.register(shutil.rmtree, os.environ["MEM0_DIR"], ignore_errors=True)
 
+# Without bytecode, compiling the SDKs would be most of collection, and of each child process's time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 settings.register_profile("quietus", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("quietus")
+
+SLOW_LEFT_OUT = pytest.StashKey[int]()
 
 
 def pytest_addoption(parser):
@@ -35,13 +44,6 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("location", storages, indirect=True)
     elif "on_both" in marks and "folder_only" not in marks:
         metafunc.parametrize("_own_environment", storages, indirect=True)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _children_compile_once(tmp_path_factory):
-    """Where bytecode is not kept, compiling would be most of each child process's time."""
-    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
-        os.environ["PYTHONPYCACHEPREFIX"] = str(tmp_path_factory.mktemp("bytecode"))
 
 
 @pytest.fixture
@@ -70,12 +72,40 @@ def application_role():
         yield name
 
 
+@pytest.hookimpl(trylast=True)  # After -k and -m, so that the count is of tests that were asked for.
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--slow") or os.environ.get("CI"):
         return
-    for item in items:
-        if item.get_closest_marker("slow"):
-            item.add_marker(pytest.mark.skip(reason="slow: runs in CI, or with --slow"))
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    config.hook.pytest_deselected(items=slow)
+    config.stash[SLOW_LEFT_OUT] = getattr(config, "workeroutput", {})["slow_left_out"] = len(slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full garbage collection would walk all that the SDKs imported.
+
+
+def pytest_testnodedown(node):
+    """Under xdist only the workers collect, and each of them leaves out the same tests."""
+    node.config.stash[SLOW_LEFT_OUT] = getattr(node, "workeroutput", {}).get("slow_left_out", 0)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    """Say what did not run, in one line for each reason. `-rs` says where those tests are."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count} skipped: {reason.removeprefix('Skipped: ')}", yellow=True)
+    if count := config.stash.get(SLOW_LEFT_OUT, 0):
+        terminalreporter.line(f"{count} slow tests were left out: they run in CI, or with --slow")
+
+
+@pytest.fixture(autouse=True)
+def _no_certificate_authorities(request, monkeypatch):
+    """Each httpx client would take 50 ms to load them. Only slow tests, which install things, need them."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+        monkeypatch.setenv("SSL_CERT_DIR", os.path.dirname(__file__))
 
 
 @pytest.fixture(autouse=True)

@@ -22,6 +22,8 @@ def program(name):
 
 def shared(relative):
     """Other people's test data, which is kept beside the repository and not in it."""
+    if not _SHARED.exists():
+        missing("../shared is not there")
     path = _SHARED / relative
     return path if path.exists() else missing(f"../shared/{relative} is not there")
 

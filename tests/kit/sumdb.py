@@ -12,6 +12,8 @@ from pathlib import Path
 from kit import needs
 
 _GOPATH = Path("/usr/share/gocode")
+_CACHE = Path(__file__).resolve().parents[2] / ".pytest_cache" / "go-build"
+"""Kept between runs, since compiling Go's own library is nearly all of the build."""
 
 
 def accepts_checkpoint(vkey, checkpoint):
@@ -39,7 +41,7 @@ def _program():
         needs.missing("Go's sumdb is not installed: apt-get install golang-golang-x-mod-dev")
     folder = Path(tempfile.mkdtemp(prefix="quietus-sumdb-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    settings = {"GO111MODULE": "off", "CGO_ENABLED": "0", "GOPATH": _GOPATH, "GOCACHE": folder / "cache"}
+    settings = {"GO111MODULE": "off", "CGO_ENABLED": "0", "GOPATH": _GOPATH, "GOCACHE": _CACHE}
     source = Path(__file__).with_suffix(".go")
     subprocess.run([go, "build", "-o", folder / "sumdb", source], env=os.environ | settings, check=True)
     return folder / "sumdb"
