@@ -38,6 +38,10 @@ def retention(
         show_receipts(out, run.receipts)
     for problem in dict.fromkeys(filter(None, (each.downstream_error for each in run.receipts))):
         out.line(f"! {problem}")
+    if run.writes_still_queued:
+        out.line(
+            f"! The store has not said how {run.writes_still_queued} queued writes ended: run this again"
+        )
     out.line(f"Not covered: memories older than the ledger, {run.writes_without_ids} writes without ids")
 
 
