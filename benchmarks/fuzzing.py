@@ -41,9 +41,7 @@ Case = tuple[bytes, Callable[[bytes], object]]
 """A genuine input, and what to do with a changed one."""
 RUNS = {"notes": 100_000, "proofs": 60_000, "receipts": 20_000, "bundles": 5_000}
 HANG_SECONDS = 20
-PARSERS = re.compile(
-    r"quietus\.(ledger\.(note|checkpoint|proof|chain|entry|tree)|governance\.(receipt|evidence))"
-)
+PARSERS = re.compile(r"quietus\.(ledger\.tlog|governance\.(receipts|log|evidence))")
 
 
 def text(data: bytes) -> str:

@@ -8,17 +8,18 @@ import asyncio
 import contextvars
 import functools
 import heapq
+import math
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from .backoff import backoff_pause
+from .backoff import backoff_attempts, backoff_pause
 
 T = TypeVar("T")
 
@@ -60,14 +61,6 @@ class Pool:
         """Await the work. Cancelling the wait does not abandon the work."""
         return await asyncio.wrap_future(self.start(work))
 
-    def run_concurrently(self, work: Callable[[T], None], items: Iterable[T], until: float) -> list[T]:
-        """Work on each item until all are done or the time is up. Return the items that are not done."""
-        running = {self.start(functools.partial(work, item)): item for item in items}
-        done, late = wait(running, max(0, until - time.monotonic()))
-        for future in done:
-            future.result()
-        return [running[future] for future in late]
-
     def close(self, until: float | None = None) -> None:
         """Wait for the threads to finish their work and end. The pool can be used again."""
         for thread in self._threads.copy() - {threading.current_thread()}:
@@ -108,6 +101,14 @@ class Pool:
         return True
 
 
+def wait_for_all(work: Mapping[T, Future[None]], until: float) -> list[T]:
+    """Wait until all the work is done or the time is up. Return the keys of the work that is not done."""
+    done, late = wait(work.values(), max(0, until - time.monotonic()))
+    for future in done:
+        future.result()
+    return [key for key, future in work.items() if future in late]
+
+
 class Threads:
     """The pools of one set of stores. Work waits only for work in a later pool, so none can starve."""
 
@@ -117,9 +118,27 @@ class Threads:
         """Erasures that the process finishes before it exits."""
         self.calls = Pool("call")
         """The doors' admissions, adds and searches."""
-        self.store_work = Pool("store")
-        """One store's share of an erasure or a baseline."""
+        self._store_pools: list[Pool] = []
+        self._loop_watchers = Pool("loop-watcher")
+        self._after_loop: dict[asyncio.AbstractEventLoop, list[Callable[[], None]]] = {}
         self._closed = threading.Event()
+
+    def pool_for_store(self) -> Pool:
+        """Return a pool for one store's reads and deletes, so that its hung calls hold up no other store."""
+        self._store_pools.append(pool := Pool("store"))
+        return pool
+
+    def after_close_of(self, loop: asyncio.AbstractEventLoop, work: Callable[[], None]) -> None:
+        """Do the work once the loop has closed. Call it on that loop. `close()` does not cancel it."""
+
+        def watch() -> None:
+            next(attempt for attempt in backoff_attempts(math.inf) if loop.is_closed())
+            for each in self._after_loop.pop(loop):
+                each()
+
+        self._after_loop.setdefault(loop, []).append(work)
+        if len(self._after_loop[loop]) == 1:
+            self._loop_watchers.start(watch)
 
     def poll(self, has_ended: Callable[[], bool], seconds: float) -> None:
         """Call `has_ended` in the background until it returns True, the time is up, or this is closed."""
@@ -133,7 +152,7 @@ class Threads:
         closed.set()
         _poller(os.getpid()).drop_closed()
         until = time.monotonic() + _CLOSE_SECONDS
-        for pool in (self.erasures, self.calls, self.store_work):
+        for pool in (self.erasures, self.calls, *self._store_pools):
             pool.close(until)
 
 

@@ -7,11 +7,13 @@ import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from ..adapters.calls import Effect, ObjectId
 from ..ledger.transaction import View
 from .actor import actor_fields
+from .concurrency import wait_for_all
 from .erasure.memories import select
 from .erasure.procedure import erase
 from .erasure.run import ErasureRun
@@ -123,9 +125,7 @@ class Retention:
             for cutoff, places, tag in self._rules
         )
 
-    def _expired(
-        self, owner: SubjectRef, *, follow_queued: bool = True
-    ) -> tuple[SubjectLog, list[LiveMemory]]:
+    def _expired(self, owner: SubjectRef, *, follow_queued: bool) -> tuple[SubjectLog, list[LiveMemory]]:
         """Return the subject's log and expired memories, after asking what their queued writes made."""
         with self._ledger.read() as view:
             log = SubjectLog.read(view, [owner])
@@ -140,14 +140,15 @@ class Retention:
                     follow(governed, intent)
 
         until = time.monotonic() + DEFAULT_TIMEOUT
-        self._silent.update(self._stores.threads.store_work.run_concurrently(follow_all, self._stores, until))
+        asking = {each: each.pool.start(partial(follow_all, each)) for each in self._stores}
+        self._silent.update(wait_for_all(asking, until))
         return self._expired(owner, follow_queued=False)
 
     def _due(
         self, owner: SubjectRef, run: RetentionRun, repeat: bool
     ) -> dict[GovernedStore, Collection[ObjectId]]:
         """Return the subject's memories to erase in each store, and count in `run` what must be left."""
-        log, expired = self._expired(owner)
+        log, expired = self._expired(owner, follow_queued=not run.dry_run)
         named = {(each.first_write.intent.place, each.reference): each for each in expired if each.reference}
         with self._ledger.read() as view:
             held, holds = _held(view, owner, named)

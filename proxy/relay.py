@@ -116,7 +116,7 @@ class Relay:
         admitted = await asyncio.get_running_loop().run_in_executor(self._threads, self._admit, request, call)
         admitted.write.never_sent = _NEVER_SENT
         try:
-            reply: Reply = await admitted.write.asend(send)
+            reply: Reply = await admitted.write.asend_request(send)
         except _UPSTREAM_FAULTS as error:
             raise _upstream_failed(error) from None
         if receipt := await admitted.receipt(QUICK_SECONDS):

@@ -104,7 +104,7 @@ class Survey:
             self.coverage.problems.append(problem)
 
     def _in_time(self, work: Callable[[], T]) -> T:
-        return self._governed.threads.store_work.start(work).result(self._timeout)
+        return self._governed.pool.start(work).result(self._timeout)
 
     def _subjects(self) -> dict[SubjectRef, str]:
         ledger, store = self._governed.ledger, self._governed.store

@@ -6,11 +6,13 @@ is settled by its outcome, or else once the store's `settle_after` has passed.
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from ...adapters.calls import Effect, Status
 from ...ledger.tlog.entry import timestamp
 from ...ledger.transaction import Transaction, View
 from ..backoff import backoff_attempts
+from ..concurrency import wait_for_all
 from ..gate.late_writes import DIED
 from ..gate.outcomes import append_outcome
 from ..gate.queued import follow
@@ -29,7 +31,7 @@ class Drain:
         self, stores: Sequence[GovernedStore], refs: Sequence[SubjectRef], *, ignore_adds: bool = False
     ) -> None:
         """`ignore_adds` is for chosen memories: an add makes other memories, but any update counts."""
-        self._ledger, self._threads = stores[0].ledger, stores[0].threads
+        self._ledger = stores[0].ledger
         self._refs, self._ignore_adds = refs, ignore_adds
         self._stores = {governed.place: governed for governed in stores}
         self._drained_at: int | None = None
@@ -115,4 +117,6 @@ class Drain:
 
         if due or overdue:
             until = max(until, time.monotonic() + _FOLLOW_SECONDS)
-            self._threads.store_work.run_concurrently(follow_all, self._stores.values(), until)
+            wait_for_all(
+                {each: each.pool.start(partial(follow_all, each)) for each in self._stores.values()}, until
+            )

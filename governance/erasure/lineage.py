@@ -92,7 +92,7 @@ def _made_by(view: View, owner: SubjectRef, write: LoggedWrite) -> Iterator[Desc
 
 
 def _with_state(view: View, log: SubjectLog, each: Descendant) -> Descendant:
-    if receipt := log.erased_by(each.place, each.reference, each.write):
+    if receipt := log.proof_of_erasure(each.place, each.reference, each.write):
         return replace(each, state="erased", receipt=receipt.id)
     if holds_on(view, [each.owner], [each.reference] if each.reference else None):
         return replace(each, state="held")

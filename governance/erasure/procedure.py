@@ -5,6 +5,7 @@ resumes after a crash, and asking again is always safe.
 """
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -174,14 +175,18 @@ def _sign(run: ErasureRun) -> Receipt:
         found = lineage(transaction)
         return (run.is_fenced(transaction) and remaining(found)) or sign(run, transaction, found)
 
+    derived_receipts: list[Receipt] = []
     if run.scope.with_derived and run.scope.raises_fence:
         if isinstance(answer := run.ledger.commit(sign_unless_derived), Receipt):
             return answer
-        _erase_derived(run, answer)
-    return run.ledger.commit(lambda transaction: sign(run, transaction, lineage(transaction)))
+        derived_receipts += _erase_derived(run, answer)
+    receipt = run.ledger.commit(lambda transaction: sign(run, transaction, lineage(transaction)))
+    for each in derived_receipts:
+        run.store_set.announce(each)
+    return receipt
 
 
-def _erase_derived(run: ErasureRun, found: list[Descendant]) -> None:
+def _erase_derived(run: ErasureRun, found: list[Descendant]) -> Iterator[Receipt]:
     """Erase each owner's under a receipt of its own. After a dry run, only those that it showed."""
     if run.derived_before is None:
         run.derived_before = found
@@ -196,7 +201,7 @@ def _erase_derived(run: ErasureRun, found: list[Descendant]) -> None:
             )
         except LegalHoldError:  # Placed a moment ago. The signing will see it.
             continue
-        run.store_set.announce(receipt)
+        yield receipt
         if receipt.verdict is not Verdict.VERIFIED:  # A verified one is read from the log.
             state, certificate_id = str(receipt.verdict), receipt.certificate.certificate_id
             run.derived_attempts |= {e.key: replace(e, state=state, receipt=certificate_id) for e in members}

@@ -6,10 +6,12 @@ Each round has one `StoreErasure` for each store. A write that lands meanwhile c
 import json
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ...adapters.calls import Outcome
 from ...ledger.transaction import View
 from ..actor import actor_fields
+from ..concurrency import wait_for_all
 from ..log.entries import WriteEntry
 from ..log.reports import Kind
 from ..state.fence import fence_has_stood
@@ -64,11 +66,18 @@ class ErasureRun:
         self, steps: Callable[[StoreErasure], None], *, may_write: bool = True
     ) -> list[StoreErasure]:
         """Take the steps in every store at once, so that one that fails or hangs does not stop the others."""
+
+        def take_steps(share: StoreErasure) -> None:
+            if not share.cancelled:  # It waited its turn behind the store's hung calls.
+                steps(share)
+
         shares = [StoreErasure(each, self.scope, self.deadline, may_write=may_write) for each in self.stores]
         self.rounds.append(shares)
         late, until = shares, max(self.deadline, time.monotonic()) + _GRACE_SECONDS
         try:
-            late = self.store_set.threads.store_work.run_concurrently(steps, shares, until)
+            late = wait_for_all(
+                {each: each.governed.pool.start(partial(take_steps, each)) for each in shares}, until
+            )
         finally:
             for share in late:
                 share.cancelled = True

@@ -1,12 +1,13 @@
 """The one decision: from what was observed to what may be said. It has no I/O, clock or ledger.
 
-The rule, in full:
-
-- A copy class is `still_present` if its read-back found rows.
+- A copy class is `still_present` if its read-back found rows. Only rows that may have been written
+  after the store's own delete make it `unknown` instead.
 - It is `verified` if its read-back returned, was empty, and `_doubts` yields nothing.
 - Otherwise it is `unknown`.
-- A store takes the worst of its classes. The receipt takes the worst of its stores, of the other
-  instances that may hold the data, and of the derived memories if those were asked for.
+- An instance that was not read is `unknown`, unless an earlier receipt has read it since the subject's
+  last write there, an operator has retired it since, or its copies ended with its process.
+- A store takes the worst of its classes, and is `unknown` if it has none. The receipt takes the worst of
+  its stores, of those other instances, and of the derived memories if those were asked for.
 """
 
 from collections.abc import Iterator

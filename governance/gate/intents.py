@@ -123,7 +123,8 @@ def _append_intent(
             transaction.append("refusal", code=SubjectForgottenError.code, **fields)
             return SubjectForgottenError(fence.time, fence.id if isinstance(fence, ReceiptEntry) else None)
     if call.retry_key and store.settle_after and ANYBODY not in refs:
-        addressed = [tuple(each) for each in call.objects]
+        # The log stores this digest, so the objects keep the spelling that version 1 gave them.
+        addressed = repr(call.objects).replace("ObjectId(kind=", "Ref(kind=")
         same = f"{governed.instance}\0{call.operation}\0{call.retry_key}\0{addressed}\0{call.content!r}"
         fields["retry_key"] = governed.ledger.lookup.reference("retry", same)
         if retried := _reopen_earlier_try(transaction, refs, fields["retry_key"]):

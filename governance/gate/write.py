@@ -7,7 +7,6 @@ stays unsettled until that has ended too, since no erasure says "verified" past 
 import asyncio
 import inspect
 import logging
-import math
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
 from concurrent.futures import Future
@@ -18,7 +17,6 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from ...adapters.calls import Call, ObjectId, Outcome, Status, error_class
-from ..backoff import backoff_attempts
 from ..log.entries import WriteEntry
 from ..state.kept_content import stored_texts
 from ..stores.governed import GovernedStore
@@ -64,6 +62,14 @@ class Write:
         _running.add(task)
         task.add_done_callback(self._task_ended)
         return await asyncio.shield(task)
+
+    async def asend_request(self, send: Callable[[], Awaitable[Any]]) -> Any:
+        """Await a request of the door's own, which cancelling does end. This spares `asend`'s task."""
+        try:
+            return await self._await(send)
+        except asyncio.CancelledError as error:
+            self._raised(error)
+            raise
 
     def settle(self, outcome: Outcome, texts: Mapping[ObjectId, str] | None = None) -> None:
         """Record the outcome with the next commit, without blocking, and follow a write that is queued."""
@@ -181,9 +187,5 @@ class Write:
 
     def _abandon_when_closed(self, loop: asyncio.AbstractEventLoop) -> None:
         """Settle a task that was itself cancelled, as at shutdown. A loop closes after its threads end."""
-
-        def abandon() -> None:
-            next(attempt for attempt in backoff_attempts(math.inf) if loop.is_closed())
-            self.abandon(Status.INDETERMINATE, "CancelledError")
-
-        self.governed.threads.calls.start(abandon)
+        abandon = partial(self.abandon, Status.INDETERMINATE, "CancelledError")
+        self.governed.threads.after_close_of(loop, abandon)

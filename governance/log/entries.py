@@ -1,4 +1,4 @@
-"""The log's entries as types. Governance reads the log only through these.
+"""The log's entries as types. The rules read the log through these.
 
 An entry is parsed once, as it leaves the ledger. A field that a later release adds is ignored, and an
 entry of an unknown type is a plain `LogEntry`. The manual's page on formats specifies each field.

@@ -147,14 +147,16 @@ class SubjectLog:
 
     # What is live.
 
-    def erased_by(self, place: str, reference: str | None, write: int) -> ReceiptEntry | None:
-        """Return the receipt that verified an object gone after the write at this index, if there is one.
+    def was_erased(self, place: str, reference: str | None, write: int) -> bool:
+        """Whether any receipt verified an object gone from its place, after the write at this index."""
+        attempts = self._erasures[place, reference] + self._erasures[place, None]
+        return any(index > write and receipt.places.get(place) for index, receipt in attempts)
 
-        A later receipt about the same thing that is not verified withdraws an earlier one.
-        """
-        for key in ((place, reference), (place, None)):
-            if (erasure := self._erasures.get(key)) and erasure[0] > write:
-                return erasure[1]
+    def proof_of_erasure(self, place: str, reference: str | None, write: int) -> ReceiptEntry | None:
+        """Return a receipt that another can cite for that: wholly verified, and not since contradicted."""
+        for index, receipt in self._erasures[place, reference][-1:] + self._erasures[place, None][-1:]:
+            if index > write and receipt.verified:
+                return receipt
         return None
 
     def live_memories(self) -> list[LiveMemory]:
@@ -166,10 +168,10 @@ class SubjectLog:
             if write.status is Status.REJECTED:
                 continue
             if intent.effect is Effect.WRITE:
-                if write.made is None and not self.erased_by(place, None, index):
+                if write.made is None and not self.was_erased(place, None, index):
                     nameless.append(LiveMemory(None, write, set(intent.tags)))
                 for reference in write.made or ():
-                    if not self.erased_by(place, reference, index):
+                    if not self.was_erased(place, reference, index):
                         named.setdefault((place, reference), LiveMemory(reference, write, set()))
             for reference in write.objects if intent.tags else ():
                 if memory := named.get((place, reference)):
@@ -255,14 +257,13 @@ class SubjectLog:
         return isinstance(last, FenceEntry) and last.derived
 
     @cached_property
-    def _erasures(self) -> dict[tuple[str, str | None], tuple[int, ReceiptEntry] | None]:
-        """By place and object, or None for all objects: the index of its erasure, and the receipt."""
-        erasures: dict[tuple[str, str | None], tuple[int, ReceiptEntry] | None] = {}
+    def _erasures(self) -> dict[tuple[str, str | None], list[tuple[int, ReceiptEntry]]]:
+        """By place and object, or None for all objects: the index of each erasure, and its receipt."""
+        erasures: dict[tuple[str, str | None], list[tuple[int, ReceiptEntry]]] = defaultdict(list)
         for receipt in self.receipts:
-            verified = receipt.places
-            for place in verified if receipt.is_of_erasure else ():
-                erasures[place, None] = (receipt.index, receipt) if verified[place] else None
+            for place in receipt.places if receipt.is_of_erasure else ():
+                erasures[place, None].append((receipt.index, receipt))
             for delete in (self.writes[index].intent for index in receipt.deletes if index in self.writes):
-                erasure = (delete.index, receipt) if verified.get(delete.place) else None
-                erasures.update(((delete.place, reference), erasure) for reference in delete.objects)
+                for reference in delete.objects:
+                    erasures[delete.place, reference].append((delete.index, receipt))
         return erasures

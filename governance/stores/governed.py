@@ -51,7 +51,7 @@ class GovernedStore:
         self, ledger: Ledger, name: str, store: Store, threads: Threads, keeps_content: bool
     ) -> None:
         self.ledger, self.name, self.store = ledger, name, store
-        self.threads, self.keeps_content = threads, keeps_content
+        self.threads, self.pool, self.keeps_content = threads, threads.pool_for_store(), keeps_content
         store.location = store.location or f"name:{name}"
         self._places: dict[str, str] = {}
         self._instances: dict[str, str] = {}

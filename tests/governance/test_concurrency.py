@@ -1,12 +1,15 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from mem0 import MemoryClient
 
 from kit.mem0 import open_mem0
 from kit.mem0_platform import KEY, Platform
-from kit.stores import AsyncStore, Gate
+from kit.stores import AsyncStore, Gate, Store
+from quietus.governance import Governor
 from quietus.governance.backoff import backoff_attempts, backoff_pause
 from quietus.governance.concurrency import Pool
 from quietus.wrap import governor, wrap
@@ -66,3 +69,31 @@ def test_there_is_always_one_attempt_and_none_after_the_deadline():
     until = time.monotonic() + 0.05
     attempts = list(backoff_attempts(until))
     assert (attempts, time.monotonic() >= until) == ([*range(1, len(attempts) + 1)], True)
+
+
+@pytest.mark.slow
+def test_a_store_whose_calls_all_hang_holds_up_no_other():
+    hung, healthy = Store(hang=["get_all"]), Store()
+    with Governor(stores={"hung": hung, "healthy": healthy}) as rules, ThreadPoolExecutor(300) as callers:
+        list(callers.map(lambda number: rules.forget(number, dry_run=True, timeout=0), range(300)))
+        healthy.add("tea", user_id="u1")
+        receipt = rules.forget("u1", timeout=1)
+        hung.gates["get_all"].open()
+    assert ([store.verdict for store in receipt.stores], healthy.rows) == (["unknown", "verified"], {})
+
+
+@pytest.mark.slow
+def test_writes_go_on_however_many_were_cancelled():
+    class Cancelling(AsyncStore):
+        async def add(self, text, user_id=None):
+            if text == "cancel":
+                raise asyncio.CancelledError
+            return await super().add(text, user_id)
+
+    async def write():
+        await asyncio.gather(*(memory.add("cancel", user_id=n) for n in range(300)), return_exceptions=True)
+        return await asyncio.wait_for(memory.add("tea", user_id="u1"), 60)
+
+    memory = wrap(Cancelling())
+    assert asyncio.run(write())["results"]
+    assert governor(memory).forget(299).complete

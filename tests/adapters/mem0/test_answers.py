@@ -120,7 +120,7 @@ def test_a_replica_that_was_taken_for_dead_purges_its_memory_when_it_wakes(start
     until(lambda: len(governor(here).receipts("ada")) == 2)
     last = governor(here).receipts("ada")[-1]
     assert last.complete
-    assert {copy.name: copy.found_before for copy in last.stores.choose().copies}["history"] == 1
+    assert {copy.name: copy.found_before for copy in last.stores[0].copies}["history"] == 1
 
 
 def test_a_replica_that_exits_takes_the_copies_in_its_memory_along(start, replica, ledger):
@@ -198,7 +198,7 @@ def test_a_late_write_is_purged_under_a_new_receipt(replica, ledger, tmp_path):
     until(lambda: len(governor(there).receipts("ada")) == 2)
     last = governor(there).receipts("ada")[-1]
     assert last.complete
-    assert last.stores.choose().copies[0].found_before == 1
+    assert last.stores[0].copies[0].found_before == 1
     assert files_holding(tmp_path, SECRET) == []
 
 

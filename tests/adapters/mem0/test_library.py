@@ -34,6 +34,7 @@ def test_a_call_that_mem0_refuses_may_still_have_stored_something(replica, ledge
     first, second = wrap(replica("a"), ledger=ledger), wrap(replica("b", kind=Shared), ledger=ledger)
     with pytest.raises(ValueError, match="agent_id"):
         second.add({"role": "assistant", "content": "zanzibar"}, user_id="ada", team="no spaces allowed")
+    governor(second).close()  # Or it might purge its own copies in time.
     assert first.forget("ada").verdict == "unknown"
 
 
