@@ -15,6 +15,7 @@ from typing import Any
 from ..calls import ObjectId, as_minted
 from ..copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery
 from . import files
+from .scopes import users_in
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _IN_SCOPE = "instr('&' || session_scope || '&', ?)"
@@ -58,6 +59,14 @@ class History:
 
     def has_rows(self) -> bool:
         return bool(self._select("SELECT 1 FROM history UNION ALL SELECT 1 FROM messages LIMIT 1"))
+
+    def users(self) -> set[str]:
+        """Return the user ids that have chat turns, in any collection that uses this file.
+
+        A scope that can be read in two ways gives the user of each reading.
+        """
+        scopes = self._select("SELECT DISTINCT session_scope FROM messages")
+        return {user for row in scopes for user in users_in(row["session_scope"] or "") if user}
 
     def made_here(self, objects: Collection[ObjectId]) -> list[ObjectId]:
         memories = {obj: as_minted(obj.id) for obj in objects if obj.kind == "memory"}

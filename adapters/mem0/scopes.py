@@ -1,0 +1,23 @@
+"""Reading whose chat turns a `session_scope` names.
+
+A scope is `agent_id=a&run_id=r&user_id=u`, with any of the three left out. Mem0 escapes `%`, `&` and `=` in
+each value, but 2.0.0 did not, and its rows outlive an upgrade. Nothing in a row says which version wrote it.
+"""
+
+import re
+from urllib.parse import unquote
+
+_VALUE = r"(?:[^%&=]|%25|%26|%3D)+"
+_ESCAPED = re.compile(rf"(?:agent_id={_VALUE}(?:&|\Z))?(?:run_id={_VALUE}(?:&|\Z))?(?:user_id=({_VALUE}))?")
+_USER = re.compile("&user_id=")
+
+
+def users_in(scope: str) -> set[str | None]:
+    """Return the user that each reading of a scope names, or None for a reading with no user."""
+    if scope.startswith("user_id="):
+        users: set[str | None] = {scope.removeprefix("user_id=")}
+    else:
+        users = {scope[match.end() :] for match in _USER.finditer(scope)}
+    if (match := _ESCAPED.fullmatch(scope)) and match[1]:
+        users.add(unquote(match[1]))
+    return users or {None}
