@@ -26,6 +26,16 @@ class ReadResult:
     rows: Sequence[Any] = ()
     objects: Collection[ObjectId] = ()
     doubt: Doubt | None = None
+    controls: Collection[str] = ()
+    """The ids of the control rows that the listing showed. They are not among `rows` or `objects`."""
+
+
+class FetchedRow(NamedTuple):
+    """An object that a store gave when it was asked by id."""
+
+    row: Any
+    subject: str | None
+    """None if the row does not say whose it is. Empty if it has no subject."""
 
 
 class Attribution(NamedTuple):
@@ -54,6 +64,14 @@ class SubjectQuery:
         return {obj.id for obj in self.known if obj.kind == kind}
 
 
+class Control(NamedTuple):
+    """How to prove that a listing can see a subject: by a row with their id, which no read or count shows."""
+
+    plant: Callable[[SubjectQuery, str], None]
+    """Stores a control row for the query's subject, under the given UUID."""
+    remove: Callable[[str], None]
+
+
 @dataclass(frozen=True)
 class CopyClass:
     name: str
@@ -67,3 +85,5 @@ class CopyClass:
     """The class holds only the bytes of deleted rows, so purging it loses nothing. The purge must succeed."""
     remedy: str | None = None
     """What an operator can do to delete this class. Set only if Quietus cannot delete it."""
+    control: Control | None = None
+    """Set if the backend is not known to filter exactly. The class must then show the subject a row."""

@@ -11,10 +11,10 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from .answers import read_listing
-from .calls import Call, Effect, ObjectId, Outcome, Status
-from .copies import CopyClass, Doubt, ReadResult, SubjectQuery
+from .calls import Call, Effect, ObjectId, Outcome, Status, error_class
+from .copies import CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery
 from .loop import HomeLoop
-from .methods import Arguments, MethodStore, content
+from .methods import Arguments, MethodStore, content, may_take, parameters
 from .store import NOT_COVERED, Store, UnsupportedStore
 
 _WRONG_TYPE = (TypeError, AttributeError, ValueError)
@@ -43,12 +43,16 @@ class Adapter:
     """Deletes one subject."""
     copies: Sequence[Copy] = ()
     """Where the store keeps a subject's data. With no Copy to read back, every receipt is `unknown`."""
-    subject: str = "user_id"
-    """The argument that names the subject."""
+    subject: str | Callable[[Arguments], Any] = "user_id"
+    """The argument that names the subject, or a function that finds the id in a call's arguments by name."""
     object_id: str = "memory_id"
     """The argument of an update or a delete that names a memory, by the `id` in its add's answer."""
     delete_memory: Callable[[Any, Any], Any] | None = None
     """Deletes one memory: `(client, memory_id)`. The first Copy must list the memories with their `id`."""
+    get_memory: Callable[[Any, Any], Any] | None = None
+    """Fetches one memory: `(client, memory_id)`. If there is none, returns None or raises `LookupError`."""
+    rows_expire: bool = False
+    """The store removes rows by itself, so a memory that a listing lacks is taken to be gone."""
     add: Callable[..., Any] | None = None
     """Adds a memory: `(client, text, subject_id)`."""
     search: Callable[..., Any] | None = None
@@ -79,7 +83,10 @@ class DescribedStore(MethodStore):
         self.not_covered = adapter.not_covered
         self.effects = {method: Effect(effect) for method, effect in adapter.calls.items()}
         self.location = adapter.location(client) if adapter.location else None
+        self.rows_expire, self.gets_by_id = adapter.rows_expire, adapter.get_memory is not None
+        self.deletes_by_id = adapter.delete_memory is not None
         self._own_loop = HomeLoop()
+        _require_subject_argument(client, adapter)
         writes = (
             getattr(client, name, None) for name, effect in self.effects.items() if effect != Effect.READ
         )
@@ -94,7 +101,7 @@ class DescribedStore(MethodStore):
 
     def describe(self, method: str, given: Arguments, defaults: Arguments) -> Call:
         adapter, effect = self._adapter, self.effect(method)
-        subject = given.get(adapter.subject, defaults.get(adapter.subject))
+        subject = self._subject_in({**defaults, **given})
         if isinstance(subject, (list, tuple, set, frozenset)):
             subjects = tuple(_text(each) for each in subject if each is not None)
         else:
@@ -102,8 +109,14 @@ class DescribedStore(MethodStore):
         object_id = given.get(adapter.object_id) if effect is not Effect.WRITE else None
         objects = () if object_id is None else (ObjectId("memory", str(object_id)),)
         if effect is Effect.DELETE_SUBJECT:
-            others = (value != defaults.get(name) for name, value in given.items() if name != adapter.subject)
-            if len(subjects) != 1 or any(others):
+            # Any argument but the one that gives the subject may narrow the delete.
+            narrowing = [name for name, value in given.items() if value != defaults.get(name)]
+            others = [
+                name
+                for name in narrowing
+                if not _is_only(subject, given[name], self._subject_in({name: given[name]}))
+            ]
+            if len(subjects) != 1 or others:
                 effect = Effect.DELETE
         anybody = not subjects and not objects and effect is not Effect.ADMIN
         return Call(method, effect, subjects, objects, content(given) if effect.adds else b"", anybody)
@@ -150,6 +163,17 @@ class DescribedStore(MethodStore):
                     raise
         return Outcome(Status.APPLIED)
 
+    def get_object(self, object_id: ObjectId) -> FetchedRow | None:
+        assert self._adapter.get_memory
+        if not (rows := list(filter(None, self._by_id(self._adapter.get_memory, object_id)))):
+            return None
+        subject = self._subject_in(rows[0]) if isinstance(rows[0], Mapping) else None
+        return FetchedRow(rows[0], None if subject is None else _text(subject))
+
+    def delete_object(self, object_id: ObjectId) -> bool:
+        assert self._adapter.delete_memory
+        return any(answer is not False for answer in self._by_id(self._adapter.delete_memory, object_id))
+
     def offers(self, method: str) -> bool:
         return getattr(self._adapter, method) is not None
 
@@ -162,6 +186,27 @@ class DescribedStore(MethodStore):
         if not self._adapter.search:
             raise UnsupportedStore("its Adapter has no `search`")
         return self._adapter.search(self.client, query, subject, **options)
+
+    def _subject_in(self, arguments: Arguments) -> Any:
+        """Return the subject's id. A call in which it cannot be found is anybody's."""
+        if isinstance(subject := self._adapter.subject, str):
+            return arguments.get(subject)
+        with suppress(Exception):
+            return subject(arguments)
+        return None
+
+    def _by_id(self, call: Callable[[Any, Any], Any], object_id: ObjectId) -> list[Any]:
+        """Call a function with each form of an object's id. An object that is not found gives False."""
+
+        def answer(form: object) -> Any:
+            try:
+                return self.resolve(call(self.client, form))
+            except Exception as error:
+                if isinstance(error, LookupError) or error_class(error).endswith(" 404"):
+                    return False
+                raise
+
+        return _for_each_id_form(answer, object_id.id, lambda *_: True)
 
     def _find(self, copy: Copy, query: SubjectQuery) -> ReadResult:
         results: list[ReadResult] = []
@@ -197,6 +242,28 @@ class DescribedStore(MethodStore):
         _for_each_id_form(
             lambda form: self.resolve(change(self.client, form)), query.subject, lambda *_: True
         )
+
+
+def _require_subject_argument(client: Any, adapter: Adapter) -> None:
+    """Refuse a misspelt `subject`, under which no write would name anyone, and no fence would stop one."""
+    writes = [getattr(client, name, None) for name, effect in adapter.calls.items() if effect == Effect.WRITE]
+    methods = list(filter(callable, writes))
+    if (
+        isinstance(adapter.subject, str)
+        and methods
+        and not any(may_take(each, adapter.subject) for each in methods)
+    ):
+        raise UnsupportedStore(
+            f"no write of this client has an argument named {adapter.subject!r}. In its Adapter, set "
+            "`subject` to the argument that names the person, or to a function that finds the id"
+        )
+
+
+def _is_only(subject: object, value: object, found: object) -> bool:
+    """Whether an argument gives the subject and nothing else: as itself, or nested alone."""
+    while isinstance(value, Mapping | tuple | list) and len(value) == 1 and value is not subject:
+        [value] = value.values() if isinstance(value, Mapping) else value
+    return found is not None and value is subject
 
 
 def _text(subject: object) -> str:
@@ -247,6 +314,11 @@ def _id_forms(subject: str) -> list[object]:
     return forms
 
 
+def _takes_one_id(method: Any) -> bool:
+    """Whether a `get` is Mem0's, by id. Another client's may take a user or a URL."""
+    return callable(method) and parameters(method)[0][:1] in (("memory_id",), ("id",))
+
+
 def mem0_like(client: Any) -> Store | None:
     """Return a store for a client that is shaped like Mem0, or None for any other client.
 
@@ -267,6 +339,9 @@ def mem0_like(client: Any) -> Store | None:
         },
         delete=lambda client, subject: client.delete_all(user_id=subject),
         delete_memory=(lambda client, key: client.delete(key)) if hasattr(client, "delete") else None,
+        get_memory=(lambda client, key: client.get(key))
+        if _takes_one_id(getattr(client, "get", None))
+        else None,
         copies=[listing] if callable(getattr(client, "get_all", None)) else [],
         add=lambda client, text, subject, **options: client.add(text, user_id=subject, **options),
         search=lambda client, query, subject, **options: client.search(query, user_id=subject, **options),

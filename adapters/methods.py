@@ -1,10 +1,15 @@
 """Stores that live in this process, and are governed method by method."""
 
+import copy
 import functools
 import inspect
 import json
+import os
+import secrets
+import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -14,13 +19,19 @@ from .store import Store
 
 Arguments = Mapping[str, Any]
 _ENCODER = json.JSONEncoder(default=repr, skipkeys=True)
+_tokens: dict[int, str] = {}
 
 
 class MethodStore(Store):
     effects: Mapping[str, Effect]
 
     def __init__(self, client: Any) -> None:
-        self.client = client
+        self.client, self._token = client, _token_of(client)
+
+    @property
+    def client_id(self) -> str:
+        """The store's marker, or else this client object in this process: its data may be in its memory."""
+        return self.marker or f"{self._token}/{os.getpid()}"
 
     def effect(self, method: str) -> Effect:
         return self.effects.get(method, Effect.UNCLASSIFIED)
@@ -32,12 +43,54 @@ class MethodStore(Store):
             given["*"] = args[len(names) :]
         return self.describe(method, given, defaults)
 
+    def call_of_add(self, text: str, subject: str) -> Call | None:
+        stand_in = copy.copy(self)
+        stand_in.client = _StopsAtWrite(self)
+        try:
+            self.resolve(stand_in.add_verbatim(text, subject))
+        except _Stopped as stopped:
+            return stopped.call
+        return None
+
     @abstractmethod
     def describe(self, method: str, given: Arguments, defaults: Arguments) -> Call:
         """Return the meaning of a call other than a read, given its arguments by name."""
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
         return Outcome(Status.APPLIED, objects_made(answer) if call.effect is Effect.WRITE else None)
+
+
+class _Stopped(Exception):
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+
+class _StopsAtWrite:
+    """Stands in for a client, and raises with the first write that it is asked to make."""
+
+    def __init__(self, store: MethodStore) -> None:
+        self.__store = store
+
+    def __getattr__(self, name: str) -> Any:
+        def stop(*args: Any, **kwargs: Any) -> None:
+            raise _Stopped(self.__store.call(name, args, kwargs))
+
+        return stop if self.__store.effect(name) is Effect.WRITE else getattr(self.__store.client, name)
+
+
+def live_client_ids() -> list[str]:
+    """Return the `client_id` of each unmarked client that is alive in this process."""
+    return [f"{token}/{os.getpid()}" for token in list(_tokens.values())]
+
+
+def _token_of(client: object) -> str:
+    """Return a random name for a client object, the same each time that it is wrapped."""
+    token = secrets.token_hex(8)
+    with suppress(TypeError):  # It takes no weak reference, so each wrapping counts as another client.
+        if id(client) not in _tokens:
+            weakref.finalize(client, _tokens.pop, id(client), None).atexit = False
+        return _tokens.setdefault(id(client), token)
+    return token
 
 
 def content(arguments: Arguments) -> bytes:
@@ -50,6 +103,15 @@ def content(arguments: Arguments) -> bytes:
 def takes(method: Callable[..., Any], argument: str) -> bool:
     names = _names_of_function(method.__func__) if inspect.ismethod(method) else _names(method)
     return argument in names
+
+
+def may_take(method: Callable[..., Any], argument: str) -> bool:
+    """Whether a method has this parameter, or takes any keyword, or does not say."""
+    try:
+        declared = inspect.signature(method).parameters.values()
+    except ValueError:  # Written in C.
+        return True
+    return any(each.name == argument or each.kind is each.VAR_KEYWORD for each in declared)
 
 
 def parameters(method: Callable[..., Any]) -> tuple[tuple[str, ...], Arguments]:

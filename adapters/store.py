@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from .calls import Call, ObjectId, Outcome, Status, error_class
-from .copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery
+from .copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery
 from .loop import HomeLoop
 
 NOT_COVERED = ("backups", "llm_provider_logs", "mentions_in_other_subjects")
@@ -29,6 +29,16 @@ class Store(ABC):
 
     location: str | None = None
     """Where the data lives that all of the store's clients share. If None, the store's name is used."""
+    location_is_identity = False
+    """The location holds an id that the store keeps or gives, so no other store can have the same one."""
+    marker: str | None = None
+    """A random id kept in the store itself. It tells apart two stores that have one location."""
+    lists_completely = False
+    """The backend is known to list every row of a subject as soon as its write has ended."""
+    rows_expire = False
+    """The user has declared that the store removes rows by itself."""
+    gets_by_id = False
+    deletes_by_id = False
     replica: str = ""
     """Tells apart clients of one location that each keep copies of their own."""
     on_this_host = False
@@ -84,6 +94,23 @@ class Store(ABC):
     def deletes_memories(self) -> bool:
         return type(self).delete_memories is not Store.delete_memories
 
+    @property
+    def client_id(self) -> str | None:
+        """What tells this client from others at its location, which may reach another store."""
+        return self.marker
+
+    def get_object(self, object_id: ObjectId) -> FetchedRow | None:
+        """Ask for one object, if the store `gets_by_id`. Return None only if the store says it has none."""
+        raise NotImplementedError
+
+    def delete_object(self, object_id: ObjectId) -> bool:
+        """Delete one object, if the store `deletes_by_id`. Return False if the store says it has none."""
+        raise NotImplementedError
+
+    def has_older_rows(self, attribute: Attribute) -> bool | None:
+        """Whether the store holds anyone's rows that the ledger does not know. None if it cannot say."""
+        return None
+
     def failure(self, call: Call, error: BaseException) -> Outcome:
         """Return the outcome of a call that raised `error`."""
         return Outcome(Status.INDETERMINATE, error=error_class(error))
@@ -102,6 +129,13 @@ class Store(ABC):
     def add_verbatim(self, text: str, subject: str) -> Any:
         """Add text in a way that is sure to store something, in as many copy classes as possible."""
         return self.add(text, subject)
+
+    def call_of_add(self, text: str, subject: str) -> Call | None:
+        """Return what the gate would make of the client's own call for this add, without storing anything.
+
+        Return None if that is not known, or is fixed by a route table.
+        """
+        return None
 
     def normalize_subject(self, subject: str) -> str:
         return subject

@@ -64,7 +64,10 @@ class _Trial:
             yield "erasing an id with # ? / % or a quote changed another subject's data: escape it"
             return
 
+        call = self._governed.store.call_of_add(f"Person {word} came back.", person)
         receipt = self._governor.forget(person, timeout=self._timeout)
+        if problem := portable.fence_problem(self._governed, call):
+            yield problem
         if not receipt.complete:
             yield f"the erasure is {receipt.verdict}: {receipt.downstream_error}"
         elif f"{word} visited" in self._search(word, person):

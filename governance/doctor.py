@@ -1,4 +1,4 @@
-"""Proving on a throwaway subject that a store can be written, read, erased and read back.
+"""Proving on a throwaway subject that a store can be written, read, erased, read back and fenced.
 
 Seeing that write also proves the place: from then on, an empty answer there about anyone who was
 written earlier is believed.
@@ -39,7 +39,13 @@ def check_up(stores: StoreSet, governed: GovernedStore, timeout: float) -> Check
         ErasureRun, stores, Scope.erasure(person, "doctor", extra={"probe": True}), timeout, [governed]
     )
     problem = _write_probe(governed, subject, timeout) or _see_probe(new_run())
+    call = (
+        None
+        if problem
+        else governed.pool.start(partial(governed.store.call_of_add, _TEXT, subject)).result(timeout)
+    )
     receipt = erase(new_run())
+    problem = problem or portable.fence_problem(governed, call)
     if receipt.complete:
         stores.ledger.commit(lambda transaction: end_watch(transaction, person.refs))
     return Checkup(governed.name, problem or receipt.downstream_error, receipt)

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..adapters.calls import Call, Effect
+from ..adapters.calls import Call, Effect, Status
 from ..adapters.methods import content
+from .errors import SubjectForgottenError
 from .gate.intents import admit
 from .stores.governed import GovernedStore
 from .subjects import subject_text
@@ -27,6 +28,17 @@ def add(
     write = admit(governed, call, actor)
     with governed.reporting_failures():
         return write.send(lambda: store.resolve((send or store.add)(text, call.subjects[0])))
+
+
+def fence_problem(governed: GovernedStore, call: Call | None) -> str | None:
+    """Put to the gate the client's own add for a subject who is now erased. Return why it was let through."""
+    if call is None:
+        return None
+    try:
+        admit(governed, call).abandon(Status.REJECTED)
+    except SubjectForgottenError:
+        return None
+    return "the fence does not stop an erased subject's add: the Adapter's `subject` does not find their id"
 
 
 def search(governed: GovernedStore, query: Any, subject_id: object) -> Any:

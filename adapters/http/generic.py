@@ -25,10 +25,11 @@ class Paths:
 
 class GenericStore(RoutedStore):
     kind = "http"
+    lists_completely = location_is_identity = False
 
-    def __init__(self, api: Api, paths: Paths) -> None:
+    def __init__(self, api: Api, paths: Paths, *, rows_expire: bool = False) -> None:
         super().__init__(api)
-        self._paths = paths
+        self._paths, self.rows_expire = paths, rows_expire
         self.routes = RouteTable(
             [
                 Route(f"POST {paths.add}", Effect.WRITE, subjects=_SUBJECT),
@@ -41,6 +42,11 @@ class GenericStore(RoutedStore):
     @staticmethod
     def credentials(api_key: str) -> dict[str, str]:
         return {"authorization": f"Bearer {api_key}"}
+
+    @property
+    def client_id(self) -> str:
+        """The credentials, since another key may open other data at the same URL."""
+        return repr(sorted(self.api.headers.items()))
 
     def succeeded(self, call: Call, answer: Any) -> Outcome:
         return Outcome(Status.APPLIED, objects_made(answer) if call.effect is Effect.WRITE else None)

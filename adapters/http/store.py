@@ -24,6 +24,7 @@ class RoutedStore(Store):
 
     routes: RouteTable
     settle_after = 60
+    lists_completely = location_is_identity = True
     queues = False
     """The store may answer Quietus's own add or delete before it has done the work."""
     multi_tenant = False

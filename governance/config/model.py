@@ -112,6 +112,7 @@ class HttpStore(RemoteStore):
     search: _UrlPath = Paths.search
     delete: _UrlPath = Paths.delete
     get_all: _UrlPath | Literal[""] = Paths.get_all
+    rows_expire: bool = False
 
 
 AnyRemoteStore = PlatformStore | ServerStore | CommunityStore | ZepCloudStore | HttpStore

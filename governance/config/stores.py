@@ -47,7 +47,8 @@ def _adapter(settings: AnyRemoteStore, api: Api, folder: Path) -> RoutedStore:
         case "zep-cloud":
             return zep_cloud.at_url(api, settings.api)
         case "http":
-            return GenericStore(api, Paths(settings.add, settings.search, settings.delete, settings.get_all))
+            paths = Paths(settings.add, settings.search, settings.delete, settings.get_all)
+            return GenericStore(api, paths, rows_expire=settings.rows_expire)
 
 
 def call_factory(factory: str, folder: Path, ledger: Ledger) -> Store:

@@ -59,6 +59,8 @@ class Reading:
     since: int
     """The log's size when the reading began."""
     contents: Contents
+    listed: bool
+    """The store named the subject in its list of everyone."""
 
 
 class Survey:
@@ -68,6 +70,7 @@ class Survey:
         self._governed, self._named, self._timeout = governed, named, timeout
         classes = [copy.name for copy in compared_classes(governed.store)]
         self.coverage = Coverage(governed.name, "named" if named else "known", classes)
+        self._listed: set[str] = set()
         self.unnamed: set[SubjectRef] = set()
         """The references of subjects that the log has, and whose ids nobody keeps."""
 
@@ -112,7 +115,7 @@ class Survey:
             return {subject_ref(ledger, each): each for each in map(store.normalize_subject, self._named)}
         everyone = self._in_time(partial(store.everyone, time.monotonic() + self._timeout))
         if everyone is not None:
-            self.coverage.scope = "everyone"
+            self.coverage.scope, self._listed = "everyone", set(everyone)
         subjects = {subject_ref(ledger, each): each for each in sorted(everyone or ())}
         here = (e for e in map(parse_entry, ledger.entries()) if self._governed.place in _places(e))
         for ref in sorted({ref for entry in here for ref in entry.subjects} - {ANYBODY, NOBODY, *subjects}):
@@ -133,7 +136,8 @@ class Survey:
             since, known = view.size(), set(known_objects(view, ref, governed.place).values())
         deadline = time.monotonic() + self._timeout
         query = SubjectQuery(subject, governed.attribute_to(ref), deadline, may_write=False, known=known)
-        return Reading(subject, ref, since, self._in_time(partial(read_contents, governed.store, query)))
+        contents = self._in_time(partial(read_contents, governed.store, query))
+        return Reading(subject, ref, since, contents, subject in self._listed)
 
 
 def _places(entry: LogEntry) -> list[str]:
@@ -205,6 +209,8 @@ def _record(
             instance=governed.instance,
             since=reading.since,
             part=part,
+            listed=reading.listed,
+            via=governed.client,
             held=held[first : first + OBJECTS_AN_ENTRY],
         )
     return True

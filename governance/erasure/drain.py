@@ -20,8 +20,8 @@ from ..log.entries import OutcomeEntry, WriteEntry, of_type, parse_as, parse_ent
 from ..state.subject_log import LoggedWrite, SubjectLog
 from ..stores.governed import GovernedStore
 from ..subjects import ANYBODY, SubjectRef
+from .instances import RECENT_OF_ANYBODY
 
-_RECENT_OF_ANYBODY = 2000
 _OVERDUE_TASKS = 20
 _FOLLOW_SECONDS = 1.0
 
@@ -88,7 +88,7 @@ class Drain:
         return list(filter(self._concerns, (parse_as(entry, WriteEntry) for entry in view.unsettled())))
 
     def _open_writes(self, view: View) -> list[LoggedWrite]:
-        trail = {e.index: e for e in view.trail(self._refs) + view.latest(ANYBODY, _RECENT_OF_ANYBODY)}
+        trail = {e.index: e for e in view.trail(self._refs) + view.latest(ANYBODY, RECENT_OF_ANYBODY)}
         log = SubjectLog(self._refs, (parse_entry(trail[index]) for index in sorted(trail)))
         return [write for write in log.open_writes if self._concerns(write.intent)]
 

@@ -1,69 +1,126 @@
 """Finding the instances that may hold a subject's data, and that an erasure was not given.
 
-Those are the ones that the subject was written to, that made the subject's objects, or that share a
-place with a given store and held data before the ledger began.
+| the ledger knows that | so an erasure needs to hear from |
+|---|---|
+| the subject was written or found there, or a delete there was not verified | that instance |
+| a write there named no subject | that instance |
+| a replica made one of the subject's objects, or had copies before the ledger | that replica |
+| a baseline found the subject at a place | any instance at that place |
+| a place had rows before the ledger, and no full baseline since | any instance at that place |
+
+The ledger's other stores are only named in the receipt, as not covered.
 """
 
 from collections.abc import Iterator, Sequence
 
 from ...adapters.calls import Effect
 from ...ledger.transaction import View
-from ..log.entries import InstanceEntry, place_of, read_facts
+from ..log.entries import (
+    InstanceEntry,
+    OutcomeEntry,
+    SurveyEntry,
+    WriteEntry,
+    parse_entry,
+    place_of,
+    read_entry,
+    read_facts,
+)
 from ..log.reports import Verdict
+from ..state.lease import poller_lease
 from ..state.subject_log import SubjectLog
-from ..stores.governed import GovernedStore, known_instance, unwrapped_instance
+from ..stores.governed import GovernedStore, unwrapped_instance
+from ..subjects import ANYBODY
 from .observations import OtherInstance
+
+RECENT_OF_ANYBODY = 2000
 
 
 def unread_instances(
     view: View, log: SubjectLog, given: Sequence[GovernedStore], *, all_places: bool
 ) -> Iterator[OtherInstance]:
     """Yield what the log knows of each. Without `all_places`, only those at the given stores' places."""
-    places = {governed.place: governed for governed in given}
-    holders = {*log.last_writes, *_found_earlier(log, given)}
-    for governed in (each for each in places.values() if each.store.replica):
-        holders.update(_replicas_with_copies(view, log, governed.place, given))
-    for instance in sorted(holders - {governed.instance for governed in given}):
-        sibling, known = places.get(place_of(instance)), known_instance(view, instance)
-        if not (sibling or all_places):
-            continue
-        process = known.process if known and sibling else None
-        name, kind = (
-            (known.name, known.kind) if known else (sibling.name, sibling.store.kind) if sibling else ("", "")
+    places, ledger = {governed.place: governed for governed in given}, given[0].ledger
+    known = {each.instance: each for each in read_facts(view, "instance", InstanceEntry)}
+    here = {governed.instance for governed in given}
+
+    def describe(instance: str, last_sign: int) -> OtherInstance:
+        sibling, entry = places.get(place_of(instance)), known.get(instance)
+        named = (
+            (entry.name, entry.kind) if entry else (sibling.name, sibling.store.kind) if sibling else ("", "")
         )
         retirement = view.fact(f"retired/{instance}")
         reported_at, report = log.last_reports.get(instance, (-1, None))
-        yield OtherInstance(
-            name,
-            kind,
-            instance,
-            log.last_writes.get(instance, -1),
-            report,
-            reported_at,
-            retirement.index if retirement else -1,
-            memory_ended=process is not None and given[0].ledger.liveness.has_ended(process),
+        process = entry.process if entry and sibling else None
+        ended = process is not None and ledger.liveness.has_ended(process)
+        return OtherInstance(
+            *named, instance, last_sign, report, reported_at, retirement.index if retirement else -1, ended
         )
 
+    def readiness(other: OtherInstance) -> tuple[bool, bool, bool, int]:
+        """Order a place's instances by how well each can answer for that place."""
+        answered = other.reported_at > other.last_write
+        listening = bool(poller_lease(ledger, other.instance).holder(view))
+        return answered, listening, other.retired_at <= other.last_write, known[other.instance].index
 
-def _found_earlier(log: SubjectLog, given: Sequence[GovernedStore]) -> Iterator[str]:
-    """Yield the instances that an earlier attempt or receipt read."""
-    yield from log.found_so_far
+    signs = _signs(view, log, given, list(known.values()))
+    last_signs = dict(sorted(signs, key=lambda sign: sign[1]))
+    others = {
+        instance: describe(instance, index)
+        for instance, index in last_signs.items()
+        if instance not in here and (all_places or place_of(instance) in places)
+    }
+    for place, index in _places_with_older_data(view, log).items() if all_places else ():
+        there = [
+            describe(each, max(index, last_signs.get(each, -1))) for each in known if place_of(each) == place
+        ]
+        if there and place not in places:
+            best = max(there, key=readiness)
+            others[best.instance] = best
+    yield from (others[instance] for instance in sorted(others))
+
+
+def stores_not_read(view: View, accounted_for: Sequence[str]) -> list[str]:
+    """Return the names of the ledger's stores, but for those at the places of these instances, or retired."""
+    places = set(map(place_of, accounted_for))
+    others = (each for each in read_facts(view, "instance", InstanceEntry) if each.place not in places)
+    return list(dict.fromkeys(each.name for each in others if not view.fact(f"retired/{each.instance}")))
+
+
+def _signs(
+    view: View, log: SubjectLog, given: Sequence[GovernedStore], known: Sequence[InstanceEntry]
+) -> Iterator[tuple[str, int]]:
+    """Yield each instance that may hold the subject, with the index of an entry that says so, or -1."""
+    yield from log.last_writes.items()
+    yield from log.last_sightings.items()
+    # The facts reach back for good. The recent entries add unsettled writes, and version 1 ledgers.
+    yield from SubjectLog(
+        [ANYBODY], map(parse_entry, view.latest(ANYBODY, RECENT_OF_ANYBODY))
+    ).last_writes.items()
+    for outcome in read_facts(view, "unattributed", OutcomeEntry):
+        yield read_entry(view, outcome.settles, WriteEntry).instance, outcome.settles
     places, names = {each.place for each in given}, {each.name for each in given}
     for instance, (_, report) in log.last_reports.items():
         # An attempt at a mistyped URL, which found nothing, is made good by one under the same name.
         if place_of(instance) in places or report.name not in names or report.verdict is not Verdict.UNKNOWN:
-            yield instance
+            yield instance, -1
+    for each in known:
+        if each.older_copies and (each.place in places or not view.fact(f"baseline/{each.place}")):
+            yield each.instance, -1
+    for place in {each.place for each in given if each.store.replica}:
+        yield from ((instance, -1) for instance in _makers(view, log, place, given))
 
 
-def _replicas_with_copies(
-    view: View, log: SubjectLog, place: str, given: Sequence[GovernedStore]
-) -> Iterator[str]:
-    for known in read_facts(view, "instance", InstanceEntry):
-        if known.place == place and known.older_copies:
-            yield known.instance
+def _makers(view: View, log: SubjectLog, place: str, given: Sequence[GovernedStore]) -> Iterator[str]:
+    """Yield the replicas that made the subject's objects, and so have the first copies of those."""
     updates = (write.intent for write in log.writes_with_copies if write.intent.effect is Effect.UPDATE)
     updaters = {each.instance for each in updates if each.place == place} - {each.instance for each in given}
     for item in (item for ref in log.refs for item in view.vault.objects(ref, place)):
         # A version that no given store made is put down to a recorded update elsewhere, if there is one.
         if item.origin or not (updaters and item.kind == "version"):
             yield item.origin or unwrapped_instance(place)
+
+
+def _places_with_older_data(view: View, log: SubjectLog) -> dict[str, int]:
+    surveys = (each for each in read_facts(view, "survey", SurveyEntry) if each.older_rows)
+    unlisted = {each.place: -1 for each in surveys if not view.fact(f"baseline/{each.place}")}
+    return unlisted | log.last_baselines

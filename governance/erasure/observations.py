@@ -42,6 +42,28 @@ class CopyObservations:
     purge_error: str | None = None
     remedy: str | None = None
     """Set if nothing within reach deletes the class: what an operator can do."""
+    filters_exactly: bool = False
+    """The backend is known to list exactly the rows that have a given id."""
+    has_listed_subject: bool = False
+    """For each of the person's ids, the class has listed one of their rows or a control row."""
+
+
+@dataclass(frozen=True)
+class UnseenObject:
+    """An object that the log holds as live, and that no read has shown and no delete by id has removed."""
+
+    same_client: bool = False
+    """This client wrote it, or one did whose other objects have turned up here."""
+    writer_gone: bool = False
+    """The client that wrote it no longer exists, so no erasure can be made through that."""
+    absent_by_id: bool = False
+    """The store was asked for it by id, and does not have it."""
+    later_write_seen: bool = False
+    """A later write of the same client's has turned up, so the store is not lagging behind this one."""
+    proven_since: bool = False
+    """Since it was written, `doctor` has seen a probe at this place, or the store has been reset."""
+    may_be_deleted: bool = False
+    """A recorded delete that named no object may have removed it."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +83,13 @@ class StoreObservations:
     residue_held: bool = False
     """A legal hold kept the residue from being scrubbed."""
     has_unseen_objects: bool = False
-    """The log shows live objects at this place that no read has ever shown."""
+    """The log shows live objects at this place, and no read since has shown anything."""
+    unseen: frozenset[UnseenObject] = frozenset()
+    lists_completely: bool = False
+    """The backend is known to list every row of a subject as soon as its write has ended."""
+    control_seen: bool = False
+    """A control row turned up in the memories' listing, so that is up to date."""
+    rows_expire: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +103,7 @@ class OtherInstance:
     kind: str
     instance: str
     last_write: int = -1
+    """Or the last sign of any other kind that the subject is there."""
     last_report: StoreReport | None = None
     reported_at: int = -1
     retired_at: int = -1

@@ -69,7 +69,7 @@ def finish_callers_delete(run: ErasureRun, write: int, outcome: Outcome) -> Rece
 def _clear_store(run: ErasureRun, share: StoreErasure) -> None:
     if run.callers_delete:
         outcome = run.callers_delete[1]
-        share.load_known_objects()
+        share.reader = run.rounds[0][0].reader.continued(run.deadline)
         share.delete_called, share.delete_outcomes = True, [outcome]
         share.inventory_failure = run.rounds[0][0].unlisted_ids
         may_run_late = outcome.status is Status.ACCEPTED

@@ -20,6 +20,14 @@ _SENTENCES = {
     "Check its URL and key, run `quietus doctor`, then forget again",
     ReasonCode.NOT_READ: "this instance may hold copies, and nobody has read it back. "
     "Forget again where it runs, with its key. If it is destroyed, run `quietus store retire {}`",
+    ReasonCode.OTHER_CLIENT: "the ledger shows memories that another client wrote, and this one lacks "
+    "them. Forget through that client too, and give each store its own name. If the two are one store, "
+    "run `quietus doctor` once that client is gone, then forget again",
+    ReasonCode.NOT_LISTED: "the ledger shows a live memory that the store did not list, so it may be hidden "
+    "or not indexed yet. Forget again later. If that fails, give the store an Adapter with `get_memory`, "
+    "or declare `rows_expire`",
+    ReasonCode.UNPROVEN_LISTING: "this backend has never listed a row with this subject's id, not even a "
+    "control row, so it may be blind to the id or slow to index. Check it, then forget again",
     ReasonCode.NO_READ_BACK: "the store cannot be read back. Give it a `get_all`, or its Adapter a Copy",
     ReasonCode.NO_ANSWER: "the store's answer was no list, or reported an error. "
     "Fix the store, then forget again",

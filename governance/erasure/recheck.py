@@ -26,6 +26,7 @@ from ..stores.person import Person
 from ..stores.store_set import StoreSet
 from ..subjects import SubjectRef
 from .procedure import erase
+from .replicas import may_purge
 from .run import ErasureRun
 from .scope import Scope
 
@@ -79,7 +80,10 @@ def purge_replica(
         fence.subjects
     ):
         return None
-    scope = Scope.replica_purge(Person(tuple(ids), fence.subjects), asker or "system", fence.index)
+    with stores.ledger.read() as view:
+        purges = may_purge(SubjectLog.read(view, fence.subjects), replica.place)
+    person = Person(tuple(ids), fence.subjects)
+    scope = (Scope.replica_purge if purges else Scope.replica_read)(person, asker or "system", fence.index)
     try:
         return erase(ErasureRun(stores, scope, timeout, [replica]))
     except ReadmittedError:

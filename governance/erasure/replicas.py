@@ -9,7 +9,6 @@ purge, and one instance files only a few receipts for each fence, however they t
 
 import time
 
-from ...ledger import Ledger
 from ...ledger.transaction import View
 from ..backoff import backoff_attempts
 from ..gate.late_writes import LATE_WRITE
@@ -23,11 +22,11 @@ from ..log.entries import (
     read_entry,
     read_fact,
 )
-from ..log.reports import Verdict
+from ..log.reports import Kind, Verdict
 from ..receipts.receipt import Receipt
 from ..state.fence import fence_has_stood, fence_on
 from ..state.holds import holds_on
-from ..state.lease import Lease
+from ..state.lease import poller_lease
 from ..state.subject_log import SubjectLog
 from ..stores.governed import known_instance, unwrapped_instance
 from ..subjects import SubjectRef
@@ -37,9 +36,12 @@ _MOST_RECEIPTS = 4
 _WAIT_SECONDS = 5.0
 
 
-def poller_lease(ledger: Ledger, instance: str) -> Lease:
-    """Return the lease of the process that answers for an instance. Erasures wait for that process."""
-    return Lease(ledger, f"listener/{instance}", "listener", instance=instance)
+def may_purge(log: SubjectLog, place: str) -> bool:
+    """Whether the erasure is shown to be meant for this place. Elsewhere the id may be another person's."""
+    erasures = (each for each in log.receipts if each.kind == Kind.ERASURE)
+    return place in map(
+        place_of, [*log.last_writes, *(instance for each in erasures for instance in each.read)]
+    )
 
 
 def owes_purge(view: View, instance: str, ref: SubjectRef, *, retry: bool = False) -> bool:
@@ -56,7 +58,8 @@ def owes_purge(view: View, instance: str, ref: SubjectRef, *, retry: bool = Fals
         return False
     if own:
         reports = (each for each in own[-1].stores if each.instance == instance)
-        failed = retry and any(each.verdict is not Verdict.VERIFIED for each in reports)
+        retried = {Verdict.UNKNOWN, *[Verdict.STILL_PRESENT] * may_purge(log, place_of(instance))}
+        failed = retry and any(each.verdict in retried for each in reports)
         return failed or instance in receipts[-1].unread_instances
     if isinstance(cause, AlertEntry):
         return True

@@ -5,10 +5,11 @@ Each round has one `StoreErasure` for each store. A write that lands meanwhile c
 
 import json
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
 from ...adapters.calls import Outcome
+from ...adapters.methods import live_client_ids
 from ...ledger.transaction import View
 from ..actor import actor_fields
 from ..concurrency import wait_for_all
@@ -18,11 +19,13 @@ from ..state.fence import fence_has_stood
 from ..state.holds import holds_on
 from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore
+from ..stores.person import Person
 from ..stores.store_set import StoreSet
+from .accounting import Accounts
 from .drain import Drain
 from .instances import unread_instances
 from .lineage import Descendant, Key, summary
-from .observations import CopyObservations, Observations, StoreObservations
+from .observations import CopyObservations, Observations, StoreObservations, UnseenObject
 from .scope import Scope
 from .store_run import StoreErasure
 
@@ -108,7 +111,7 @@ class ErasureRun:
         scope = self.scope
         return Observations(
             tuple(self._of_store(view, log, shares) for shares in zip(*self.rounds, strict=True)),
-            tuple(unread_instances(view, log, self.stores, all_places=scope.of is Kind.ERASURE)),
+            tuple(unread_instances(view, log, self.stores, all_places=scope.covers_every_store)),
             unsettled_writes=frozenset(write.place for write in self.drain.unsettled),
             later_writes=frozenset(write.place for write in self._later_writes(view)),
             later_writes_allowed=scope.of is Kind.STORE_DELETE,
@@ -118,6 +121,12 @@ class ErasureRun:
                 lineage, self.derived_attempts, requested=scope.with_derived or log.erases_derived
             ),
         )
+
+    def found_by_id(self, log: SubjectLog) -> dict[str, bool]:
+        """Return, for each of the person's ids, whether the ledger or a store has shown data under it."""
+        found = {ref for share in self.shares for ref in share.reader.found_for.copy()}
+        refs = {each: Person.named(self.ledger, self.stores, [each]).refs for each in self.person.ids}
+        return {each: any(ref in found or log.shows_data_of(ref) for ref in refs[each]) for each in refs}
 
     def manifest_hash(self, log: SubjectLog, derived: Sequence[Descendant]) -> str:
         """Return a keyed hash of what the first round found, which ties an erasure to its dry run."""
@@ -139,6 +148,8 @@ class ErasureRun:
         # An earlier attempt at this erasure may have deleted what this one can no longer count.
         earlier = log.found_so_far.get(governed.instance, {}) if self.scope.of is Kind.ERASURE else {}
         proven = view.fact(f"proven/{governed.place}")
+        store, proven_at = governed.store, proven.index if proven else -1
+        listing = None if store.lists_completely else last.classes[0].name
         return StoreObservations(
             governed.name,
             governed.store.kind,
@@ -152,6 +163,8 @@ class ErasureRun:
                     copy.residue,
                     last.purge_errors.get(copy.name),
                     copy.remedy,
+                    filters_exactly=not copy.control,
+                    has_listed_subject=last.reader.sees_subject(copy),
                 )
                 for copy in last.classes
             ),
@@ -159,5 +172,25 @@ class ErasureRun:
             last.inventory_failure,
             last.delete_error,
             last.residue_held,
-            log.has_unseen_objects(governed.place, proven.index if proven else -1),
+            log.has_unseen_objects(governed.place, proven_at, listing),
+            frozenset(self._unseen(log, shares, proven_at)),
+            store.lists_completely,
+            any(share.reader.controlled for share in shares),
+            store.rows_expire,
         )
+
+    def _unseen(
+        self, log: SubjectLog, shares: Sequence[StoreErasure], proven_at: int
+    ) -> Iterator[UnseenObject]:
+        governed, liveness = shares[0].governed, self.ledger.liveness
+        if not (
+            shares[0].reader.needs_accounting
+            and (accounts := Accounts.of(log, governed.place, governed.client)).unseen
+        ):
+            return
+        absent = {key for share in shares for key in share.reader.absent.copy()}
+        is_alive = cache(
+            lambda process: process and process != liveness.name() and liveness.is_alive(process)
+        )
+        rivals = set(map(governed.client_digest, live_client_ids())) - {governed.client}
+        yield from accounts.observed(absent, lambda each: not is_alive(each.process), rivals, proven_at)

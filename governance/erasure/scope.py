@@ -5,6 +5,7 @@
 | `erasure`        | raises it  | always         | after its delete       |
 | `memories`       | none       | always         | after its delete       |
 | `replica_purge`  | must stand | while fenced   | while fenced           |
+| `replica_read`   | must stand | never          | never                  |
 | `store_delete`   | none       | the caller did | if `on_delete` says so |
 | `recheck`        | must stand | never          | residue only           |
 
@@ -74,6 +75,11 @@ class Scope:
     extra: Mapping[str, Any] = field(default_factory=dict)
     """More fields to sign."""
 
+    @property
+    def covers_every_store(self) -> bool:
+        """Whether the receipt must account for the ledger's other stores. A probe is in one store only."""
+        return self.of is Kind.ERASURE and not self.extra.get("probe")
+
     @classmethod
     def erasure(cls, person: Person, requested_by: str = "system", **options: Any) -> Self:
         kind = Kind.ERASURE
@@ -90,6 +96,12 @@ class Scope:
     def replica_purge(cls, person: Person, requested_by: str, fenced_at: int) -> Self:
         delete, purge = Delete.WHILE_FENCED, Purge.WHILE_FENCED
         return cls(person, Kind.RECHECK, Kind.ERASURE, requested_by, delete, purge, fenced_at=fenced_at)
+
+    @classmethod
+    def replica_read(cls, person: Person, requested_by: str, fenced_at: int) -> Self:
+        return cls(
+            person, Kind.RECHECK, Kind.ERASURE, requested_by, Delete.NEVER, Purge.NEVER, fenced_at=fenced_at
+        )
 
     @classmethod
     def store_delete(cls, person: Person, requested_by: str, *, purges: bool) -> Self:

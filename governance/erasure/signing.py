@@ -16,6 +16,7 @@ from ..log.reports import CopyReport, Derived, Kind, StoreReport, Verdict
 from ..receipts.filing import file_receipt
 from ..receipts.receipt import Receipt
 from ..state.fence import fence_facts
+from .instances import stores_not_read
 from .lineage import Descendant, remaining
 from .reasons import sentence
 from .run import ErasureRun
@@ -113,6 +114,7 @@ def _explanations(
 def _not_covered(run: ErasureRun, view: View, derived: Derived | None, decision: Decision) -> Iterator[str]:
     for governed in run.stores:
         yield from governed.store.not_covered
+        yield from ["rows_declared_to_expire"] * governed.store.rows_expire
         yield from governed.store.memory_not_covered if run.scope.selection else ()
     if derived and derived.remaining and not derived.requested:
         yield "derived_memories"
@@ -120,6 +122,9 @@ def _not_covered(run: ErasureRun, view: View, derived: Derived | None, decision:
         yield "lineage_lost_in_restore"  # A restore loses writes, and with them what they declared.
     if decision.relies_on_retirement:
         yield "retired_instances"
+    if run.scope.covers_every_store:
+        accounted_for = [each.instance for each in (*decision.stores, *decision.other_instances)]
+        yield from (f"store:{name}" for name in stores_not_read(view, accounted_for))
 
 
 def _to_the_second(now: datetime) -> str:

@@ -6,19 +6,21 @@ that it has not read back counts as timed out. Once it is cancelled, it changes 
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status, error_class
-from ...adapters.copies import Attribution, CopyClass, Doubt, ReadResult, SubjectQuery
+from ...adapters.copies import CopyClass, SubjectQuery
 from ...ledger.transaction import Transaction
 from ..backoff import backoff_attempts
 from ..errors import LegalHoldError
 from ..gate.intents import admit
-from ..log.reports import Kind, ReasonCode
+from ..log.reports import Kind
 from ..state.subject_log import MEMORY_ERASURES
 from ..stores.governed import GovernedStore
-from ..subjects import ANYBODY, SubjectRef, subject_ref
+from ..subjects import ANYBODY, SubjectRef
 from .observations import NO_ANSWER_IN_TIME, Observation
+from .reading import StoreReader, failed
 from .reasons import Reason
 from .scope import Scope
 
@@ -28,21 +30,7 @@ _ATTEMPTS = 3
 class StoreErasure:
     def __init__(self, governed: GovernedStore, scope: Scope, deadline: float, *, may_write: bool) -> None:
         self.governed, self._scope, self._deadline = governed, scope, deadline
-        store = governed.store
-        self._queries: dict[SubjectRef, SubjectQuery] = {}
-        if chosen := scope.selection:
-            self.classes = store.memory_copies()
-            self._queries[chosen.owner] = SubjectQuery(
-                chosen.subject,
-                lambda *_: Attribution(set(), set()),
-                deadline,
-                known=set(chosen.objects[governed]),
-            )
-        else:
-            self.classes = store.copies()
-            for subject in map(store.normalize_subject, scope.person.ids):
-                ref = subject_ref(governed.ledger, subject)
-                self._queries[ref] = SubjectQuery(subject, governed.attribute_to(ref), deadline, may_write)
+        self.reader = StoreReader(governed, scope, deadline, may_write=may_write)
         self.before = dict.fromkeys((copy.name for copy in self.classes), NO_ANSWER_IN_TIME)
         self.after = dict(self.before)
         self.objects_before: frozenset[ObjectId] = frozenset()
@@ -55,6 +43,14 @@ class StoreErasure:
         self.residue_held = False
         self.purge_errors: dict[str, str] = {}
         self.cancelled = False
+
+    @property
+    def classes(self) -> Sequence[CopyClass]:
+        return self.reader.classes
+
+    @property
+    def _queries(self) -> dict[SubjectRef, SubjectQuery]:
+        return self.reader.queries
 
     @property
     def shows_data(self) -> bool:
@@ -77,33 +73,26 @@ class StoreErasure:
         listings = (self.before[copy.name] for copy in self.classes if copy.gives_ids)
         return next((seen.doubt for seen in listings if seen.count is None), None)
 
-    def load_known_objects(self) -> None:
-        """Tell the adapter which objects the ledger knows to be the subject's."""
-        if not self._scope.selection:
-            with self.governed.ledger.read() as view:
-                for ref, query in self._queries.items():
-                    known = view.vault.objects(ref, self.governed.place)
-                    query.known.update(ObjectId(item.kind, item.id) for item in known)
-
-    def look(self) -> None:
-        """Read every class, and record nothing."""
-        self.load_known_objects()
+    def look(self, *, with_controls: bool = False) -> None:
+        """Read every class, and record nothing but any control rows."""
+        self.reader.load()
         for copy in self.classes:
             for attempt in backoff_attempts(self._deadline):
-                self.before[copy.name] = seen = self._read(copy)
+                self.before[copy.name] = seen = self.reader.read(copy)
                 if seen.count is not None or attempt == _ATTEMPTS:
                     break
+            if with_controls and seen.count is not None and not self.cancelled:
+                self.before[copy.name] = self.reader.read_with_controls(copy, seen)
         self.objects_before = frozenset(each for query in self._queries.values() for each in query.known)
 
     def take_inventory(self, of: Kind) -> None:
         """Read every class, and seal the ids in the ledger before a delete destroys them."""
-        self.look()
-        governed, found = (
-            self.governed,
-            {name: seen.count for name, seen in self.before.items() if seen.count},
-        )
+        self.look(with_controls=self._scope.kind in (Kind.ERASURE, Kind.STORE_DELETE))
+        governed, reader = self.governed, self.reader
+        found = {name: seen.count for name, seen in self.before.items() if seen.count}
+        controlled = self._scope.kind is not Kind.RECHECK and any(copy.control for copy in self.classes)
         # A memory whose owner nobody knows is given none: it may belong to someone under a hold.
-        if not found or self.cancelled or ANYBODY in self._queries:
+        if not (found or controlled) or self.cancelled or ANYBODY in self._queries:
             return
         listed = {each for seen in self.before.values() for each in seen.objects}
         try:
@@ -111,9 +100,19 @@ class StoreErasure:
                 ref: governed.with_origins(query.known & listed) for ref, query in self._queries.items()
             }
         except Exception as error:
-            self.before = dict.fromkeys(self.before, Observation(None, _failed(error)))
+            self.before = dict.fromkeys(self.before, Observation(None, failed(error)))
             return
-        fields = {"subjects": list(objects), "instance": governed.instance, "shown": self.shows_data}
+        fields: dict[str, object] = {
+            "subjects": list(objects),
+            "instance": governed.instance,
+            "shown": self.shows_data,
+            "found_for": sorted(reader.found_for),
+            "visible": {ref: sorted(names) for ref, names in reader.visible.items()},
+            # A reading that accounts for no object counts as having begun before them all.
+            "since": reader.since if reader.needs_accounting else 0,
+            "missed": reader.missed,
+            "via": governed.client,
+        }
 
         def record(transaction: Transaction) -> None:
             governed.index(transaction, objects)
@@ -141,11 +140,11 @@ class StoreErasure:
             self.delete_outcomes = [
                 self._send(
                     Call("forget", Effect.DELETE_SUBJECT, (query.subject,)),
-                    partial(store.delete, query),
-                    None,
+                    partial(self._delete_subject, ref, query),
+                    actor,
                     recorded=recorded,
                 )
-                for query in self._queries.values()
+                for ref, query in self._queries.items()
                 if not self.cancelled
             ]
 
@@ -157,7 +156,7 @@ class StoreErasure:
                 if copy.purge and may_purge(copy) and not self.inventory_failure and not self.cancelled:
                     self._purge(copy.name, copy.purge)
             for copy in self.classes:
-                seen = self._read(copy)
+                seen = self.reader.read(copy)
                 if self.cancelled:
                     return
                 self.after[copy.name] = seen
@@ -170,25 +169,22 @@ class StoreErasure:
             if not (late or failed) or (hopeless and attempt >= _ATTEMPTS):
                 return
 
-    def _read(self, copy: CopyClass) -> Observation:
-        results: list[ReadResult] = []
-        failure = None
-        for query in self._queries.values():
-            try:
-                results.append(result := copy.find(query))
-            except Exception as error:
-                failure = _failed(error)
-            else:
-                query.known.update(result.objects)
-        rows = tuple(row for result in results for row in result.rows)
-        doubts = (Reason(ReasonCode(result.doubt)) for result in results if result.doubt)
-        return Observation(
-            None if failure and (not rows or copy.gives_ids) else len(rows),
-            failure or next(doubts, None),
-            frozenset(each for result in results for each in result.objects),
-            any(result.rows and result.doubt is not Doubt.STRANGE_ANSWER for result in results),
-            rows,
-        )
+    def _delete_subject(self, ref: SubjectRef, query: SubjectQuery) -> Outcome:
+        """Delete by id what the listing missed, since the store's delete of a subject may miss it too."""
+        governed, reader, deleted = self.governed, self.reader, []
+        listed = self.before[self.classes[0].name].count is not None
+        for key, each in reader.to_delete_by_id(ref) if governed.store.deletes_by_id and listed else ():
+            with suppress(Exception):  # The object then shows in the read-back, or stays unaccounted for.
+                if self.cancelled:
+                    break
+                if governed.store.delete_object(each):
+                    deleted.append(key)
+                else:
+                    reader.absent.add(key)
+        if deleted:
+            fields = {"subjects": [ref], "instance": governed.instance, "objects": deleted}
+            governed.ledger.defer(lambda transaction: transaction.append("deleted_by_id", **fields))
+        return governed.store.delete(query)
 
     def _send(self, call: Call, send: Callable[[], Outcome], actor: str | None, *, recorded: bool) -> Outcome:
         write = admit(self.governed, call, actor) if recorded else None
@@ -223,7 +219,3 @@ class StoreErasure:
             self.purge_errors[name] = error_class(error)
         else:
             self.purge_errors.pop(name, None)
-
-
-def _failed(error: Exception) -> Reason:
-    return Reason(ReasonCode.FAILED, error_class(error))

@@ -1,9 +1,10 @@
 """The one decision: from what was observed to what may be said. It has no I/O, clock or ledger.
 
+A verdict starts at `unknown`, and `verified` must be earned.
+
 - A copy class is `still_present` if its read-back found rows. Only rows that may have been written
   after the store's own delete make it `unknown` instead.
-- It is `verified` if its read-back returned, was empty, and `_doubts` yields nothing.
-- Otherwise it is `unknown`.
+- It is `verified` if its read-back returned and was empty, and every one of `_PROOFS` is shown.
 - An instance that was not read is `unknown`, unless an earlier receipt has read it since the subject's
   last write there, an operator has retired it since, or its copies ended with its process.
 - A store takes the worst of its classes, and is `unknown` if it has none. The receipt takes the worst of
@@ -91,26 +92,66 @@ def _judge(seen: Observations, store: StoreObservations, copy: CopyObservations)
         return CopyVerdict(
             copy.name, before, after.count, Verdict.STILL_PRESENT, _why_it_remains(store, copy)
         )
-    if doubt := next(_doubts(seen, store, copy), None):
-        return CopyVerdict(copy.name, before, 0, Verdict.UNKNOWN, doubt)
+    if missing := next((reason for proof in _PROOFS if (reason := proof(seen, store, copy))), None):
+        return CopyVerdict(copy.name, before, 0, Verdict.UNKNOWN, missing)
     return CopyVerdict(copy.name, before, 0, Verdict.VERIFIED, None)
 
 
-def _doubts(seen: Observations, store: StoreObservations, copy: CopyObservations) -> Iterator[Reason]:
-    """Yield each reason why an empty read-back proves nothing, the most useful first."""
+# Each proof returns None if it is shown, and otherwise the reason why not.
+
+
+def _the_read_was_sound(
+    seen: Observations, store: StoreObservations, copy: CopyObservations
+) -> Reason | None:
     if copy.remedy and copy.after.code is ReasonCode.NO_READ_BACK:
-        yield Reason(ReasonCode.OUT_OF_REACH, copy.remedy)
-    yield from _failed_steps(store, copy)
-    if copy.after.doubt:
-        yield copy.after.doubt
+        return Reason(ReasonCode.OUT_OF_REACH, copy.remedy)
+    return next(_failed_steps(store, copy), copy.after.doubt)
+
+
+def _no_write_can_land(seen: Observations, store: StoreObservations, copy: CopyObservations) -> Reason | None:
     if seen.fence_lifted:
-        yield Reason(ReasonCode.READMITTED)
-    if store.place in seen.unsettled_writes or (
-        store.place in seen.later_writes and not seen.later_writes_allowed
-    ):
-        yield Reason(ReasonCode.UNSETTLED_WRITE)
-    if store.has_unseen_objects:
-        yield Reason(ReasonCode.WRITTEN_SINCE if _was_written_since(seen) else ReasonCode.NOTHING_SHOWN)
+        return Reason(ReasonCode.READMITTED)
+    landing = seen.unsettled_writes | (frozenset() if seen.later_writes_allowed else seen.later_writes)
+    return Reason(ReasonCode.UNSETTLED_WRITE) if store.place in landing else None
+
+
+def _it_is_the_right_place(
+    seen: Observations, store: StoreObservations, copy: CopyObservations
+) -> Reason | None:
+    if store.has_unseen_objects and not (store.rows_expire or store.control_seen):
+        return Reason(ReasonCode.WRITTEN_SINCE if _was_written_since(seen) else ReasonCode.NOTHING_SHOWN)
+    for each in store.unseen:
+        if not (each.same_client or (each.writer_gone and (each.proven_since or store.rows_expire))):
+            return Reason(ReasonCode.OTHER_CLIENT)
+    return None
+
+
+def _the_read_can_see_the_subject(
+    seen: Observations, store: StoreObservations, copy: CopyObservations
+) -> Reason | None:
+    return None if copy.filters_exactly or copy.has_listed_subject else Reason(ReasonCode.UNPROVEN_LISTING)
+
+
+def _every_object_is_accounted_for(
+    seen: Observations, store: StoreObservations, copy: CopyObservations
+) -> Reason | None:
+    if store.lists_completely or store.rows_expire:
+        return None
+    for each in store.unseen:
+        # A store's `get` may be a search too, which misses what has not been indexed yet.
+        up_to_date = each.later_write_seen or each.proven_since or store.control_seen
+        if not (each.may_be_deleted or (each.absent_by_id and up_to_date)):
+            return Reason(ReasonCode.WRITTEN_SINCE if _was_written_since(seen) else ReasonCode.NOT_LISTED)
+    return None
+
+
+_PROOFS = (
+    _the_read_was_sound,
+    _no_write_can_land,
+    _it_is_the_right_place,
+    _the_read_can_see_the_subject,
+    _every_object_is_accounted_for,
+)
 
 
 def _failed_steps(store: StoreObservations, copy: CopyObservations) -> Iterator[Reason]:

@@ -142,6 +142,8 @@ def _append_intent(
         fields["content"] = [transaction.vault.commit_to(ref, call.content) for ref in refs]
     if governed.keeps_content:
         fields |= keep_body(transaction, call, refs)
+    if client := governed.client:
+        fields["via"] = client
     if store.settle_after is not None:
         fields["settle_after"] = store.settle_after
     if store.delete_leaves_copies and call.effect in (Effect.DELETE, Effect.DELETE_SUBJECT):

@@ -54,6 +54,8 @@ def append_outcome(
     """Append an outcome. A remote write that is queued, or got no answer, may land until `open_until`."""
     if intent.settle_after is not None and status in (Status.ACCEPTED, Status.INDETERMINATE) and not ended:
         fields["open_until"] = timestamp(datetime.now(UTC) + timedelta(seconds=intent.settle_after))
+    if ANYBODY in intent.subjects and intent.may_leave_copies and status is not Status.REJECTED:
+        fields["sets"] = [f"unattributed/{intent.instance}"]  # The instance may now hold anyone's data.
     transaction.append("outcome", settles=intent.index, subjects=intent.subjects, status=status, **fields)
 
 

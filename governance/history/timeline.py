@@ -15,6 +15,7 @@ from ...ledger.transaction import View
 from ..log.entries import (
     AboutInstance,
     AlertEntry,
+    DeletedByIdEntry,
     FenceEntry,
     HoldEntry,
     InstanceEntry,
@@ -87,7 +88,11 @@ class Timeline:
         self._fenced_at = {ref: fence.index for fence in fences for ref in fence.subjects}
 
     def events(self) -> list[Event]:
-        shown = (each for each in self.log.entries if not isinstance(each, OutcomeEntry | InventoryEntry))
+        shown = (
+            each
+            for each in self.log.entries
+            if not isinstance(each, OutcomeEntry | InventoryEntry | DeletedByIdEntry)
+        )
         return [self.event(self.log.writes.get(entry.index, entry)) for entry in shown]
 
     def event(self, step: LogEntry | LoggedWrite) -> Event:

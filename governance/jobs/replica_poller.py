@@ -19,10 +19,11 @@ from ...ledger import Ledger, LedgerUnavailableError
 from ...ledger.transaction import View
 from ..backoff import backoff_pause
 from ..erasure.recheck import purge_replica
-from ..erasure.replicas import owes_purge, poller_lease
+from ..erasure.replicas import owes_purge
 from ..log.entries import parse_entry
 from ..state.fence import fence_on
 from ..state.holds import holds_on
+from ..state.lease import poller_lease
 from ..stores.governed import GovernedStore
 from ..stores.store_set import Policy, StoreSet, as_store
 from ..subjects import SubjectRef

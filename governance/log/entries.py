@@ -79,6 +79,7 @@ class WriteEntry(AboutInstance, frozen=True):
     leaves_copies: bool = False
     settle_after: int | None = None
     retry_key: str | None = None
+    client: str | None = field(default=None, name="via")
 
     @property
     def may_leave_copies(self) -> bool:
@@ -123,6 +124,23 @@ class InventoryEntry(AboutInstance, frozen=True):
     of: str
     found: dict[str, int]
     shown: bool
+    since: int = 0
+    client: str | None = field(default=None, name="via")
+    missed: frozenset[str] | None = None
+    visible: dict[SubjectRef, Texts] | None = None
+    found_for: tuple[SubjectRef, ...] | None = None
+
+
+class DeletedByIdEntry(AboutInstance, frozen=True):
+    objects: Texts
+
+
+class SurveyEntry(AboutInstance, frozen=True):
+    older_rows: bool
+
+
+class MarkerEntry(LogEntry, frozen=True):
+    marker: str
 
 
 class DeleteCall(Struct, frozen=True):
@@ -159,6 +177,7 @@ class ReceiptEntry(LogEntry, frozen=True):
     derived: Derived | None = None
     request: SignedRequest | None = None
     idempotency: str | None = None
+    probe: bool = False
 
     @property
     def verified(self) -> bool:
@@ -197,6 +216,8 @@ class BaselineEntry(AboutInstance, frozen=True):
     since: int
     part: int
     held: tuple[tuple[str, str], ...]
+    listed: bool = False
+    client: str | None = field(default=None, name="via")
 
 
 class HoldEntry(LogEntry, frozen=True):
@@ -256,6 +277,8 @@ _TYPES: dict[str, type[LogEntry]] = {
     "baseline_end": AboutInstance,
     "callback": CallbackEntry,
     "claim": ClaimEntry,
+    "control": AboutInstance,
+    "deleted_by_id": DeletedByIdEntry,
     "fence": FenceEntry,
     "grant": GrantEntry,
     "hold": HoldEntry,
@@ -264,6 +287,7 @@ _TYPES: dict[str, type[LogEntry]] = {
     "lease": LeaseEntry,
     "list": ListEntry,
     "listener": LeaseEntry,
+    "marker": MarkerEntry,
     "outcome": OutcomeEntry,
     "project": ProjectEntry,
     "readmission": ReadmissionEntry,
@@ -272,6 +296,7 @@ _TYPES: dict[str, type[LogEntry]] = {
     "release": HoldEntry,
     "request": RequestEntry,
     "retirement": AboutInstance,
+    "survey": SurveyEntry,
     "write": WriteEntry,
 }
 

@@ -42,6 +42,9 @@ class ReasonCode(StrEnum):
     HELD = "held"
     NOTHING_SHOWN = "nothing_shown"
     NOT_READ = "not_read"
+    OTHER_CLIENT = "other_client"
+    NOT_LISTED = "not_listed"
+    UNPROVEN_LISTING = "unproven_listing"
     # An adapter reports these, as a `Doubt`.
     NO_READ_BACK = "no_read_back"
     NO_ANSWER = "no_answer"

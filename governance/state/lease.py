@@ -69,3 +69,8 @@ class Lease:
             transaction.append(self._entry_type, process=process, **self._fields, **change)
         else:
             transaction.vault.put_sealed(self._name, _NOTE, {"process": process} if process else {})
+
+
+def poller_lease(ledger: Ledger, instance: str) -> Lease:
+    """Return the lease of the process that answers for an instance. Erasures wait for that process."""
+    return Lease(ledger, f"listener/{instance}", "listener", instance=instance)

@@ -4,6 +4,7 @@ This is the only place where a write is joined to its outcome, and where a recei
 erased something. Erasure, retention, lineage, drift and the timeline all ask it.
 """
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from ..log.entries import (
     ReceiptEntry,
     WriteEntry,
     of_type,
+    place_of,
     read_trail,
 )
 from ..log.reports import Kind, ReasonCode, StoreReport, Verdict
@@ -74,6 +76,20 @@ class LiveMemory:
     """None if the store did not say what the write made."""
     first_write: LoggedWrite
     tags: set[str]
+
+
+@dataclass(frozen=True)
+class RecordedObject:
+    """An object that an applied add made or a baseline saw, and that no recorded delete has named."""
+
+    reference: str | None
+    """None if the store did not say what the add made."""
+    index: int
+    """Of the entry from which on a read should show it."""
+    client: str | None
+    process: str | None = None
+    may_be_deleted: bool = False
+    """A recorded delete that names no object came after it."""
 
 
 class SubjectLog:
@@ -133,6 +149,18 @@ class SubjectLog:
             or any(entry.held for entry in of_type(self.entries, BaselineEntry))
         )
 
+    def shows_data_of(self, ref: SubjectRef) -> bool:
+        """As `shows_data`, for one of the person's ids."""
+        adds = (write.intent for write in self.writes_with_copies if write.intent.effect.adds)
+        return (
+            any(ref in intent.subjects for intent in adds)
+            or any(entry.held and ref in entry.subjects for entry in of_type(self.entries, BaselineEntry))
+            or any(
+                entry.shown and ref in (entry.subjects if entry.found_for is None else entry.found_for)
+                for entry in of_type(self.entries, InventoryEntry)
+            )
+        )
+
     def tags_on(self, objects: Collection[str] | None) -> set[str]:
         """Return the tags written since the last verified erasure: all, or those on these objects."""
         since = max(
@@ -178,13 +206,67 @@ class SubjectLog:
                     memory.tags.update(intent.tags)
         return [*named.values(), *nameless]
 
-    def has_unseen_objects(self, place: str, proven_at: int) -> bool:
+    def recorded_objects(self, place: str) -> list[RecordedObject]:
+        """Return the objects that a store at this place should have, unless an erasure has removed them."""
+        found: dict[object, dict[str | None, RecordedObject]] = defaultdict(dict)
+        last_unnamed_delete = -1
+        for entry in self.entries:
+            if isinstance(entry, BaselineEntry) and entry.place == place:
+                for key in (key for key, text in entry.held if text):
+                    if key not in found:
+                        found[key][entry.client] = RecordedObject(key, entry.index, entry.client)
+            elif (write := self.writes.get(entry.index)) and write.intent.place == place and write.outcome:
+                intent, status = write.intent, write.outcome.status
+                if intent.effect is Effect.WRITE and status is Status.APPLIED:
+                    made = write.made if len(intent.subjects) == 1 else None  # Or they may be others'.
+                    for reference in [None] if made is None else made:
+                        each = RecordedObject(reference, write.outcome.index, intent.client, intent.process)
+                        found[reference or intent.index][intent.client] = each
+                elif intent.effect is Effect.DELETE and status is Status.APPLIED and intent.objects:
+                    for reference in intent.objects:
+                        if not found[reference].pop(intent.client, None) or not found[reference]:
+                            del found[reference]
+                elif intent.effect is Effect.DELETE and status is not Status.REJECTED:
+                    last_unnamed_delete = intent.index
+        return [
+            dataclasses.replace(each, may_be_deleted=True) if each.index < last_unnamed_delete else each
+            for by_client in found.values()
+            for each in by_client.values()
+        ]
+
+    def inventories(self, place: str) -> list[InventoryEntry]:
+        return [each for each in of_type(self.entries, InventoryEntry) if each.place == place]
+
+    def visible_classes(self, place: str) -> dict[SubjectRef, set[str]]:
+        """Return, for each id, the copy classes at a place whose listing has shown a row with that id."""
+        visible: dict[SubjectRef, set[str]] = defaultdict(set)
+        for each in self.inventories(place):
+            only_id = {each.subjects[0]: tuple(each.found)} if len(each.subjects) == 1 else {}
+            for ref, names in (only_id if each.visible is None else each.visible).items():
+                visible[ref].update(names)
+        return visible
+
+    def last_verified_at(self, place: str) -> int:
+        """Return the index of the last erasure receipt that read this place and verified it, or -1."""
+        for receipt in reversed(self.receipts):
+            own = [each for each in receipt.stores if each.instance in receipt.read]
+            there = {each.verdict for each in own if place_of(each.instance) == place}
+            if (
+                receipt.is_of_erasure
+                and there == {Verdict.VERIFIED}
+                and set(self.refs) <= set(receipt.subjects)
+            ):
+                return receipt.index
+        return -1
+
+    def has_unseen_objects(self, place: str, proven_at: int, listing: str | None = None) -> bool:
         """Whether the log shows live objects at a place that no read of that place has ever shown.
 
-        `proven_at` is the index since which the place is known to show what is written to it.
+        `proven_at` is the index since which the place is known to show what is written to it. With
+        `listing`, only a read of that copy class counts.
         """
-        inventories = of_type(self.entries, InventoryEntry)
-        since = max([proven_at, *(each.index for each in inventories if each.shown and each.place == place)])
+        shown = (each for each in self.inventories(place) if each.shown and listing in (None, *each.found))
+        since = max([proven_at, *(each.index for each in shown)])
         baselines = (each for each in of_type(self.entries, BaselineEntry) if each.place == place)
         live: set[object] = {key for each in baselines if each.index > since for key, _ in each.held}
         for index, write in self.writes.items():
@@ -209,6 +291,23 @@ class SubjectLog:
     def last_writes(self) -> dict[str, int]:
         """By instance: the index of the last write that may have left a copy there."""
         return {write.intent.instance: write.intent.index for write in self.writes_with_copies}
+
+    @cached_property
+    def last_sightings(self) -> dict[str, int]:
+        """By instance: the index of the last inventory that found data, or delete that was not verified."""
+        last = {}
+        for entry in self.entries:
+            if isinstance(entry, InventoryEntry) and entry.found:
+                last[entry.instance] = entry.index
+            elif isinstance(entry, ReceiptEntry) and not entry.is_of_erasure:
+                doubted = (each.instance for each in entry.stores if each.verdict is not Verdict.VERIFIED)
+                last.update((instance, entry.index) for instance in doubted if instance in entry.read)
+        return last
+
+    @cached_property
+    def last_baselines(self) -> dict[str, int]:
+        """By place: the index of the last baseline that found the subject there."""
+        return {e.place: e.index for e in of_type(self.entries, BaselineEntry) if e.held or e.listed}
 
     @cached_property
     def last_reports(self) -> dict[str, tuple[int, StoreReport]]:

@@ -17,11 +17,12 @@ from ...adapters.copies import Attribute, Attribution
 from ...adapters.store import Store, UnsupportedStore
 from ...ledger import Ledger, LedgerUnavailableError, QuietusError
 from ...ledger.location import PostgresUrl
+from ...ledger.tlog.note import to_base64
 from ...ledger.transaction import Transaction, View
 from ...ledger.vault.vault import StoredObject
 from ..concurrency import Threads
 from ..errors import StoreFailedError, UnsupportedStoreError
-from ..log.entries import InstanceEntry, ProjectEntry, read_fact
+from ..log.entries import InstanceEntry, MarkerEntry, ProjectEntry, read_fact
 from ..subjects import SubjectRef
 
 logger = logging.getLogger("quietus")
@@ -53,6 +54,7 @@ class GovernedStore:
         self.ledger, self.name, self.store = ledger, name, store
         self.threads, self.pool, self.keeps_content = threads, threads.pool_for_store(), keeps_content
         store.location = store.location or f"name:{name}"
+        self._client: tuple[str | None, str | None] = None, None
         self._places: dict[str, str] = {}
         self._instances: dict[str, str] = {}
         host = os.environ.get("QUIETUS_HOST") or socket.gethostname()
@@ -77,12 +79,29 @@ class GovernedStore:
         """Record the instance, so that an erasure in another process knows that it has not read this one."""
         if self._registered:
             return
+        if self.store.marker:
+            self._move_to(self._place_by_marker(self.store.marker))
         with self.ledger.read() as view:
-            known = view.fact(f"instance/{self.instance}")
-        if not known:
-            older_copies = self.store.has_own_copies()
-            self.ledger.commit(lambda transaction: self._record_instance(transaction, older_copies))
+            known, surveyed = view.fact(f"instance/{self.instance}"), view.fact(f"survey/{self.place}")
+        older_rows = None
+        if not surveyed:
+            with suppress(Exception):  # It is asked again when it is next opened.
+                older_rows = self.store.has_older_rows(self.attribute_to(None))
+        if not known or older_rows is not None:
+            older_copies = not known and self.store.has_own_copies()
+            self.ledger.commit(lambda transaction: self._record(transaction, older_copies, older_rows))
         self._registered = True
+
+    @property
+    def client(self) -> str | None:
+        """Tells this client from others at a place whose location may stand for more than one store."""
+        client_id = None if self.store.location_is_identity else self.store.client_id
+        if client_id != self._client[0]:
+            self._client = client_id, client_id and self.client_digest(client_id)
+        return self._client[1]
+
+    def client_digest(self, client_id: str) -> str:
+        return to_base64(self.ledger.lookup.digest("client", client_id))[:6]
 
     def with_origins(self, objects: Collection[ObjectId]) -> list[StoredObject]:
         """Return the objects as the vault keeps them, with this instance as the origin of those it made."""
@@ -154,7 +173,23 @@ class GovernedStore:
             self._places[name] = place
         return self._places[name]
 
-    def _record_instance(self, transaction: Transaction, older_copies: bool) -> None:
+    def _place_by_marker(self, marker: str) -> str:
+        """Return the store's place. The first marker seen at a location keeps that location's own place."""
+        plain, digest = self._digest(self.store.location), self._digest(f"{self.store.location} {marker}")
+
+        def first_marker(transaction: Transaction) -> str:
+            if known := read_fact(transaction, f"marker/{plain}", MarkerEntry):
+                return known.marker
+            transaction.append("marker", marker=digest, sets=[f"marker/{plain}"])
+            return digest
+
+        with self.ledger.read() as view:
+            known = read_fact(view, f"marker/{plain}", MarkerEntry)
+        return plain if (known.marker if known else self.ledger.commit(first_marker)) == digest else digest
+
+    def _record(self, transaction: Transaction, older_copies: bool, older_rows: bool | None) -> None:
+        if older_rows is not None and not transaction.fact(survey := f"survey/{self.place}"):
+            transaction.append("survey", instance=self.instance, older_rows=older_rows, sets=[survey])
         if not transaction.fact(f"instance/{self.instance}"):
             transaction.append(
                 "instance",

@@ -66,6 +66,7 @@ class Mem0Library(MethodStore):
             self.location = f"{embedded.identity()}/{client.collection_name}"
         else:
             self.location = vectors.address(self._provider, self._config)
+        self.location_is_identity, self.lists_completely = bool(embedded), self._provider in vectors.TESTED
         on_server = not embedded and not self._foreign_files
         self.not_covered = (*NOT_COVERED, "rows_without_a_user", *["database_server_storage"] * on_server)
 

@@ -60,7 +60,7 @@ EFFECTS = {
 
 class GraphitiLibrary(MethodStore):
     kind = default_name = "graphiti"
-    derives = True
+    derives = lists_completely = location_is_identity = True
     effects = EFFECTS
     parts = ("nodes", "edges", *_NAMESPACES)
     not_covered = (*NOT_COVERED, "database_storage")

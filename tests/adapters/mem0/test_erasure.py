@@ -8,6 +8,7 @@ import pytest
 
 from kit.mem0 import add_entity, files_holding, keep_deleted_bytes, open_mem0, rows_in, shut
 from kit.sumdb import accepts_certificate
+from quietus.governance.actor import acting_as
 from quietus.ledger.tlog.proof import Proof
 from quietus.wrap import SubjectForgottenError, governor, wrap
 
@@ -244,3 +245,12 @@ def test_go_accepts_a_real_receipt_and_refuses_an_altered_one(raw, ledger):
     genuine = Proof.parse(proof)
     altered = replace(genuine, body=genuine.body.replace(b'"unknown"', b'"verified"'))
     assert not accepts_certificate(key, str(altered))
+
+
+def test_an_erasures_own_delete_is_recorded_under_its_actor(memory):
+    memory.add("tea", user_id="u1")
+    with acting_as(actor="dpo"):
+        memory.forget("u1")
+    assert [event.actor for event in governor(memory).timeline("u1") if event.type == "delete_subject"] == [
+        "dpo"
+    ]

@@ -15,6 +15,7 @@ from quietus.governance.erasure.observations import (
     Observations,
     OtherInstance,
     StoreObservations,
+    UnseenObject,
 )
 from quietus.governance.erasure.reasons import Reason
 from quietus.governance.erasure.verdict import decide
@@ -28,7 +29,7 @@ from quietus.governance.log.reports import (
 )
 
 FAILED = Reason(ReasonCode.FAILED, "ConnectionError")
-EMPTY = CopyObservations("memories", (1,), Observation(0))
+EMPTY = CopyObservations("memories", (1,), Observation(0), filters_exactly=True)
 STORE = StoreObservations("main", "custom", "a-1", "a", (EMPTY,))
 CLEAN = Observations((STORE,))
 OTHER = OtherInstance("other", "custom", "b-1", last_write=5)
@@ -41,6 +42,10 @@ def with_store(**changes):
 
 def with_copy(**changes):
     return with_store(copies=(replace(EMPTY, **changes),))
+
+
+def with_unseen(**facts):
+    return with_store(unseen=frozenset([UnseenObject(**facts)]))
 
 
 def report(verdict):
@@ -67,6 +72,8 @@ copies = st.builds(
     st.booleans(),
     rarely(st.just("OSError"), None),
     rarely(st.just("Ask the vendor"), None),
+    filters_exactly=rarely(st.just(False), True),
+    has_listed_subject=st.booleans(),
 )
 stores = st.builds(
     StoreObservations,
@@ -133,6 +140,11 @@ def test_nothing_is_verified_when_nobody_looked(nothing_read):
         (with_store(residue_held=True, copies=(replace(EMPTY, residue=True),)), "held"),
         (with_store(has_unseen_objects=True), "nothing_shown"),
         (replace(CLEAN, fence_lifted=True), "readmitted"),
+        (with_copy(filters_exactly=False), "unproven_listing"),
+        (with_unseen(absent_by_id=True, later_write_seen=True, proven_since=True), "other_client"),
+        (with_unseen(writer_gone=True, absent_by_id=True), "other_client"),
+        (with_unseen(same_client=True, later_write_seen=True, proven_since=True), "not_listed"),
+        (with_unseen(same_client=True, absent_by_id=True), "not_listed"),
         (replace(CLEAN, unsettled_writes=frozenset("a")), "unsettled_write"),
         (replace(CLEAN, later_writes=frozenset("a")), "unsettled_write"),
         (replace(CLEAN, other_instances=(OTHER,)), "not_read"),
@@ -164,6 +176,11 @@ def test_each_doubt_alone_makes_the_receipt_unknown_and_is_named(seen, code):
         ),
         replace(CLEAN, derived=Derived(False, 1, 1, 1, (MEMORY,))),
         with_store(delete_error="HTTP 500"),
+        with_copy(filters_exactly=False, has_listed_subject=True),
+        with_unseen(same_client=True, absent_by_id=True, later_write_seen=True),
+        with_unseen(writer_gone=True, absent_by_id=True, proven_since=True),
+        with_store(unseen=frozenset([UnseenObject(writer_gone=True)]), rows_expire=True),
+        with_store(unseen=frozenset([UnseenObject(same_client=True)]), lists_completely=True),
     ],
 )
 def test_what_is_accounted_for_leaves_it_verified(seen):
@@ -184,6 +201,7 @@ def test_verified_means_that_every_class_was_read_and_was_empty_beyond_doubt(see
         for store in seen.stores:
             assert store.place not in seen.unsettled_writes
             assert not store.inventory_failure
+            assert all(copy.filters_exactly or copy.has_listed_subject for copy in store.copies)
             assert {(copy.after.count, copy.after.doubt) for copy in store.copies} == {(0, None)}
 
 

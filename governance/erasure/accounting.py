@@ -1,0 +1,78 @@
+"""Accounting for every object that the log holds as live: which of them has no read ever shown?
+
+An empty read-back proves nothing about such an object, since the listing may skip it, lag behind it,
+or be another store's. This module gathers what is known of each one, and `verdict` judges that.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+from ..log.entries import DeletedByIdEntry, InventoryEntry, of_type
+from ..state.subject_log import RecordedObject, SubjectLog
+from .observations import UnseenObject
+
+
+@dataclass(frozen=True)
+class Accounts:
+    """One subject's recorded objects at one place, as one client finds them."""
+
+    unseen: list[RecordedObject]
+    same_clients: dict[str | None, int]
+    """The clients shown to write to the reader's own store, each with its latest write that was seen."""
+
+    @classmethod
+    def of(cls, log: SubjectLog, place: str, client: str | None) -> "Accounts":
+        since, inventories = log.last_verified_at(place), log.inventories(place)
+        deletes = (each for each in of_type(log.entries, DeletedByIdEntry) if each.place == place)
+        deleted = {reference: each.index for each in deletes for reference in each.objects}
+        recorded = [
+            each
+            for each in log.recorded_objects(place)
+            if each.index > max(since, deleted.get(each.reference or "", -1))
+        ]
+        writers: dict[str | None, set[str | None]] = defaultdict(set)
+        for each in recorded:
+            writers[each.reference].add(each.client)
+        unseen, same_clients = [], {client: -1}
+        for each in recorded:
+            # Two stores that number their rows alike give out the same ids. Each must show its own.
+            ambiguous = each.reference is not None and len(writers[each.reference]) > 1
+            readers = {one.client for one in inventories if _showed(one, each, ambiguous)}
+            if not readers:
+                unseen.append(each)
+            elif client in readers and each.reference:
+                same_clients[each.client] = max(each.index, same_clients.get(each.client, -1))
+        return cls(unseen, same_clients)
+
+    def observed(
+        self,
+        absent: Collection[str],
+        is_gone: Callable[[RecordedObject], bool],
+        rivals: Collection[str],
+        proven_at: int,
+    ) -> Iterator[UnseenObject]:
+        """Yield what is known of each unseen object. `rivals` are this process's other live clients."""
+        for each in self.unseen:
+            if each.reference is None and each.client not in rivals:
+                continue  # With no id it cannot be missed. `SubjectLog.has_unseen_objects` covers it.
+            yield UnseenObject(
+                same_client=each.client in self.same_clients,
+                writer_gone=each.client not in rivals and is_gone(each),
+                absent_by_id=each.reference in absent,
+                later_write_seen=self.same_clients.get(each.client, -1) > each.index,
+                proven_since=proven_at > each.index,
+                may_be_deleted=each.may_be_deleted,
+            )
+
+
+def _showed(inventory: InventoryEntry, recorded: RecordedObject, ambiguous: bool) -> bool:
+    if inventory.missed is None:  # A version 1 inventory says only whether it showed anything.
+        return inventory.shown and inventory.index > recorded.index
+    if inventory.since <= recorded.index:
+        return False
+    if recorded.reference is None:
+        return inventory.shown and inventory.client == recorded.client
+    return recorded.reference not in inventory.missed and (
+        inventory.client == recorded.client or not ambiguous
+    )

@@ -1,0 +1,214 @@
+"""Reading one store for one person, so that an empty answer means something.
+
+A listing may skip a row, lag, or be blind to an id. So a recorded object that it lacks is asked for by
+id, and a class that is not known to filter exactly is shown a control row.
+"""
+
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ...adapters.calls import ObjectId, error_class
+from ...adapters.copies import Attribution, CopyClass, Doubt, ReadResult, SubjectQuery
+from ..backoff import backoff_attempts
+from ..log.reports import ReasonCode
+from ..state.subject_log import SubjectLog
+from ..stores.governed import GovernedStore, known_objects
+from ..subjects import SubjectRef, subject_ref
+from .accounting import Accounts
+from .observations import Observation
+from .reasons import Reason
+from .scope import Scope
+
+_CONTROL_SECONDS = 3
+
+
+class StoreReader:
+    def __init__(self, governed: GovernedStore, scope: Scope, deadline: float, *, may_write: bool) -> None:
+        self._governed, self._deadline, store = governed, deadline, governed.store
+        self._whole_subject = not scope.selection
+        self.queries: dict[SubjectRef, SubjectQuery] = {}
+        if chosen := scope.selection:
+            self.classes, known = store.memory_copies(), set(chosen.objects[governed])
+            self.queries[chosen.owner] = SubjectQuery(
+                chosen.subject, lambda *_: Attribution(set(), set()), deadline, known=known
+            )
+        else:
+            self.classes = store.copies()
+            for subject in map(store.normalize_subject, scope.person.ids):
+                ref = subject_ref(governed.ledger, subject)
+                self.queries[ref] = SubjectQuery(subject, governed.attribute_to(ref), deadline, may_write)
+        self.needs_accounting = (
+            not (store.lists_completely and store.location_is_identity) and self._whole_subject
+        )
+        self.since = 0
+        """The log's size when the reading began."""
+        self.visible: dict[SubjectRef, set[str]] = defaultdict(set)
+        """By subject: the classes whose listing has shown a row with their id."""
+        self.controlled = False
+        """A control row has shown that the memories' listing is up to date."""
+        self.found_for: set[SubjectRef] = set()
+        self.absent: set[str] = set()
+        """The references of the recorded objects that the store, asked by id, does not have."""
+        self._unlisted: set[ObjectId] = set()
+        """The subject's objects that only asking by id has shown."""
+        self._recorded: dict[str, tuple[SubjectRef, ObjectId]] = {}
+        self._writers: dict[str, set[str | None]] = {}
+        """By reference: the clients that were given each live object's id."""
+        self._same_clients = {governed.client}
+        self._shown: set[ObjectId] = set()
+        self._listed: set[tuple[SubjectRef, str]] = set()
+        self._rows_without_ids: dict[SubjectRef, int] = {}
+        self._log = SubjectLog((), ())
+
+    def load(self) -> None:
+        """Read from the ledger which objects are the subject's, and which of them are live."""
+        governed = self._governed
+        if not self._whole_subject:
+            return
+        with governed.ledger.read() as view:
+            self.since, known = (
+                view.size(),
+                {ref: known_objects(view, ref, governed.place) for ref in self.queries},
+            )
+            if self.needs_accounting:
+                self._log = SubjectLog.read(view, list(self.queries))
+        for recorded in self._log.recorded_objects(governed.place):
+            if recorded.reference:
+                self._writers.setdefault(recorded.reference, set()).add(recorded.client)
+        for ref, objects in known.items():
+            self.queries[ref].known.update(objects.values())
+            self._recorded.update((key, (ref, each)) for key, each in objects.items() if key in self._writers)
+        for ref, names in self._log.visible_classes(governed.place).items():
+            self.visible[ref] |= names
+
+    def continued(self, deadline: float) -> "StoreReader":
+        """Return this reader, with a new deadline and the objects that the ledger has learnt of since."""
+        self._deadline = deadline
+        for query in self.queries.values():
+            query.deadline = deadline
+        self.load()
+        return self
+
+    @property
+    def missed(self) -> list[str]:
+        """The references of the live objects that this reading has not shown."""
+        shown = {key for key, (_, each) in self._recorded.items() if each in self._shown}
+        missed = sorted(self._writers.keys() - shown)
+        return (
+            [] if sum(self._rows_without_ids.values()) >= len(missed) else missed
+        )  # Such rows can only be counted.
+
+    def sees_subject(self, copy: CopyClass) -> bool:
+        return all(copy.name in self.visible[ref] for ref in self.queries)
+
+    def read(self, copy: CopyClass) -> Observation:
+        results: list[ReadResult] = []
+        failure = None
+        for ref, query in self.queries.items():
+            try:
+                results += self._read(copy, ref, query)
+            except Exception as error:
+                failure = failed(error)
+        rows = tuple(row for result in results for row in result.rows)
+        doubts = (Reason(ReasonCode(result.doubt)) for result in results if result.doubt)
+        return Observation(
+            None if failure and (not rows or copy.gives_ids) else len(rows),
+            failure or next(doubts, None),
+            frozenset(each for result in results for each in result.objects),
+            any(map(_shows_data, results)),
+            rows,
+        )
+
+    def read_with_controls(self, copy: CopyClass, seen: Observation) -> Observation:
+        """Plant a control row for each id that the class shows nothing of, and read the class again."""
+        blind = [ref for ref in self.queries if copy.control and (ref, copy.name) not in self._listed]
+        for ref in blind:
+            with suppress(Exception):  # The class then stays unproven.
+                self._show_control(copy, ref)
+        return self.read(copy) if blind else seen
+
+    def to_delete_by_id(self, ref: SubjectRef) -> Iterator[tuple[str, ObjectId]]:
+        """Yield the objects that the listing missed, and that are shown to be this subject's, here."""
+        accounts = Accounts.of(self._log, self._governed.place, self._governed.client)
+        unasked = {each.reference for each in accounts.unseen}.intersection(self.missed) - self.absent
+        for key, (owner, each) in self._recorded.items():
+            if owner == ref and (each in self._unlisted or (key in unasked and self._is_ours(key))):
+                yield key, each
+
+    def _read(self, copy: CopyClass, ref: SubjectRef, query: SubjectQuery) -> Iterator[ReadResult]:
+        result = copy.find(query)
+        query.known.update(result.objects)
+        self._shown.update(result.objects)
+        for key, (_, each) in self._recorded.items() if copy is self.classes[0] else ():
+            if each in self._shown and len(self._writers[key]) == 1:
+                self._same_clients |= self._writers[key]
+        if _shows_data(result):
+            self.visible[ref].add(copy.name)
+            self._listed.add((ref, copy.name))
+            self.found_for.update([ref] * (not copy.residue))
+            if copy is self.classes[0]:
+                self._rows_without_ids[ref] = max(0, len(result.rows) - len(result.objects))
+        if copy.control and query.may_write:
+            for leftover in result.controls:
+                with suppress(Exception):  # It is hidden, and the next erasure tries again.
+                    copy.control.remove(leftover)
+        yield result
+        if copy is self.classes[0] and self.needs_accounting and not result.doubt:
+            yield self._ask_by_id(ref, query, set(result.objects))
+
+    def _ask_by_id(self, ref: SubjectRef, query: SubjectQuery, listed: set[ObjectId]) -> ReadResult:
+        store, rows = self._governed.store, {}
+        for key, (owner, each) in self._recorded.items() if store.gets_by_id else ():
+            wanted = each in self._unlisted or (each not in self._shown and key not in self.absent)
+            if owner != ref or each in listed or not wanted:
+                continue
+            try:
+                found = store.get_object(each)
+            except Exception:
+                if each in self._unlisted:
+                    raise
+                continue
+            if found is None or found.subject not in (None, query.subject):
+                self.absent.add(key)
+            elif found.subject is not None or each in self._unlisted or self._is_ours(key):
+                rows[each] = found.row
+                self._unlisted.add(each)
+        self._shown.update(rows)
+        self.found_for.update([ref] * bool(rows))
+        return ReadResult(list(rows.values()), list(rows))
+
+    def _is_ours(self, key: str) -> bool:
+        """Whether the id was given out by this very store, and to nobody but this subject."""
+        governed, (ref, each) = self._governed, self._recorded[key]
+        with governed.ledger.read() as view:
+            owners = view.vault.owners(each.kind, [each.id], governed.place).get(each.id)
+        return owners == [ref] and self._writers[key] <= self._same_clients
+
+    def _show_control(self, copy: CopyClass, ref: SubjectRef) -> None:
+        governed, query, key = self._governed, self.queries[ref], str(uuid.uuid4())
+        assert copy.control
+        fields = {"subjects": [ref], "instance": governed.instance, "copy": copy.name}
+        governed.ledger.commit(
+            lambda each: each.append("control", object=each.vault.reference("control", key), **fields)
+        )
+        try:
+            copy.control.plant(query, key)
+            now = time.monotonic()
+            for _ in backoff_attempts(min((now + self._deadline) / 2, now + _CONTROL_SECONDS)):
+                if key in copy.find(query).controls:
+                    self.visible[ref].add(copy.name)
+                    self.controlled |= copy is self.classes[0]
+                    return
+        finally:
+            copy.control.remove(key)
+
+
+def failed(error: Exception) -> Reason:
+    return Reason(ReasonCode.FAILED, error_class(error))
+
+
+def _shows_data(result: ReadResult) -> bool:
+    return bool(result.rows) and result.doubt is not Doubt.STRANGE_ANSWER
