@@ -18,6 +18,7 @@ class Doubt(StrEnum):
     WHOLE_SUBJECTS_ONLY = "whole_subjects_only"
     NOT_BY_ID = "not_by_id"
     ORPHANS = "orphans"
+    UNCLAIMED = "unclaimed"
     UNSCRUBBED_FILES = "unscrubbed_files"
 
 
@@ -43,6 +44,18 @@ class Attribution(NamedTuple):
 
     own: set[str]
     unowned: set[str]
+    elsewhere: frozenset[str] = frozenset()
+    """The ids that the ledger knows only in other stores, whoever's they are."""
+
+
+class UnclaimedRow(NamedTuple):
+    """A row that may be a subject's in this store, and may as well be somebody else's."""
+
+    id: str
+    copy: str
+    created_at: str | None
+    scope: str | None
+    text: str | None
 
 
 Attribute = Callable[[str, Iterable[str]], Attribution]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from .calls import Call, ObjectId, Outcome, Status, error_class
-from .copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery
+from .copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery, UnclaimedRow
 from .loop import HomeLoop
 
 NOT_COVERED = ("backups", "llm_provider_logs", "mentions_in_other_subjects")
@@ -172,6 +172,14 @@ class Store(ABC):
     def purge_orphans(self, attribute: Attribute) -> int:
         """Remove the rows whose owner cannot be found, and return how many there were."""
         return 0
+
+    def unclaimed(self, query: SubjectQuery) -> Sequence[UnclaimedRow]:
+        """Return the rows behind the doubt `unclaimed`."""
+        return ()
+
+    def claim(self, subject: str, rows: Collection[UnclaimedRow], *, ours: bool) -> None:
+        """Keep an operator's word that these unclaimed rows are this store's, or that they are not."""
+        raise NotImplementedError
 
     def resolve(self, answer: Any) -> Any:
         """Wait for an asynchronous client's answer. Never call this on that client's own loop."""

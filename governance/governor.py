@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal, Self, overload
 from uuid import UUID
 
+from ..adapters.copies import UnclaimedRow
 from ..ledger import Ledger
 from ..ledger.location import Location
 from .actor import actor_fields
@@ -16,7 +17,7 @@ from .erasure.memories import select_by_id
 from .erasure.preview import Preview, preview
 from .erasure.procedure import erase
 from .erasure.recheck import recheck, watched
-from .erasure.remedies import Instance, list_instances, purge_orphans, retire
+from .erasure.remedies import Instance, claim, list_instances, purge_orphans, retire, unclaimed
 from .erasure.run import ErasureRun
 from .erasure.scope import Scope
 from .errors import InvalidInputError
@@ -244,6 +245,24 @@ class Governor:
     def purge_orphans(self) -> dict[str, int]:
         """Remove the history that deletes from before the ledger left. Return each store's count of rows."""
         return {governed.name: purge_orphans(governed) for governed in self._readable()}
+
+    def unclaimed(
+        self, subject_id: SubjectId, *, store: str | None = None, timeout: float = DEFAULT_TIMEOUT
+    ) -> list[UnclaimedRow]:
+        """Return the rows that an erasure leaves because they may be another collection's or person's."""
+        return unclaimed(self._readable(timeout).choose(store), subject_text(subject_id), timeout)
+
+    def claim(
+        self,
+        subject_id: SubjectId,
+        rows: Iterable[str],
+        *,
+        ours: bool,
+        store: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> int:
+        """Say whether these unclaimed rows are this store's and, if they are chat turns, this subject's."""
+        return claim(self._readable(timeout).choose(store), subject_text(subject_id), rows, ours, timeout)
 
     def close(self) -> None:
         """Record what is waiting, end the threads, and let go of the ledger. The clients stay open."""

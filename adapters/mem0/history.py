@@ -1,38 +1,61 @@
 """Mem0's history file: every version of every memory, and the last chat turns of each scope.
 
 History rows have no user column, so they are found by memory id. A row whose memory is gone and
-which the ledger never saw is an orphan, and may be anyone's.
+which the ledger never saw is an orphan, and may be anyone's. Other collections may use the same file:
+`attribution.py` tells which rows are this one's.
 """
 
 import json
 import secrets
 import sqlite3
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from ..calls import ObjectId, as_minted
-from ..copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery
-from . import files
-from .scopes import users_in
+from ..copies import Attribute, Attribution, CopyClass, Doubt, ReadResult, SubjectQuery, UnclaimedRow
+from . import files, marks, scopes
+from .attribution import Attributor, Connect, Live, claim_mark
+from .marks import Mem0Collection, Whose
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
-_IN_SCOPE = "instr('&' || session_scope || '&', ?)"
-
-Connect = Callable[[], AbstractContextManager[sqlite3.Connection]]
 
 
 class History:
-    def __init__(self, path: Path | None, connect: Connect, live: Callable[[set[str]], set[str]]) -> None:
+    collection: Mem0Collection
+    """Given to `at`, or to `sign_in`."""
+
+    def __init__(self, path: Path | None, connect: Connect, live: Live) -> None:
         """`live` takes memory ids, and returns the ones that the vector store still has."""
         self.path = path
         self._connect = connect
         self._live = live
 
     @classmethod
-    def at(cls, path: Path, live: Callable[[set[str]], set[str]]) -> "History":
-        return cls(path, lambda: closing(files.connect(path)), live)
+    def at(cls, path: Path, live: Live, collection: Mem0Collection | None = None) -> "History":
+        history = cls(path, lambda: closing(files.connect(path)), live)
+        if collection:
+            history.collection = collection
+        return history
+
+    def sign_in(self, collection: Mem0Collection, clients_own: Connect) -> None:
+        """Have each row that the client writes through its own connection marked as this collection's."""
+        self.collection = collection
+        with clients_own() as connection, _writing(connection):
+            marks.sign_in(connection, collection)
+            marks.mark_writes(connection, collection)
+
+    def mark_live(self, live: Collection[str], without_user: Collection[str]) -> None:
+        """Mark the history of memories that are live in this collection, however old they are."""
+        with self._connect() as connection:
+            marked = marks.on(connection, self._ids_in(connection).intersection(live))
+            wanted = {self.collection.id: marked.keys(), marks.NO_USER: marked.keys() & set(without_user)}
+            for mark, ids in wanted.items():
+                if new := [key for key in ids if mark not in marked[key]]:
+                    with _writing(connection):
+                        marks.sign_in(connection, self.collection)
+                        marks.add(connection, new, mark)
 
     def copies(self) -> list[CopyClass]:
         return [
@@ -65,8 +88,8 @@ class History:
 
         A scope that can be read in two ways gives the user of each reading.
         """
-        scopes = self._select("SELECT DISTINCT session_scope FROM messages")
-        return {user for row in scopes for user in users_in(row["session_scope"] or "") if user}
+        rows = self._select("SELECT DISTINCT session_scope FROM messages")
+        return {user for row in rows for user in scopes.users_in(row["session_scope"] or "")}
 
     def made_here(self, objects: Collection[ObjectId]) -> list[ObjectId]:
         memories = {obj: as_minted(obj.id) for obj in objects if obj.kind == "memory"}
@@ -86,9 +109,37 @@ class History:
         return list(self._missing_versions(current))
 
     def purge_orphans(self, attribute: Attribute) -> int:
-        removed = self._delete_versions(self._orphans(attribute("memory", self._ids()).unowned, attribute))
+        removed = self._delete_versions(self._attributor(attribute).memories.orphans)
         self.scrub()
         return removed
+
+    def unclaimed(self, query: SubjectQuery) -> list[UnclaimedRow]:
+        """Return what may be the subject's in this collection, and may as well be somebody else's."""
+        attributor = self._attributor(query.attribute, query.ids("memory"))
+        turns = self._turns(query.subject)
+        whose = attributor.turns(turns, query.subject)
+        versions = self._select(
+            f"SELECT * FROM history WHERE memory_id {_AMONG}", json.dumps([*attributor.memories.unclear])
+        )
+        latest = {row["memory_id"]: row for row in versions}
+        return [
+            *(
+                UnclaimedRow(row["id"], "messages", row["created_at"], row["session_scope"], row["content"])
+                for row in turns
+                if whose[row["id"]] is Whose.UNCLEAR
+            ),
+            *(
+                UnclaimedRow(key, "history", row["created_at"], None, row["new_memory"] or row["old_memory"])
+                for key, row in latest.items()
+            ),
+        ]
+
+    def claim(self, subject: str, rows: Collection[UnclaimedRow], *, ours: bool) -> None:
+        """Record an operator's word that these rows are this collection's, or that they are not."""
+        with self._connect() as connection, _writing(connection):
+            for row in rows:
+                about = subject if row.copy == "messages" else None
+                marks.add(connection, [row.id], claim_mark(self.collection, about, ours=ours))
 
     def holds(self, ids: set[str]) -> bool:
         return self.path is not None and files.holds(self.path, ids, self._live_rows())
@@ -99,28 +150,53 @@ class History:
 
     def find_versions(self, query: SubjectQuery) -> ReadResult:
         known = query.ids("memory")
-        own, unowned = query.attribute("memory", self._ids() - known)
-        rows = self._select(f"SELECT * FROM history WHERE memory_id {_AMONG}", json.dumps([*own, *known]))
-        doubt = Doubt.ORPHANS if self._orphans(unowned, query.attribute) else None
-        return ReadResult(
-            rows, {ObjectId("memory", row["memory_id"]) for row in rows} | _versions(rows), doubt
-        )
+        memories = self._attributor(query.attribute, known).memories
+        doubt = Doubt.ORPHANS if memories.orphans else Doubt.UNCLAIMED if memories.unclear else None
+        return self._versions_of(memories.own | known, doubt)
 
     def find_selected_versions(self, query: SubjectQuery) -> ReadResult:
         """Find the selected memories' history, under every spelling of their ids that callers used."""
         wanted = set(map(as_minted, query.ids("memory")))
         query.known.update(ObjectId("memory", key) for key in self._ids() if key and as_minted(key) in wanted)
-        return self.find_versions(query)
+        ours, doubt = self._removable(query)
+        return self._versions_of(ours, doubt)
 
     def purge_versions(self, query: SubjectQuery) -> None:
-        self._delete_versions(query.ids("memory"))
+        self._delete_versions(self._removable(query)[0])
 
     def find_messages(self, query: SubjectQuery) -> ReadResult:
-        rows = self._select(f"SELECT * FROM messages WHERE {_IN_SCOPE}", _scope(query.subject))
-        return ReadResult(rows, [ObjectId("message", row["id"]) for row in rows])
+        turns = self._turns(query.subject)
+        whose = self._attributor(query.attribute, query.ids("memory")).turns(turns, query.subject)
+        rows = [row for row in turns if whose[row["id"]] is Whose.OURS]
+        doubt = Doubt.UNCLAIMED if Whose.UNCLEAR in whose.values() else None
+        return ReadResult(rows, [ObjectId("message", row["id"]) for row in rows], doubt)
 
     def purge_messages(self, query: SubjectQuery) -> None:
-        self._delete(f"DELETE FROM messages WHERE {_IN_SCOPE}", _scope(query.subject))
+        ids = [row["id"] for row in self.find_messages(query).rows]
+        self._delete(f"DELETE FROM messages WHERE id {_AMONG}", json.dumps(ids))
+
+    def _attributor(self, attribute: Attribute, known: Collection[str] = ()) -> Attributor:
+        return Attributor(self._connect, self._live, self.collection, attribute, known=known)
+
+    def _turns(self, subject: str) -> list[dict[str, Any]]:
+        """Return the turns whose scope names the subject in some reading."""
+        query = "SELECT * FROM messages WHERE instr(session_scope, ?) OR instr(session_scope, ?)"
+        rows = self._select(query, f"user_id={subject}", f"user_id={scopes.escape(subject)}")
+        return [row for row in rows if subject in scopes.users_in(row["session_scope"])]
+
+    def _removable(self, query: SubjectQuery) -> tuple[set[str], Doubt | None]:
+        """Return the query's memories that are this collection's. One with no known owner may not be."""
+        ids = query.ids("memory")
+        if query.subject:
+            return ids, None
+        memories = Attributor(self._connect, self._live, self.collection, _nobodys, among=ids).memories
+        doubted = memories.unclear | memories.others
+        return ids - doubted, Doubt.UNCLAIMED if doubted else None
+
+    def _versions_of(self, ids: set[str], doubt: Doubt | None) -> ReadResult:
+        rows = self._select(f"SELECT * FROM history WHERE memory_id {_AMONG}", json.dumps([*ids]))
+        objects = {ObjectId("memory", row["memory_id"]) for row in rows} | _versions(rows)
+        return ReadResult(rows, objects, doubt)
 
     def _missing_versions(self, versions: set[ObjectId]) -> set[ObjectId]:
         query = "SELECT memory_id, event, updated_at FROM history WHERE event = 'UPDATE'"
@@ -128,12 +204,11 @@ class History:
 
     def _ids(self) -> set[str]:
         with self._connect() as connection:
-            return {row[0] for row in connection.execute("SELECT memory_id FROM history")}
+            return self._ids_in(connection)
 
-    def _orphans(self, unowned: set[str], attribute: Attribute) -> set[str]:
-        gone = unowned and unowned - self._live(unowned)
-        # Ask the ledger again: a delete that ran in the meantime recorded the memory's owner first.
-        return gone and attribute("memory", gone).unowned
+    @staticmethod
+    def _ids_in(connection: sqlite3.Connection) -> set[str]:
+        return {row[0] for row in connection.execute("SELECT memory_id FROM history")}
 
     def _delete_versions(self, ids: set[str]) -> int:
         return self._delete(f"DELETE FROM history WHERE memory_id {_AMONG}", json.dumps(list(ids)))
@@ -152,7 +227,9 @@ class History:
 
     def _delete(self, statement: str, parameter: str) -> int:
         with self._connect() as connection, _writing(connection):
-            return connection.execute(statement, (parameter,)).rowcount
+            if removed := connection.execute(statement, (parameter,)).rowcount:
+                marks.sweep(connection)
+            return removed
 
 
 @contextmanager
@@ -170,6 +247,5 @@ def _versions(rows: list[dict[str, Any]]) -> set[ObjectId]:
     return {_version(row["memory_id"], row["updated_at"]) for row in rows if row["event"] == "UPDATE"}
 
 
-def _scope(subject: str) -> str:
-    """Return a subject's whole pair in a scope such as `agent_id=a&user_id=u1`, escaped as Mem0 does."""
-    return "&user_id=" + subject.replace("%", "%25").replace("&", "%26").replace("=", "%3D") + "&"
+def _nobodys(kind: str, ids: Iterable[str]) -> Attribution:
+    return Attribution(set(), set(ids))

@@ -12,12 +12,20 @@ _ESCAPED = re.compile(rf"(?:agent_id={_VALUE}(?:&|\Z))?(?:run_id={_VALUE}(?:&|\Z
 _USER = re.compile("&user_id=")
 
 
-def users_in(scope: str) -> set[str | None]:
-    """Return the user that each reading of a scope names, or None for a reading with no user."""
+def escape(user: str) -> str:
+    return user.replace("%", "%25").replace("&", "%26").replace("=", "%3D")
+
+
+def escaped_user(scope: str) -> str | None:
+    """Return the user that a scope names if it is escaped. None if it names none, or cannot be escaped."""
+    match = _ESCAPED.fullmatch(scope)
+    return unquote(match[1]) if match and match[1] else None
+
+
+def users_in(scope: str) -> set[str]:
+    """Return the user that each reading of a scope names."""
     if scope.startswith("user_id="):
-        users: set[str | None] = {scope.removeprefix("user_id=")}
+        users = {scope.removeprefix("user_id=")}
     else:
         users = {scope[match.end() :] for match in _USER.finditer(scope)}
-    if (match := _ESCAPED.fullmatch(scope)) and match[1]:
-        users.add(unquote(match[1]))
-    return users or {None}
+    return {user for user in (*users, escaped_user(scope)) if user}

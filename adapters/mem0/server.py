@@ -7,6 +7,7 @@ that it is using it.
 
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -16,15 +17,17 @@ from typing import Any, TypeVar
 
 from ..answers import objects_made
 from ..calls import Call, Effect, ObjectId, Outcome, Status, as_minted
-from ..copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery
-from ..http.api import Api, StrangeAnswer, rows
+from ..copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery, UnclaimedRow
+from ..http.api import Api, StrangeAnswer, having, rows
 from ..http.routes import Reading, Route, RouteTable, administration, reads
 from ..http.store import RoutedStore
 from ..store import NOT_COVERED, Owners
 from . import files
 from .history import History
+from .marks import Mem0Collection, digest
 
 LONGEST_LIST = 1000
+_MOST_SCANNED = 10_000  # `GET /entities` looks at no more memories than this.
 _SCOPE = ("user_id", "agent_id", "run_id")
 _BY_ID = {"path.memory_id": "memory"}
 _PROBE = "quietus-probe-"
@@ -41,6 +44,10 @@ class HistoryDbNotFound(Exception):
 
 class HistoryDbIsNotTheServers(Exception):
     """`history_db` names a file that the server does not use."""
+
+
+class TooManyMemoriesToListUsers(Exception):
+    """The server's list of users may be cut short, so a baseline must be given their ids."""
 
 
 def _no_wildcard(call: Call, reading: Reading) -> Call:
@@ -104,6 +111,7 @@ class Mem0Server(RoutedStore):
     def __init__(self, api: Api, history_db: Path | None) -> None:
         super().__init__(api)
         self._history_db = history_db
+        self._same_collections: set[str] = set()
 
     @staticmethod
     def credentials(api_key: str) -> dict[str, str]:
@@ -117,6 +125,24 @@ class Mem0Server(RoutedStore):
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
         return {obj: _owner(row) for obj in objects if (row := self._memory(obj.id))}
+
+    def everyone(self, deadline: float) -> Collection[str] | None:
+        entities = self.api("GET /entities", deadline=deadline, absent=[403, 404])
+        if entities is None:  # An older server has no such route.
+            return None
+        totals: Counter[str] = Counter()
+        for row in having("total_memories", having("type", having("id", rows(entities)))):
+            totals[row["type"]] += row["total_memories"]
+        # A memory counts once for each id that it has, so the sum is the most that were scanned.
+        if totals.total() >= _MOST_SCANNED:
+            raise TooManyMemoriesToListUsers
+        users = {str(row["id"]) for row in entities if row["type"] == "user"}
+        if self._history_db:
+            history = self._history(deadline, prove=False)
+            listed = rows(self.api("GET /memories", deadline=deadline, absent=[403]) or [], "results")
+            history.mark_live([row["id"] for row in listed], [row["id"] for row in listed if not _owner(row)])
+            users |= history.users()
+        return users
 
     def reach(self, call: Call) -> Owners:
         if not isinstance(call.selection, dict) or not call.selection:
@@ -184,6 +210,12 @@ class Mem0Server(RoutedStore):
     def purge_orphans(self, attribute: Attribute) -> int:
         return self._history(None, prove=True).purge_orphans(attribute) if self._history_db else 0
 
+    def unclaimed(self, query: SubjectQuery) -> Sequence[UnclaimedRow]:
+        return self._history(query.deadline, prove=False).unclaimed(query) if self._history_db else ()
+
+    def claim(self, subject: str, rows: Collection[UnclaimedRow], *, ours: bool) -> None:
+        self._history(None, prove=True).claim(subject, rows, ours=ours)
+
     def _list(self, scope: Mapping[str, str], deadline: float | None = None) -> list[Any]:
         query = {**scope, "top_k": LONGEST_LIST, "show_expired": True}
         return rows(self.api("GET /memories", query=query, deadline=deadline), "results")
@@ -207,8 +239,8 @@ class Mem0Server(RoutedStore):
         return ReadResult(live, live)
 
     def _find_selected_history(self, history: History, query: SubjectQuery) -> ReadResult:
-        history.find_selected_versions(query)  # Learns the ids' other spellings.
-        return self._find_history(history, query)
+        filed = history.find_selected_versions(query)
+        return filed if filed.doubt else self._with_served(filed, query)
 
     def _served(self, ids: Iterable[str], deadline: float) -> ReadResult:
         versions = {key: self._versions(key, deadline) for key in _until(deadline + _GRACE, ids)}
@@ -220,7 +252,9 @@ class Mem0Server(RoutedStore):
         return replace(self._served(query.ids("memory"), query.deadline), doubt=Doubt.NO_READ_BACK)
 
     def _find_history(self, history: History, query: SubjectQuery) -> ReadResult:
-        filed = history.find_versions(query)
+        return self._with_served(history.find_versions(query), query)
+
+    def _with_served(self, filed: ReadResult, query: SubjectQuery) -> ReadResult:
         unfiled = sorted(query.ids("memory") - {obj.id for obj in filed.objects})
         served = self._served(unfiled[:_CROSS_CHECKS], query.deadline)
         return ReadResult([*filed.rows, *served.rows], {*filed.objects, *served.objects}, filed.doubt)
@@ -233,7 +267,14 @@ class Mem0Server(RoutedStore):
             raise HistoryDbNotFound
         if prove:
             self._require_in_use(path, deadline)
-        return History.at(path, partial(self._live, deadline))
+        collection = Mem0Collection(
+            digest(self.location),
+            None,
+            False,
+            lambda user: bool(self._list({"user_id": user}, deadline)),
+            self._same_collections,
+        )
+        return History.at(path, partial(self._live, deadline), collection)
 
     def _require_in_use(self, path: Path, deadline: float | None) -> None:
         """Raise unless a probe row that is put in the file shows over HTTP.

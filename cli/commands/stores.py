@@ -3,12 +3,15 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Argument, Typer
+from typer import Argument, Option, Typer
 
 from ..command import Target, command
 from ..output import Output
 
 commands = Typer(help="Clear what keeps a receipt unknown.")
+
+_Subject = Annotated[str, Argument(metavar="ID", help="The person's id in the store.")]
+_Store = Annotated[str | None, Option("--store", metavar="NAME", help="Needed if there are several.")]
 
 
 @command(commands, "list")
@@ -47,3 +50,31 @@ def purge_orphans(out: Output, target: Target) -> None:
             removed = governor.purge_orphans()
         out.document({"removed": removed})
         out.table(["store", "rows removed"], removed.items())
+
+
+@command(commands)
+def unclaimed(out: Output, target: Target, subject: _Subject, store: _Store = None) -> None:
+    """List the rows that may be a person's, or another collection's or person's."""
+    with target.with_stores() as governor:
+        rows = governor.unclaimed(subject, store=store)
+        out.document([row._asdict() for row in rows])
+        if rows:
+            out.table(["row", "class", "written", "scope", "text"], rows)
+        else:
+            out.line("No row is unclaimed.")
+
+
+@command(commands)
+def claim(
+    out: Output,
+    target: Target,
+    subject: _Subject,
+    rows: Annotated[list[str], Argument(metavar="ROW...", help="From `quietus store unclaimed`.")],
+    ours: Annotated[bool, Option("--ours/--not-ours", help="Whether erasures here may remove the rows.")],
+    store: _Store = None,
+) -> None:
+    """Say whose unclaimed rows are. This deletes nothing."""
+    with target.with_stores() as governor:
+        count = governor.claim(subject, rows, ours=ours, store=store)
+        out.document({"claimed": count, "ours": ours})
+        out.line(f"Recorded as {'ours' if ours else 'not ours'}: {count}. Now forget again.")

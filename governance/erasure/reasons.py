@@ -15,7 +15,7 @@ _SENTENCES = {
     "from new. Delete again, or forget them",
     ReasonCode.READMITTED: "the subject was readmitted meanwhile. Forget again",
     ReasonCode.HELD: "a legal hold keeps the bytes of deleted rows from being scrubbed. "
-    "Recheck after its release",
+    "The receipt must wait: recheck when the hold has ended",
     ReasonCode.NOTHING_SHOWN: "the ledger shows live data, and the store showed none before the delete. "
     "Check its URL and key, run `quietus doctor`, then forget again",
     ReasonCode.NOT_READ: "this instance may hold copies, and nobody has read it back. "
@@ -37,8 +37,12 @@ _SENTENCES = {
     ReasonCode.WHOLE_SUBJECTS_ONLY: "Quietus cannot delete one memory from this store. Forget its subject",
     ReasonCode.NOT_BY_ID: "this class cannot be searched for one memory: its rows lack the id, "
     "or the memory's subject is not known. Forget the subject",
-    ReasonCode.ORPHANS: "deletes from before the ledger left history that may be this subject's. "
-    "Run `quietus store purge-orphans`, then forget again",
+    ReasonCode.ORPHANS: "deletes that Quietus did not see left history that may be this subject's. "
+    "Run `quietus store purge-orphans`, then forget again. Under a legal hold, the receipt must wait. "
+    "A regular `quietus baseline` prevents this",
+    ReasonCode.UNCLAIMED: "the history file has rows that may be this subject's, or another collection's or "
+    "person's, so they were left. See them with `quietus store unclaimed`, say whose they are with "
+    "`quietus store claim`, then forget again",
     ReasonCode.UNSCRUBBED_FILES: "Quietus cannot rewrite this embedded backend's files, which keep deleted "
     "rows. Use embedded Qdrant, or a server",
 }

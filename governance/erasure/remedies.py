@@ -1,13 +1,18 @@
 """The instances that the ledger knows, and the remedies for those that keep a receipt `unknown`."""
 
+import time
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from ...adapters.copies import SubjectQuery, UnclaimedRow
 from ...ledger import Ledger
 from ...ledger.transaction import Transaction
-from ..errors import LegalHoldError, NotFoundError
+from ..actor import actor_fields
+from ..errors import InvalidInputError, LegalHoldError, NotFoundError
 from ..log.entries import AboutInstance, InstanceEntry, place_of, read_facts
 from ..state.holds import all_holds, refuse_under_hold
-from ..stores.governed import GovernedStore, unwrapped_instance
+from ..stores.governed import GovernedStore, known_objects, unwrapped_instance
+from ..subjects import subject_ref
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,11 @@ def purge_orphans(governed: GovernedStore) -> int:
 
     def refusal(transaction: Transaction) -> LegalHoldError | None:
         if holds := all_holds(transaction):
-            return refuse_under_hold(transaction, holds, op="purge_orphans", instance=governed.instance)
+            error = refuse_under_hold(transaction, holds, op="purge_orphans", instance=governed.instance)
+            return LegalHoldError(
+                f"{error}. Rows with no known owner may be the held person's, so a receipt that they keep "
+                "unknown must wait. A regular `quietus baseline` prevents such rows"
+            )
         return None
 
     if error := governed.ledger.commit(refusal):
@@ -52,3 +61,32 @@ def purge_orphans(governed: GovernedStore) -> int:
         lambda each: each.append("orphan_purge", instance=governed.instance, removed=removed)
     )
     return removed
+
+
+def unclaimed(governed: GovernedStore, subject_id: str, timeout: float) -> list[UnclaimedRow]:
+    """Return the rows that may be the subject's in this store, and may as well be somebody else's."""
+    store = governed.store
+    subject = store.normalize_subject(subject_id)
+    ref = subject_ref(governed.ledger, subject)
+    governed.ledger.flush()
+    with governed.ledger.read() as view:
+        known = set(known_objects(view, ref, governed.place).values())
+    query = SubjectQuery(subject, governed.attribute_to(ref), time.monotonic() + timeout, False, known)
+    with governed.reporting_failures():
+        query.known.update(store.copies()[0].find(query).objects)
+        return list(store.unclaimed(query))
+
+
+def claim(governed: GovernedStore, subject_id: str, ids: Iterable[str], ours: bool, timeout: float) -> int:
+    """Record the operator's word on whose these unclaimed rows are, and count them. Nothing is deleted."""
+    if isinstance(ids, str) or not isinstance(ids, Collection) or not isinstance(ours, bool):
+        raise InvalidInputError("rows is a list of ids, and ours is True or False")
+    waiting = {row.id: row for row in unclaimed(governed, subject_id, timeout)}
+    if not ids or not waiting.keys() >= set(ids):
+        raise NotFoundError("name only rows that `quietus store unclaimed` lists for this person")
+    subject, rows = governed.store.normalize_subject(subject_id), [waiting[each] for each in set(ids)]
+    fields = {"instance": governed.instance, "count": len(rows), "ours": ours, **actor_fields()}
+    governed.ledger.commit(lambda transaction: transaction.append("claim", **fields))
+    with governed.reporting_failures():
+        governed.store.claim(subject, rows, ours=ours)
+    return len(rows)

@@ -107,7 +107,7 @@ def _explanations(
         states = ", ".join(sorted({each.state for each in derived.memories} - {"erased"}))
         yield (
             f"derived memories ({states}) derived_remains: not verified gone: {derived.remaining}. "
-            "Release their holds or see their receipts, then forget again with `derived`"
+            "Wait for their holds to end or see their receipts, then forget again with `derived`"
         )
 
 

@@ -169,7 +169,7 @@ def _why_it_remains(store: StoreObservations, copy: CopyObservations) -> Reason:
         return Reason(ReasonCode.OUT_OF_REACH, copy.remedy)
     if store.delete_error:
         return Reason(ReasonCode.FAILED, store.delete_error)
-    if copy.after.code is ReasonCode.ORPHANS:  # The subject's own rows come first.
+    if copy.after.code in (ReasonCode.ORPHANS, ReasonCode.UNCLAIMED):  # The subject's own rows come first.
         return Reason(ReasonCode.REMAINS)
     return next(_failed_steps(store, copy), copy.after.doubt or Reason(ReasonCode.REMAINS))
 

@@ -53,6 +53,7 @@ class ReasonCode(StrEnum):
     WHOLE_SUBJECTS_ONLY = "whole_subjects_only"
     NOT_BY_ID = "not_by_id"
     ORPHANS = "orphans"
+    UNCLAIMED = "unclaimed"
     UNSCRUBBED_FILES = "unscrubbed_files"
 
 

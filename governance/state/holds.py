@@ -105,7 +105,7 @@ def refuse_under_hold(transaction: Transaction, holds: Sequence[str], **fields: 
     """Record the blocked attempt, and return the error to raise once the transaction has committed."""
     transaction.append("refusal", code=LegalHoldError.code, holds=holds, **fields)
     return LegalHoldError(
-        f"a legal hold keeps this data ({', '.join(holds[:10])}): release it with `quietus hold release`"
+        f"a legal hold keeps this data ({', '.join(holds[:10])}): this must wait until the hold has ended"
     )
 
 

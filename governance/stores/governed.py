@@ -22,7 +22,7 @@ from ...ledger.transaction import Transaction, View
 from ...ledger.vault.vault import StoredObject
 from ..concurrency import Threads
 from ..errors import StoreFailedError, UnsupportedStoreError
-from ..log.entries import InstanceEntry, MarkerEntry, ProjectEntry, read_fact
+from ..log.entries import InstanceEntry, MarkerEntry, ProjectEntry, read_fact, read_facts
 from ..subjects import SubjectRef
 
 logger = logging.getLogger("quietus")
@@ -121,7 +121,11 @@ class GovernedStore:
             self.ledger.flush()
             with self.ledger.read() as view:
                 owners = view.vault.owners(kind, wanted)
-            return Attribution({key for key in owners if ref in owners[key]}, wanted - owners.keys())
+                instances = read_facts(view, "instance", InstanceEntry) if owners else ()
+                several = len({each.place for each in instances} | {self.place}) > 1
+                here = view.vault.owners(kind, owners, self.place) if several else owners
+            own = {key for key in owners if ref in owners[key]}
+            return Attribution(own, wanted - owners.keys(), frozenset(owners.keys() - here.keys()))
 
         return attribute
 

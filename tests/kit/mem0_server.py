@@ -5,6 +5,7 @@ Its statuses and bodies were compared by hand with the real server's, on Postgre
 
 import json
 import threading
+from collections import Counter
 from urllib.parse import parse_qsl, unquote
 
 from kit.loopback import Handler, Loopback
@@ -77,6 +78,16 @@ class Mem0ServerSimulator(Loopback):
                     return memory.get_all(filters=scope, top_k=top_k, show_expired=expired)
                 _require(key == ADMIN_KEY, 403, "Admin role required to list all memories.")
                 return {"results": [memory.get(row.id) for row in memory.vector_store.list(top_k=top_k)[0]]}
+            case "GET", "entities":
+                payloads = [row.payload for row in memory.vector_store.list(top_k=10_000)[0]]
+                counts = Counter(
+                    (name[:-3], row[name]) for row in payloads for name in _SCOPE if row.get(name)
+                )
+                dates = {"created_at": None, "updated_at": None}
+                return [
+                    {"id": name, "type": kind, "total_memories": count, **dates}
+                    for (kind, name), count in sorted(counts.items())
+                ]
             case "POST", "search":
                 return memory.search(**body)
             case "GET", "memories", memory_id if memory_id:

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from ...calls import Call, Effect, ObjectId, Outcome, Status, as_minted
-from ...copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery
+from ...copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery, UnclaimedRow
 from ...loop import HomeLoop
 from ...methods import Arguments, MethodStore, content
 from ...store import NOT_COVERED, Owners, UnsupportedStore
 from .. import files
 from ..history import History
-from . import vectors
+from . import signing_in, vectors
 from .embedded import EmbeddedQdrant
 
 _TESTED_VERSION = re.compile(r"2\.2\.[1-9]\d*")
@@ -66,6 +66,7 @@ class Mem0Library(MethodStore):
             self.location = f"{embedded.identity()}/{client.collection_name}"
         else:
             self.location = vectors.address(self._provider, self._config)
+        self._sign_in()
         self.location_is_identity, self.lists_completely = bool(embedded), self._provider in vectors.TESTED
         on_server = not embedded and not self._foreign_files
         self.not_covered = (*NOT_COVERED, "rows_without_a_user", *["database_server_storage"] * on_server)
@@ -100,6 +101,7 @@ class Mem0Library(MethodStore):
     def outcome(self, call: Call, answer: Any) -> Outcome:
         if call.effect is Effect.RESET:
             EmbeddedQdrant.behind(self.client.vector_store)  # A reset may make a new, unlocked client.
+            self._sign_in()
         return super().outcome(call, answer)
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
@@ -110,6 +112,7 @@ class Mem0Library(MethodStore):
         rows = vectors.listing(self.client.vector_store, None)
         if not rows and self._provider not in vectors.TESTED:
             raise ConnectionError("this backend answers a failed listing with an empty one")
+        self._history.mark_live(rows, [key for key, row in rows.items() if not _owner(row)])
         return set(filter(None, map(_owner, rows.values())))
 
     def reach(self, call: Call) -> Owners:
@@ -174,6 +177,16 @@ class Mem0Library(MethodStore):
                 "the vector store may be hiding failed reads: live memories would look gone"
             )
         return self._history.purge_orphans(attribute)
+
+    def unclaimed(self, query: SubjectQuery) -> Sequence[UnclaimedRow]:
+        return self._history.unclaimed(query)
+
+    def claim(self, subject: str, rows: Collection[UnclaimedRow], *, ours: bool) -> None:
+        self._history.claim(subject, rows, ours=ours)
+
+    def _sign_in(self) -> None:
+        collection = signing_in.collection_of(self.client, self.location, embedded=bool(self._embedded))
+        self._history.sign_in(collection, partial(_own_connection, self.client))
 
     @property
     def _embedded(self) -> EmbeddedQdrant | None:

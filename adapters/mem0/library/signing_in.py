@@ -1,0 +1,29 @@
+"""How a client's collection is known in a history file that other collections may share."""
+
+import re
+from functools import partial
+from typing import Any
+
+from ..marks import Mem0Collection, digest
+from . import vectors
+
+_LOGIN = re.compile(r"://([^:/@]*)[^/]*@|\buser=('[^']*'|[^\s&]*)")
+
+
+def collection_of(client: Any, location: str | None, *, embedded: bool) -> Mem0Collection:
+    provider, config = client.config.vector_store.provider, client.config.vector_store.config
+    name = digest(provider, client.collection_name, vectors.address(provider, config) if embedded else None)
+    has_memories = partial(_has_memories, client, provider)
+    return Mem0Collection(digest(location, _logins(config)), name, embedded, has_memories)
+
+
+def _logins(config: Any) -> list[str]:
+    """Return the user names in the settings: one address may give each login a table of its own."""
+    settings = {**vars(config), "pool": getattr(getattr(config, "connection_pool", None), "conninfo", None)}
+    texts = {name: value for name, value in settings.items() if isinstance(value, str)}
+    named = [texts[name] for name in ("user", "username") if name in texts]
+    return sorted({*named, *("".join(each) for text in texts.values() for each in _LOGIN.findall(text))})
+
+
+def _has_memories(client: Any, provider: str, user: str) -> bool:
+    return bool(vectors.rows_of(client.vector_store, provider, user))
