@@ -100,9 +100,9 @@ ADAPTER = Adapter(
 )
 
 
-def governed(store, ledger, settle_after=None):
+def governed(store, ledger, settle_after=None, *, name=None, adapter=ADAPTER):
     """With `settle_after`, Quietus treats it as a remote store, where a write may land after its call."""
-    memory = wrap(store, ledger=ledger, adapter=ADAPTER)
+    memory = wrap(store, ledger=ledger, name=name, adapter=adapter)
     governor(memory).store_set.choose().store.settle_after = settle_after
     return memory
 
@@ -137,18 +137,23 @@ def trail(ledger, subject):
         return view.trail([ref])
 
 
-def standing(ledger, subject):
-    """The verdict on a fenced subject, "begun" if it has none yet, or None if it is not fenced."""
+def standing(ledger, subject, store=None):
+    """The verdict on a fenced subject, "begun" if it has none yet, or None if it is not fenced.
+
+    With a store's name, a receipt that does not report on that store gives no verdict.
+    """
     state = None
     for entry in trail(ledger, subject):
         if entry.type in ("fence", "readmission"):
             state = "begun" if entry.type == "fence" else None
         elif entry.type == "receipt" and entry["of"] == "erasure":
-            state = entry["verdict"]
+            state = (
+                entry["verdict"] if store in (None, *(each["name"] for each in entry["stores"])) else "begun"
+            )
     return state
 
 
-def audit(ledger, store, subjects):
+def audit(ledger, store, subjects, name=None):
     """The violations among these subjects, and in the log as a whole."""
     found = [f"false alarm: {fault.kind}: {fault.detail}" for fault in ledger.verify().faults]
     with ledger.read() as view:  # A change to a memory whose add never answered names no subject.
@@ -162,7 +167,7 @@ def audit(ledger, store, subjects):
         if missing := unnamed - ownerless:
             found.append(f"unrecorded write: {subject}: {dict(missing)}")
         ownerless -= unnamed
-        if standing(ledger, subject) == "verified" and rows_of(store, subject):
+        if standing(ledger, subject, name) == "verified" and rows_of(store, subject):
             found.append(f"false verified: {subject}")
     return found
 

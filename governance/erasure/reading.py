@@ -43,6 +43,8 @@ class StoreReader:
         self.needs_accounting = (
             not (store.lists_completely and store.location_is_identity) and self._whole_subject
         )
+        self.listings = {copy.name for copy in self.classes if copy is self.classes[0] or not copy.purge}
+        """The classes that hold the memories themselves. A row in a history proves nothing about those."""
         self.since = 0
         """The log's size when the reading began."""
         self.visible: dict[SubjectRef, set[str]] = defaultdict(set)
@@ -60,7 +62,7 @@ class StoreReader:
         self._same_clients = {governed.client}
         self._shown: set[ObjectId] = set()
         self._listed: set[tuple[SubjectRef, str]] = set()
-        self._rows_without_ids: dict[SubjectRef, int] = {}
+        self._rows_without_ids: dict[tuple[SubjectRef, str], int] = {}
         self._log = SubjectLog((), ())
 
     def load(self) -> None:
@@ -98,7 +100,7 @@ class StoreReader:
         shown = {key for key, (_, each) in self._recorded.items() if each in self._shown}
         missed = sorted(self._writers.keys() - shown)
         return (
-            [] if sum(self._rows_without_ids.values()) >= len(missed) else missed
+            [] if self._most_rows_without_ids() >= len(missed) else missed
         )  # Such rows can only be counted.
 
     def sees_subject(self, copy: CopyClass) -> bool:
@@ -138,19 +140,24 @@ class StoreReader:
             if owner == ref and (each in self._unlisted or (key in unasked and self._is_ours(key))):
                 yield key, each
 
+    def _most_rows_without_ids(self) -> int:
+        counts = self._rows_without_ids
+        return max(sum(counts.get((ref, name), 0) for ref in self.queries) for name in self.listings)
+
     def _read(self, copy: CopyClass, ref: SubjectRef, query: SubjectQuery) -> Iterator[ReadResult]:
         result = copy.find(query)
         query.known.update(result.objects)
-        self._shown.update(result.objects)
-        for key, (_, each) in self._recorded.items() if copy is self.classes[0] else ():
-            if each in self._shown and len(self._writers[key]) == 1:
-                self._same_clients |= self._writers[key]
+        if copy.name in self.listings:
+            self._shown.update(result.objects)
+            for key, (_, each) in self._recorded.items():
+                if each in self._shown and len(self._writers[key]) == 1:
+                    self._same_clients |= self._writers[key]
         if _shows_data(result):
             self.visible[ref].add(copy.name)
             self._listed.add((ref, copy.name))
             self.found_for.update([ref] * (not copy.residue))
-            if copy is self.classes[0]:
-                self._rows_without_ids[ref] = max(0, len(result.rows) - len(result.objects))
+            if copy.name in self.listings:
+                self._rows_without_ids[ref, copy.name] = max(0, len(result.rows) - len(result.objects))
         if copy.control and query.may_write:
             for leftover in result.controls:
                 with suppress(Exception):  # It is hidden, and the next erasure tries again.

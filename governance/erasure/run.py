@@ -149,7 +149,7 @@ class ErasureRun:
         earlier = log.found_so_far.get(governed.instance, {}) if self.scope.of is Kind.ERASURE else {}
         proven = view.fact(f"proven/{governed.place}")
         store, proven_at = governed.store, proven.index if proven else -1
-        listing = None if store.lists_completely else last.classes[0].name
+        listings = None if store.lists_completely else last.reader.listings
         return StoreObservations(
             governed.name,
             governed.store.kind,
@@ -172,7 +172,7 @@ class ErasureRun:
             last.inventory_failure,
             last.delete_error,
             last.residue_held,
-            log.has_unseen_objects(governed.place, proven_at, listing),
+            log.has_unseen_objects(governed.place, proven_at, listings),
             frozenset(self._unseen(log, shares, proven_at)),
             store.lists_completely,
             any(share.reader.controlled for share in shares),

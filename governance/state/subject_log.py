@@ -259,13 +259,17 @@ class SubjectLog:
                 return receipt.index
         return -1
 
-    def has_unseen_objects(self, place: str, proven_at: int, listing: str | None = None) -> bool:
+    def has_unseen_objects(self, place: str, proven_at: int, listings: set[str] | None = None) -> bool:
         """Whether the log shows live objects at a place that no read of that place has ever shown.
 
         `proven_at` is the index since which the place is known to show what is written to it. With
-        `listing`, only a read of that copy class counts.
+        `listings`, only a read of those copy classes counts.
         """
-        shown = (each for each in self.inventories(place) if each.shown and listing in (None, *each.found))
+        shown = (
+            each
+            for each in self.inventories(place)
+            if each.shown and (not listings or listings & each.found.keys())
+        )
         since = max([proven_at, *(each.index for each in shown)])
         baselines = (each for each in of_type(self.entries, BaselineEntry) if each.place == place)
         live: set[object] = {key for each in baselines if each.index > since for key, _ in each.held}

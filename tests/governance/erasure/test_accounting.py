@@ -164,6 +164,20 @@ def test_a_history_row_is_no_proof_that_the_listing_works():
     assert codes(memory.forget("u1")) == {"nothing_shown"}
 
 
+def test_a_memorys_id_in_a_history_does_not_account_for_the_memory():
+    history = []
+    copies = [
+        Copy("memories", Store.get_all),
+        Copy("history", lambda *_: list(history), lambda *_: history.clear()),
+    ]
+    memory = wrap(
+        SkipsWithDelete(),
+        adapter=Adapter("notes", calls={"add": "write"}, delete=Store.delete_all, copies=copies),
+    )
+    history += [memory.add(text, user_id="u1")["results"][0] for text in ("tea", "skip me")]
+    assert codes(memory.forget("u1")) == {"not_listed"}
+
+
 class Nested(UniqueIds):
     def put(self, record, **options):
         return self.add(record["text"], record["owner"]["id"])
