@@ -25,13 +25,13 @@ from .export import Export, export
 from .history.citation import Citations, cite
 from .history.queries import AsOf, Axis, Provenance, as_of, provenance_of
 from .history.timeline import Event, Timeline
+from .holds import Holds
 from .log.reports import Kind
 from .receipts.filing import all_receipts, receipt_by_id, receipts_of
 from .receipts.receipt import Receipt
 from .requests.desk import Desk
 from .retention import Retention, RetentionRule, RetentionRun
 from .state.fence import readmit
-from .state.holds import Holds
 from .stores.person import Person
 from .stores.store_set import OnDelete, Policy, StoreSet, as_store
 from .subjects import SubjectId, alias_texts, subject_text

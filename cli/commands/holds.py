@@ -1,10 +1,11 @@
 """`hold`: legal holds."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from ...governance.holds import NOBODY_FOUND
 from ..command import Target, command
 from ..output import Output
 
@@ -22,9 +23,20 @@ def add(
     """Place a hold on a person or a tag, and print its id."""
     with target.ledger_only(subject) as governor:
         hold = governor.holds.add(subject, tag=tag, reason=reason)
-        out.document(asdict(hold))
-        out.line(hold.id)
-        out.note(f"Deletes and overwrites are refused until `quietus hold release {hold.id}`.")
+    if subject is not None and not hold.data_found:
+        hold = replace(hold, data_found=_a_store_knows(target, subject))
+    out.document(asdict(hold))
+    out.line(hold.id)
+    out.note(NOBODY_FOUND if hold.data_found is False else "Deletes and overwrites are refused from now on.")
+
+
+def _a_store_knows(target: Target, subject: str) -> bool:
+    """The stores are opened only once the hold stands, since they may be down, or locked by the service."""
+    try:
+        with target.with_stores() as governor:
+            return governor.holds.finds_data(subject)
+    except Exception:
+        return False
 
 
 @command(commands, "list")
@@ -45,9 +57,14 @@ def release(
     out: Output,
     target: Target,
     hold_id: Annotated[str, Argument(metavar="HOLD", help="From `quietus hold list`.")],
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say which erasures would start.")] = False,
 ) -> None:
-    """Release a hold."""
+    """Release a hold, and say which erasures that starts."""
     with target.ledger_only() as governor:
-        hold = governor.holds.release(hold_id)
+        hold = governor.holds.release(hold_id, dry_run=dry_run)
         out.document(asdict(hold))
-        out.line(f"Released {hold.id}.")
+        out.line(f"{hold.id} still stands." if dry_run else f"Released {hold.id}.")
+        for erasure in hold.starts or ():
+            out.line(f"{'A release would start' if dry_run else 'This starts'} {erasure}.")
+        if not hold.starts:
+            out.line("No erasure was found waiting for this hold alone.")

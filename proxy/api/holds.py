@@ -4,7 +4,7 @@ from functools import partial
 
 from fastapi import APIRouter
 
-from ...governance.state.holds import Hold
+from ...governance.holds import Hold
 from .auth import Admin
 from .inputs import Body, Subject
 from .work import TheGovernor, to_its_end
@@ -20,7 +20,10 @@ class NewHold(Body):
 
 @router.post("/v1/wrap/holds")
 async def place_hold(actor: Admin, governor: TheGovernor, body: NewHold) -> Hold:
-    """Stop a subject's data, or all data with a tag, from being deleted or overwritten."""
+    """Stop a subject's data, or all data with a tag, from being deleted or overwritten.
+
+    If `data_found` is false, nobody knows the id: check its spelling. The hold is placed all the same.
+    """
     return await to_its_end(governor, actor, partial(governor.holds.add, **body.model_dump()))
 
 
@@ -31,6 +34,6 @@ def list_holds(_: Admin, governor: TheGovernor) -> list[Hold]:
 
 
 @router.delete("/v1/wrap/holds/{hold_id}")
-async def release_hold(actor: Admin, governor: TheGovernor, hold_id: str) -> Hold:
-    """Release a hold. The requests that were waiting for it continue at their next run."""
-    return await to_its_end(governor, actor, partial(governor.holds.release, hold_id))
+async def release_hold(actor: Admin, governor: TheGovernor, hold_id: str, dry_run: bool = False) -> Hold:
+    """Release a hold. `starts` lists the erasures that were waiting for it. A dry run only lists them."""
+    return await to_its_end(governor, actor, partial(governor.holds.release, hold_id, dry_run=dry_run))

@@ -1,8 +1,12 @@
 """The pages about one person: timeline, erasure and holds. Ids travel in forms, never in a URL."""
 
+from contextlib import suppress
+
 from fastapi import Response
 
 from ...governance import InvalidInputError
+from ...governance.errors import NotFoundError
+from ...governance.holds import NOBODY_FOUND, Hold
 from .pages import Pages, Visit, redirect
 
 pages = Pages()
@@ -49,17 +53,25 @@ def timeline(visit: Visit) -> Response:
 
 @pages.get("/holds")
 def holds(visit: Visit) -> Response:
-    return visit.show("holds", holds=visit.governor.holds.list())
+    return _holds_page(visit)
+
+
+def _holds_page(visit: Visit, *, warning: str | None = None, released: Hold | None = None) -> Response:
+    keeper, standing = visit.governor.holds, []
+    for hold in keeper.list():
+        with suppress(NotFoundError):  # Released a moment ago.
+            standing.append(keeper.release(hold.id, dry_run=True))
+    return visit.show("holds", holds=standing, warning=warning, released=released)
 
 
 @pages.post("/holds", form=holds)
 def place_hold(visit: Visit) -> Response:
     subject, tag = visit.text("subject_id") or None, visit.text("tag") or None
-    visit.governor.holds.add(subject, tag=tag, reason=visit.text("reason"))
-    return redirect("/holds")
+    hold = visit.governor.holds.add(subject, tag=tag, reason=visit.text("reason"))
+    return _holds_page(visit, warning=NOBODY_FOUND) if hold.data_found is False else redirect("/holds")
 
 
 @pages.post("/holds/release", form=holds)
 def release_hold(visit: Visit) -> Response:
-    visit.governor.holds.release(visit.text("hold"))
-    return redirect("/holds")
+    hold = visit.governor.holds.release(visit.text("hold"))
+    return _holds_page(visit, released=hold) if hold.starts else redirect("/holds")

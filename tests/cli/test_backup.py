@@ -85,7 +85,7 @@ def test_a_restore_lifts_no_hold_and_revives_no_token(site, quietus):
     quietus("hold", "release", released.id)
     held = Governor(site.ledger).holds.add("someone@example.com", reason="a private matter")
     assert quietus("restore", "later", "--replace").status == 0
-    assert [(h.id, h.reason) for h in Governor(site.ledger).holds.list()] == [(held.id, held.reason)]
+    assert Governor(site.ledger).holds.list() == [held]
     with pytest.raises(UnauthenticatedError):
         Access(Ledger(site.ledger)).identify(token)
     assert b"example.com" not in JOURNAL.read_bytes()

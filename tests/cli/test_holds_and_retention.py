@@ -49,3 +49,15 @@ def test_a_bad_rule_is_refused(quietus, app, rule):
     configure(rule)
     refused = quietus("retention")
     assert (refused.status, "retention" in refused.err) == (2, True)
+
+
+def test_a_mistyped_hold_is_warned_of_and_a_release_says_what_it_starts(quietus, app):
+    app.notes = Store()
+    app.notes.add("older than the ledger", user_id="uma")
+    assert "Check its spelling" in quietus("hold", "add", "Uma", "--reason", "suit").err
+    hold = quietus("hold", "add", "uma", "--reason", "suit", "--json").json
+    assert hold["data_found"] is True
+    with Deployment().governor() as governor:
+        governor.requests.submit("R-1", "uma")
+    assert "would start the erasure request R-1" in quietus("hold", "release", hold["id"], "--dry-run").out
+    assert "This starts the erasure request R-1" in quietus("hold", "release", hold["id"]).out

@@ -189,3 +189,23 @@ def test_derived_memories_are_shown_and_erased_only_on_request(dpo):
         assert 'name="derived"' in preview.text
         done = dpo.submit("/erase", subject_id="source", manifest=hidden(preview, "manifest"), **choice)
         assert outcome in done.text
+
+
+def test_both_web_doors_warn_of_a_mistyped_hold_and_say_what_a_release_starts(tmp_path):
+    with worker(tmp_path, Store()) as browser:
+        token = browser.access.create("dpo", Role.ADMIN)
+        browser.submit("/sign-in", token=token)
+        browser.governor.requests.submit("R-1", "Uma")
+        page = browser.submit("/holds", subject_id="Uma", reason="suit")
+        assert "Check its spelling" in page.text
+        assert "would start the erasure request R-1" in page.text
+        released = browser.submit("/holds/release", hold=hidden(page, "hold"))
+        assert "This starts the erasure request R-1" in released.text
+        headers = {"authorization": f"Bearer {token}"}
+        hold = browser.post(
+            "/v1/wrap/holds", json={"subject_id": "Uma", "reason": "x"}, headers=headers
+        ).json()
+        assert hold["data_found"] is False
+        for dry_run in (True, False):
+            answer = browser.delete(f"/v1/wrap/holds/{hold['id']}?dry_run={dry_run}", headers=headers)
+            assert answer.json()["starts"] == [{"kind": "request", "name": "R-1", "count": None}]

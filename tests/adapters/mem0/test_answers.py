@@ -148,7 +148,7 @@ def test_a_replica_spares_the_held_and_the_readmitted(replica, ledger, tmp_path)
     until(lambda: governor(here).receipts("gone")[-1].complete)
     assert files_holding(tmp_path, f"{SECRET}-gone") == []
     assert files_holding(tmp_path, f"{SECRET}-held") == ["b/history.db"]
-    governor(here).holds.release(hold.id)
+    assert [each.kind for each in governor(here).holds.release(hold.id).starts] == ["replica_purge"]
     until(lambda: governor(here).receipts("held")[-1].complete)
     assert files_holding(tmp_path, f"{SECRET}-held") == []
     assert files_holding(tmp_path, "mombasa") == ["b/history.db"]
