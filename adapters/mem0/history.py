@@ -42,8 +42,10 @@ class History:
     def sign_in(self, collection: Mem0Collection, clients_own: Connect) -> None:
         """Have each row that the client writes through its own connection marked as this collection's."""
         self.collection = collection
-        with clients_own() as connection, _writing(connection):
-            marks.sign_in(connection, collection)
+        with clients_own() as connection:
+            if not marks.has_signed_in(connection, collection):  # A restart then waits for no writer.
+                with _writing(connection):
+                    marks.sign_in(connection, collection)
             marks.mark_writes(connection, collection)
 
     def mark_live(self, live: Collection[str], without_user: Collection[str]) -> None:

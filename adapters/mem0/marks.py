@@ -68,6 +68,11 @@ def sign_in(connection: sqlite3.Connection, collection: Mem0Collection) -> None:
     )
 
 
+def has_signed_in(connection: sqlite3.Connection, collection: Mem0Collection) -> bool:
+    query = "SELECT 1 FROM quietus_collections WHERE id = ?"
+    return _exist(connection) and bool(connection.execute(query, (collection.id,)).fetchall())
+
+
 def mark_writes(connection: sqlite3.Connection, collection: Mem0Collection) -> None:
     """Mark all that this connection writes from now on."""
     mark = f"INSERT OR IGNORE INTO quietus_marks VALUES ({{}}, '{collection.id}')"
@@ -139,11 +144,13 @@ def neighbours(connection: sqlite3.Connection, ours: Mem0Collection) -> list[Nei
         "GROUP BY memory_id HAVING NOT max(event IS 'DELETE') "
         f"ORDER BY max(history.rowid) DESC LIMIT {_SAMPLE}"
     )
-    return [
+    found = [
         Neighbour(other, name, bool(embedded), {row[0] for row in connection.execute(sample, (other,))})
         for other, name, embedded in signed
         if other not in ours.same
     ]
+    # A server is known only by a URL, which changes, so nothing but its memories shows that it is another.
+    return [each for each in found if each.name or each.memories]
 
 
 def _exist(connection: sqlite3.Connection) -> bool:

@@ -130,3 +130,17 @@ def test_the_remedies_work_on_a_real_mem0(quietus, app, tmp_path):
     checkup = quietus("doctor")
     assert checkup.status == 0
     assert re.search(r"memories +yes +verified.*entities +no .*Not covered: backups", checkup.out, re.DOTALL)
+
+
+@pytest.mark.slow
+def test_unclaimed_rows_are_listed_and_claimed(quietus, app, tmp_path):
+    mem0 = offline_memory(tmp_path / "mem0")
+    app.build = lambda: mem0
+    mem0.db.save_messages([{"role": "user", "content": "I live in Berlin."}], "user_id=a%3D")
+    assert "quietus store unclaimed" in quietus("forget", "a=").out
+    assert "I live in Berlin." in quietus("store", "unclaimed", "a=").out
+    [row] = quietus("store", "unclaimed", "a=", "--json").json
+    assert quietus("store", "claim", "a=", row["id"]).status == 2
+    assert quietus("store", "claim", "a=", row["id"], "--ours").status == 0
+    assert quietus("forget", "a=").status == quietus("verify").status == 0
+    assert mem0.db.get_last_messages("user_id=a%3D") == []

@@ -233,3 +233,13 @@ def test_one_governor_erases_both_collections_of_a_file(collection, file, ledger
     with Governor(ledger, stores) as keeper:
         assert keeper.forget("1").complete
     assert turns(file) == versions(file) == []
+
+
+def test_older_history_that_the_ledger_has_in_another_collection_is_left(collection, file, ledger):
+    add(b := collection("b"), THEIRS)
+    with governor(wrap(b, ledger=ledger, name="b")) as theirs:
+        theirs.baseline()
+    ours = wrap(collection("a"), ledger=ledger, name="a")
+    add(ours, OURS)
+    assert not ours.forget("1", timeout=2).complete
+    assert turns(file) == versions(file) == [THEIRS]
