@@ -20,6 +20,7 @@ class Doubt(StrEnum):
     ORPHANS = "orphans"
     UNCLAIMED = "unclaimed"
     UNSCRUBBED_FILES = "unscrubbed_files"
+    REPLACED_PARTS = "replaced_parts"
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,10 @@ class Store(ABC):
         """Delete one object, if the store `deletes_by_id`. Return False if the store says it has none."""
         raise NotImplementedError
 
+    def has_moved(self) -> bool:
+        """Whether the client's parts or files are no longer the ones that were wrapped. It must be quick."""
+        return False
+
     def has_older_rows(self, attribute: Attribute) -> bool | None:
         """Whether the store holds anyone's rows that the ledger does not know. None if it cannot say."""
         return None

@@ -7,12 +7,13 @@ id, and a class that is not known to filter exactly is shown a control row.
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from ...adapters.calls import ObjectId, error_class
 from ...adapters.copies import Attribution, CopyClass, Doubt, ReadResult, SubjectQuery
 from ..backoff import backoff_attempts
+from ..log.entries import ControlEntry, InventoryEntry, of_type
 from ..log.reports import ReasonCode
 from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore, known_objects
@@ -126,8 +127,9 @@ class StoreReader:
 
     def read_with_controls(self, copy: CopyClass, seen: Observation) -> Observation:
         """Plant a control row for each id that the class shows nothing of, and read the class again."""
-        blind = [ref for ref in self.queries if copy.control and (ref, copy.name) not in self._listed]
+        blind = [ref for ref in self.queries if copy.control and self._needs_control(copy, ref)]
         for ref in blind:
+            self.visible[ref].discard(copy.name)  # What it showed before their last add says nothing of that.
             with suppress(Exception):  # The class then stays unproven.
                 self._show_control(copy, ref)
         return self.read(copy) if blind else seen
@@ -158,6 +160,7 @@ class StoreReader:
             self.found_for.update([ref] * (not copy.residue))
             if copy.name in self.listings:
                 self._rows_without_ids[ref, copy.name] = max(0, len(result.rows) - len(result.objects))
+        self._accept_late_controls(copy, ref, result.controls)
         if copy.control and query.may_write:
             for leftover in result.controls:
                 with suppress(Exception):  # It is hidden, and the next erasure tries again.
@@ -193,6 +196,30 @@ class StoreReader:
         with governed.ledger.read() as view:
             owners = view.vault.owners(each.kind, [each.id], governed.place).get(each.id)
         return owners == [ref] and self._writers[key] <= self._same_clients
+
+    def _needs_control(self, copy: CopyClass, ref: SubjectRef) -> bool:
+        log, place = self._log, self._governed.place
+        if (ref, copy.name) in self._listed:
+            return False
+        if copy is self.classes[0] and (
+            Accounts.of(log, place, self._governed.client).unseen
+            or log.has_unseen_objects(place, -1, self.listings)
+        ):
+            return True
+        last = of_type(log.since_last_add(place), InventoryEntry)[-1:]
+        return not any(copy.name in (each.visible or {}).get(ref, ()) for each in last)
+
+    def _accept_late_controls(self, copy: CopyClass, ref: SubjectRef, keys: Collection[str]) -> None:
+        """Count an earlier attempt's control row, which a backend that indexes late shows only now."""
+        if not keys:
+            return
+        with self._governed.ledger.read() as view:
+            shown = {view.vault.reference("control", key) for key in keys}
+        planted = of_type(self._log.since_last_add(self._governed.place), ControlEntry)
+        if any(each.object in shown and each.copy == copy.name for each in planted):
+            self.visible[ref].add(copy.name)
+            self._listed.add((ref, copy.name))
+            self.controlled |= copy is self.classes[0]
 
     def _show_control(self, copy: CopyClass, ref: SubjectRef) -> None:
         governed, query, key = self._governed, self.queries[ref], str(uuid.uuid4())

@@ -45,6 +45,8 @@ _SENTENCES = {
     "`quietus store claim`, then forget again",
     ReasonCode.UNSCRUBBED_FILES: "Quietus cannot rewrite this embedded backend's files, which keep deleted "
     "rows. Use embedded Qdrant, or a server",
+    ReasonCode.REPLACED_PARTS: "the client's history, vector store or files were replaced or moved after it "
+    "was wrapped. Put them back, or wrap the client once its parts are final, then forget again",
 }
 
 

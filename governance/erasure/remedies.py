@@ -11,7 +11,7 @@ from ..actor import actor_fields
 from ..errors import InvalidInputError, LegalHoldError, NotFoundError
 from ..log.entries import AboutInstance, InstanceEntry, place_of, read_facts
 from ..state.holds import all_holds, refuse_under_hold
-from ..stores.governed import GovernedStore, known_objects, unwrapped_instance
+from ..stores.governed import GovernedStore, known_objects, replaced_instance, unwrapped_instance
 from ..subjects import subject_ref
 
 
@@ -36,7 +36,8 @@ def list_instances(ledger: Ledger) -> list[Instance]:
 def retire(ledger: Ledger, instance: str) -> None:
     """Record the operator's word that an instance's copies are destroyed. A later write to it undoes that."""
     known = {each.instance for each in list_instances(ledger)}
-    if instance not in known | {unwrapped_instance(place_of(each)) for each in known}:
+    unnamed = {name(place_of(each)) for each in known for name in (unwrapped_instance, replaced_instance)}
+    if instance not in known | unnamed:
         raise NotFoundError("the ledger knows no such instance: `quietus store list` shows them")
     ledger.commit(lambda each: each.append("retirement", instance=instance, sets=[f"retired/{instance}"]))
 

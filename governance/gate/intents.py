@@ -20,8 +20,8 @@ from ..state.declarations import NOTHING, Declared, declared, record_declared
 from ..state.fence import fence_on
 from ..state.holds import all_holds, holds_on, refuse_under_hold
 from ..state.kept_content import keep_body
-from ..state.subject_log import SubjectLog
-from ..stores.governed import GovernedStore
+from ..state.subject_log import MEMORY_ERASURES, SubjectLog
+from ..stores.governed import GovernedStore, replaced_instance
 from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref, wildcard_refused
 from .outcomes import append_outcome
 from .write import Write
@@ -148,6 +148,8 @@ def _append_intent(
         fields["settle_after"] = store.settle_after
     if store.delete_leaves_copies and call.effect in (Effect.DELETE, Effect.DELETE_SUBJECT):
         fields["leaves_copies"] = True
+    if call.operation not in ("forget", *MEMORY_ERASURES.values()) and store.has_moved():
+        fields["instance"] = replaced_instance(governed.place)  # No erasure reads where its copies go.
     process = governed.ledger.liveness.name()
     return parse_as(
         transaction.append("write", effect=call.effect, process=process, **fields), WriteEntry

@@ -55,6 +55,11 @@ class AboutInstance(LogEntry, frozen=True):
         return place_of(self.instance)
 
 
+class ControlEntry(AboutInstance, frozen=True):
+    object: str
+    copy: str
+
+
 class InstanceEntry(AboutInstance, frozen=True):
     name: str
     kind: str
@@ -277,7 +282,7 @@ _TYPES: dict[str, type[LogEntry]] = {
     "baseline_end": AboutInstance,
     "callback": CallbackEntry,
     "claim": ClaimEntry,
-    "control": AboutInstance,
+    "control": ControlEntry,
     "deleted_by_id": DeletedByIdEntry,
     "fence": FenceEntry,
     "grant": GrantEntry,

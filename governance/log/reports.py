@@ -55,6 +55,7 @@ class ReasonCode(StrEnum):
     ORPHANS = "orphans"
     UNCLAIMED = "unclaimed"
     UNSCRUBBED_FILES = "unscrubbed_files"
+    REPLACED_PARTS = "replaced_parts"
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from ...adapters.calls import Effect, Status
 from ...ledger.transaction import View
 from ..log.entries import (
     BaselineEntry,
+    ControlEntry,
     FenceEntry,
     FenceLifted,
     InventoryEntry,
@@ -245,6 +246,16 @@ class SubjectLog:
             for ref, names in (only_id if each.visible is None else each.visible).items():
                 visible[ref].update(names)
         return visible
+
+    def since_last_add(self, place: str) -> list[ControlEntry | InventoryEntry]:
+        """Return the control rows and inventories at a place that came after every add there had ended."""
+        adds = [each for each in self.writes_with_copies if each.intent.effect.adds]
+        outcomes = [each.outcome for each in adds if each.intent.place == place]
+        if None in outcomes:
+            return []
+        last = max((each.index for each in outcomes if each), default=-1)
+        readings = (each for each in self.entries if isinstance(each, ControlEntry | InventoryEntry))
+        return [each for each in readings if each.index > last and each.place == place]
 
     def last_verified_at(self, place: str) -> int:
         """Return the index of the last erasure receipt that read this place and verified it, or -1."""

@@ -33,6 +33,11 @@ def unwrapped_instance(place: str) -> str:
     return f"{place}-unwrapped"
 
 
+def replaced_instance(place: str) -> str:
+    """Return the instance that stands for the parts that were put into a place's clients after wrapping."""
+    return f"{place}-replaced"
+
+
 def known_instance(view: View, instance: str) -> InstanceEntry | None:
     return read_fact(view, f"instance/{instance}", InstanceEntry)
 

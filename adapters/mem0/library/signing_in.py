@@ -26,4 +26,4 @@ def _logins(config: Any) -> list[str]:
 
 
 def _has_memories(client: Any, provider: str, user: str) -> bool:
-    return bool(vectors.rows_of(client.vector_store, provider, user))
+    return bool(vectors.without_controls(vectors.rows_of(client.vector_store, provider, user)))

@@ -1,15 +1,13 @@
-"""Listing Mem0's vector stores to the end, and telling a real empty answer from a hidden failure."""
+"""Listing Mem0's vector stores to the end, and telling Quietus's control rows from data."""
 
 import json
 import re
-import uuid
-from collections.abc import Callable
 from typing import Any
 
 Payloads = dict[str, dict[str, Any]]
 
-TESTED = ("qdrant", "pgvector")
-"""The backends that are known to raise when a listing fails. Several others return an empty listing."""
+CONTROL_HASH = "quietus-control"
+"""Marks a control row. Every backend keeps `hash`, and Mem0 lets no caller set it."""
 
 _FIRST_PAGE = 1000
 _ADDRESS = re.compile(
@@ -19,14 +17,14 @@ _SECRET = re.compile(r"(?<=://)[^/]*@|\b(password|user)=('[^']*'|[^\s&]*)")
 
 
 def listing(vector_store: Any, filters: dict[str, Any] | None, size: int = _FIRST_PAGE) -> Payloads:
-    """Return every matching row, expired ones too.
+    """Return every matching row, expired ones and control rows too.
 
     Mem0 has no offset, so a full page is asked for again with a larger size.
     """
-    rows = _page(vector_store, filters, size)
+    rows = page(vector_store, filters, size)
     while len(rows) >= size:
         size *= 8
-        if not (rows := _page(vector_store, filters, size)):
+        if not (rows := page(vector_store, filters, size)):
             raise ConnectionError("a full listing came back empty when it was asked for again, longer")
     return rows
 
@@ -43,23 +41,12 @@ def as_number(subject: str) -> int | None:
     return int(subject) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", subject) else None
 
 
-def can_list(vector_store: Any, embed: Callable[[], list[float]] | None) -> bool:
-    """Return whether a listing by user shows a row that is known to be there.
+def is_control(row: dict[str, Any]) -> bool:
+    return row.get("hash") == CONTROL_HASH and not row.get("data")
 
-    Any user's row will do. In an empty store a temporary row is made, if `embed` is given. The page is as
-    long as a real listing's, because a backend may fail on the length alone.
-    """
-    for row in _page(vector_store, None, 20).values():
-        if row.get("user_id"):
-            return bool(_page(vector_store, {"user_id": row["user_id"]}, _FIRST_PAGE))
-    if not embed:
-        return False
-    canary = str(uuid.uuid4())
-    vector_store.insert(vectors=[embed()], ids=[canary], payloads=[{"user_id": canary, "data": "quietus"}])
-    try:
-        return bool(_page(vector_store, {"user_id": canary}, _FIRST_PAGE))
-    finally:
-        vector_store.delete(vector_id=canary)
+
+def without_controls(rows: Payloads) -> Payloads:
+    return {key: row for key, row in rows.items() if not is_control(row)}
 
 
 def address(provider: str, config: Any) -> str:
@@ -75,7 +62,7 @@ def address(provider: str, config: Any) -> str:
     return json.dumps([provider, where], sort_keys=True)
 
 
-def _page(vector_store: Any, filters: dict[str, Any] | None, size: int) -> Payloads:
+def page(vector_store: Any, filters: dict[str, Any] | None, size: int = _FIRST_PAGE) -> Payloads:
     answer = vector_store.list(filters=filters, top_k=size)
     rows = answer[0] if answer and isinstance(answer[0], list | tuple) else answer
     return {str(row.id): row.payload or {} for row in rows}
