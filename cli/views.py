@@ -8,6 +8,8 @@ from rich.text import Text
 from ..governance import Preview, Receipt, Verdict
 from ..governance.erasure.preview import StorePreview
 from ..governance.log.reports import Derived, Kind, StoreReport
+from ..governance.receipts.coverage import in_words
+from ..governance.receipts.ids import IdReport
 from .output import Output, styled
 from .status import Status
 
@@ -26,6 +28,9 @@ def outcome(receipt: Receipt) -> Text:
         return styled(f"own data verified, {receipt.derived.remaining} derived not erased", "yellow")
     if not receipt.data_found:
         return styled("no data found", "cyan")
+    if receipt.warning:
+        unseen = sum(not each.data_found for each in receipt.ids)
+        return styled(f"downstream verified, but no data under {unseen} of {len(receipt.ids)} ids", "yellow")
     if receipt.kind in (Kind.MEMORY, Kind.RETENTION):
         return styled("memories gone", "green")
     return styled("downstream verified", "green") if receipt.complete else styled("gone, not erased", "cyan")
@@ -43,6 +48,7 @@ def show_receipt(out: Output, receipt: Receipt) -> None:
             "The read-back was empty, but this is not an erasure's receipt. For one, forget the subject."
         )
     out.line("Subject: ", certificate.subject_id or "(not named in this copy)")
+    _show_ids(out, receipt.ids, receipt.warning)
     if certificate.requested_by:
         out.line("Requested by: ", certificate.requested_by)
     out.line(f"Receipt: {certificate.certificate_id} ({receipt.kind}, {certificate.issued_at})")
@@ -62,6 +68,9 @@ def show_receipt(out: Output, receipt: Receipt) -> None:
 
 
 def show_receipts(out: Output, receipts: Sequence[Receipt]) -> None:
+    for each in receipts:
+        if each.warning and out.as_json:
+            out.note(f"quietus: receipt {each.certificate.certificate_id}: {each.warning}")
     out.table(
         ["issued", "subject", "kind", "result", "receipt"],
         [
@@ -74,6 +83,7 @@ def show_receipts(out: Output, receipts: Sequence[Receipt]) -> None:
 
 def show_preview(out: Output, preview: Preview) -> None:
     out.line(styled("Dry run: nothing was changed.", "bold"))
+    _show_ids(out, preview.ids, preview.warning)
     for store in preview.stores:
         store_heading(out, store)
         out.table(
@@ -104,7 +114,18 @@ def show_reasons(out: Output, store: StoreReport | StorePreview) -> None:
 
 def show_not_covered(out: Output, receipt: Receipt) -> None:
     out.line()
-    out.line(f"Not covered: {_listed(name.replace('_', ' ') for name in receipt.not_covered)}")
+    out.line(f"Not covered: {_listed(map(in_words, receipt.not_covered))}")
+
+
+def _show_ids(out: Output, ids: Sequence[IdReport], warning: str | None) -> None:
+    """Print what each of several ids had. Under `--json`, the warning goes to standard error."""
+    if len(ids) > 1:
+        rows = [(each.id or "(not named in this copy)", "yes" if each.data_found else "no") for each in ids]
+        out.table(["id", "data found"], rows)
+    if warning and out.as_json:
+        out.note(f"quietus: {warning}")
+    elif warning:
+        out.line(styled(warning, "yellow"))
 
 
 def _show_derived(out: Output, derived: Derived | None) -> None:

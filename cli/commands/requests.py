@@ -1,7 +1,7 @@
 """`requests ...`: the request desk."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,6 +10,7 @@ from typer import Argument, Option, Typer
 
 from ...governance import InvalidInputError
 from ...governance.config.deployment import configured_resolver
+from ...governance.receipts.ids import IdReport, unseen_ids_warning
 from ...governance.requests.desk import Desk
 from ...governance.requests.intake.lists import import_list, read_map
 from ...governance.requests.intake.tables import MAX_BYTES, ListError
@@ -100,6 +101,7 @@ def run(
             desk.expire(deployment.config.register_months)
         waiting = [request.reference for request in desk.list() if not request.status.closed]
         answers: list[Answer] = []
+        ids: dict[str, Sequence[IdReport]] = {}
         deliver = files.deliver if files else None
         try:
             with out.progress("Looking" if dry_run else "Answering") as advance:
@@ -107,12 +109,13 @@ def run(
                     waiting, resolver=resolver, dry_run=dry_run, timeout=timeout, deliver=deliver
                 ):
                     answers.append(Answer(each.request, each.problem))
+                    ids[each.request.reference] = each.ids
                     advance(len(answers), len(waiting))
         finally:
             if files:
                 with out.progress("Writing certificates") as advance:
                     files.make_whole({a.request.reference: a.problem or "" for a in answers}, advance)
-    _report_run(out, answers, None if dry_run else folder)
+    _report_run(out, answers, ids, None if dry_run else folder)
 
 
 @command(commands, "list")
@@ -212,15 +215,27 @@ def _refuse(out: Output, name: str, error: ListError) -> None:
     out.status = Status.BAD_INPUT
 
 
-def _report_run(out: Output, answers: Sequence[Answer], folder: Path | None) -> None:
+def _report_run(
+    out: Output, answers: Sequence[Answer], ids: Mapping[str, Sequence[IdReport]], folder: Path | None
+) -> None:
     """Print the requests that are still open, and a tally. No folder means that the run was a dry run."""
-    out.array({**each.request.to_dict(), "problem": each.problem} for each in answers)
+    out.array(
+        {
+            **each.request.to_dict(),
+            "problem": each.problem,
+            "ids": list(map(vars, ids[each.request.reference])),
+        }
+        for each in answers
+    )
     if rows := [
         (a.request.reference, a.request.kind, " ".join(a.request.subject_ids), _status(a.request), a.problem)
         for a in answers
         if not a.request.status.closed
     ]:
         out.table(["reference", "kind", "ids", "status", "note"], rows)
+    for reference, reports in ids.items():
+        if warning := unseen_ids_warning(reports):
+            out.line("! ", reference, f" - {warning}")
     counts = Counter(each.request.status for each in answers)
     tally = ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in counts.most_common())
     out.line(tally or "No request is open", ".")

@@ -160,6 +160,8 @@ def _previewed(preview: Preview) -> Answer:
     if (derived := preview.derived) and derived.remaining:
         fate = "would be erased too" if derived.requested else "would stay, unless derived is true"
         summary += f" Derived memories under other subjects {fate}: {derived.remaining}."
+    if preview.warning:
+        summary += f" {preview.warning}"
     if preview.holds:
         summary += " A legal hold would refuse the erasure."
     return {"summary": summary, "erasure_proven": False, "verdict": None, **preview.to_dict()}
@@ -168,12 +170,14 @@ def _previewed(preview: Preview) -> Answer:
 def _erased(receipt: Receipt) -> Answer:
     proven = Status.of_receipt(receipt) is Status.OK
     why = receipt.downstream_error or "Check the id's spelling"
+    summary = f"Result: {outcome(receipt)}." + ("" if proven else f" This proves no erasure. {why}.")
     return {
-        "summary": f"Result: {outcome(receipt)}." + ("" if proven else f" This proves no erasure. {why}."),
+        "summary": f"{summary} {receipt.warning}" if receipt.warning else summary,
         "erasure_proven": proven,
         "verdict": receipt.verdict,
         "dry_run": False,
         "data_found": receipt.data_found,
+        "ids": [asdict(each) for each in receipt.ids],
         "receipt": receipt.to_dict(),
     }
 

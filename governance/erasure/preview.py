@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from ..log.reports import Derived
+from ..receipts.ids import IdReport, unseen_ids_warning
 from ..state.holds import holds_on
 from .lineage import descendants, remaining, summary
 from .reasons import sentence
@@ -41,6 +42,13 @@ class Preview:
     holds: tuple[str, ...] = ()
     """The legal holds that would refuse the erasure."""
     derived: Derived | None = None
+    ids: tuple[IdReport, ...] = ()
+    """Each id that would be erased, and whether it has data."""
+
+    @property
+    def warning(self) -> str | None:
+        """A sentence for people, if only some of the ids have data."""
+        return unseen_ids_warning(self.ids)
 
     def to_dict(self) -> dict[str, Any]:
         document: dict[str, Any] = json.loads(self.to_json())
@@ -76,10 +84,14 @@ def preview(run: ErasureRun) -> Preview:
         copies = tuple(CopyPreview(copy.name, copy.remaining, copy.reason) for copy in report.copies)
         stores.append(StorePreview(report.name, report.kind, report.instance, copies))
     run.derived_before = remaining(lineage)
+    data_found = log.shows_data or any(copy.found for store in stores for copy in store.copies)
+    ids = run.person.ids
+    found_by_id = run.found_by_id(log) if len(ids) > 1 else dict.fromkeys(ids, data_found)
     return Preview(
         run.manifest_hash(log, run.derived_before),
-        log.shows_data or any(copy.found for store in stores for copy in store.copies),
+        data_found,
         tuple(stores),
         holds,
         summary(lineage, {}, requested=run.scope.with_derived),
+        tuple(IdReport(*each) for each in found_by_id.items()),
     )

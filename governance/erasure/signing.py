@@ -13,11 +13,12 @@ from msgspec import to_builtins
 from ...adapters.store import Store
 from ...ledger.transaction import Transaction, View
 from ..log.reports import CopyReport, Derived, Kind, StoreReport, Verdict
-from ..receipts.filing import file_receipt
+from ..receipts.filing import file_receipt, require_signed
 from ..receipts.receipt import Receipt
 from ..state.fence import fence_facts
 from .instances import stores_not_read
 from .lineage import Descendant, remaining
+from .observations import Observations
 from .reasons import sentence
 from .run import ErasureRun
 from .verdict import Decision, StoreVerdict, decide
@@ -26,6 +27,7 @@ from .verdict import Decision, StoreVerdict, decide
 def sign(run: ErasureRun, transaction: Transaction, lineage: Sequence[Descendant]) -> Receipt:
     scope, person, log, now = run.scope, run.person, run.subject_log(transaction), datetime.now(UTC)
     seen = run.observations(transaction, log, lineage)
+    require_signed(run.ledger, transaction, _cited_receipts(transaction, seen))
     decision = decide(seen)
 
     stores = [
@@ -46,6 +48,7 @@ def sign(run: ErasureRun, transaction: Transaction, lineage: Sequence[Descendant
         person.ids[0],
         scope.requested_by,
         sets=fence_facts(person.refs) if fenced else [],
+        found_by_id=run.found_by_id(log) if len(person.ids) > 1 and scope.of is Kind.ERASURE else {},
         subjects=list(person.refs),
         kind=scope.kind,
         of=scope.of,
@@ -79,6 +82,13 @@ def report_of(store: StoreVerdict | StoreReport) -> StoreReport:
         for each in store.copies
     )
     return StoreReport(store.name, store.kind, store.instance, store.verdict, copies)
+
+
+def _cited_receipts(view: View, seen: Observations) -> set[int]:
+    """Return the indexes of the earlier receipts whose word this one would sign as its own."""
+    reports = {each.reported_at for each in seen.other_instances if each.reported_at >= 0}
+    derived = {each.receipt for each in seen.derived.memories if each.receipt} if seen.derived else ()
+    return reports | {entry.index for each in derived if (entry := view.fact(f"receipt/{each}"))}
 
 
 def _as_read(report: StoreReport, store: Store, now: datetime) -> StoreReport:

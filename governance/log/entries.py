@@ -162,6 +162,14 @@ class SignedRequest(Struct, frozen=True):
     due: str
 
 
+class SignedId(Struct, frozen=True):
+    """One of the several ids that a receipt is for, as two commitments."""
+
+    salted: str
+    keyed: str
+    data_found: bool
+
+
 class ReceiptEntry(LogEntry, frozen=True):
     version: int
     id: str
@@ -183,6 +191,7 @@ class ReceiptEntry(LogEntry, frozen=True):
     request: SignedRequest | None = None
     idempotency: str | None = None
     probe: bool = False
+    ids: tuple[SignedId, ...] = ()
 
     @property
     def verified(self) -> bool:

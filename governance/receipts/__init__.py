@@ -1,3 +1,4 @@
 """Receipts: their form (`receipt`), putting them in the ledger and fetching them (`filing`), checking one
-with a public key (`check`), and the page for people (`certificate`).
+with a public key (`check`), what they say of several ids (`ids`), and the page and the words for people
+(`certificate`, `coverage`).
 """

@@ -4,6 +4,9 @@ from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
+from ...ledger import Ledger
+from .coverage import in_words
+from .filing import key_that_signed
 from .receipt import Receipt
 
 if TYPE_CHECKING:
@@ -17,7 +20,13 @@ def _page() -> "Template":
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    environment.filters["in_words"] = in_words
     return environment.from_string(files(__package__).joinpath("certificate.html").read_text("utf-8"))
+
+
+def certificate_page(ledger: Ledger, receipt: Receipt) -> str:
+    """Return the page of one of the ledger's receipts, which names the key that signed the receipt."""
+    return printable(receipt, key_that_signed(ledger, receipt))
 
 
 def printable(receipt: Receipt, verifier_key: str) -> str:

@@ -12,7 +12,8 @@ from ...ledger.tlog.note import VerifierKey, from_base64
 from ...ledger.tlog.proof import Proof
 from ..errors import InvalidInputError
 from ..subjects import SubjectId, subject_text
-from .receipt import RECEIPT_VERSION, Openings, Receipt, salted_hash
+from .ids import id_key_in, salted_hash
+from .receipt import RECEIPT_VERSION, Openings, Receipt
 
 MAX_RECEIPT_BYTES = 4_000_000
 
@@ -23,7 +24,7 @@ def verify_receipt(
     """Return the receipt if one of the keys signed all that it says, or raise. No ledger is needed.
 
     A genuine receipt may still not be `verified`: read its `verdict`. With `subject_id`, the receipt
-    must be that person's.
+    must be for that id, among any others.
     """
     trusted = [VerifierKey.parse(key) for key in ([keys] if isinstance(keys, str) else keys)]
     subject = None if subject_id is None else subject_text(subject_id)
@@ -36,7 +37,7 @@ def verify_receipt(
         if signed["version"] > RECEIPT_VERSION:
             raise InvalidInputError("the receipt has a newer format than this Quietus reads: upgrade it")
         _check_openings(signed, openings)
-        receipt = Receipt(proof, openings, rotations)
+        receipt = Receipt(proof, openings, rotations, [] if subject is None else [subject])
         derived = receipt.to_dict()
     except (InvalidInputError, NotGenuineError):
         raise
@@ -47,13 +48,12 @@ def verify_receipt(
             raise NotGenuineError("the receipt has a field that the ledger did not sign")
         if name not in claimed or _exact(claimed[name]) != _exact(derived[name]):
             raise NotGenuineError(f"the receipt's `{name}` is not what the ledger signed")
-    if subject is not None:
-        if not openings.salt:
+    if subject is not None and all(each.id != subject for each in receipt.ids):
+        if not (openings.salt or id_key_in(proof)):
             raise NotGenuineError(
                 "this copy names nobody: fetch it again by id, with `quietus receipts ID --json`"
             )
-        if salted_hash(openings.salt, "subject_id", subject) != signed["subject_id"]:
-            raise NotGenuineError("the receipt is for another subject")
+        raise NotGenuineError("the receipt is for another subject")
     return receipt
 
 

@@ -1,35 +1,54 @@
 """Putting receipts in the ledger, and fetching them.
 
-The entry holds only salted hashes of the subject's id and of who asked. The plain values are sealed
+The entry holds only salted hashes of the subject's ids and of who asked. The plain values are sealed
 under a key that is destroyed when the watch ends. The salt is derived from the id, so whoever can give
 the id can still show that the receipt is about that person.
+
+No stored receipt is handed out until its proof is checked, since whoever can edit the ledger's tables
+need not hold its signing key.
 """
 
 import uuid
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from ...ledger import Ledger
-from ...ledger.tlog.note import to_base64
-from ...ledger.transaction import Transaction, View
+from msgspec import to_builtins
+
+from ...ledger import Ledger, NotGenuineError
+from ...ledger.tlog.chain import key_chain
+from ...ledger.tlog.note import VerifierKey, to_base64
+from ...ledger.tlog.proof import Proof
+from ...ledger.transaction import Transaction, View, damaged
 from ..errors import NotFoundError
 from ..log.entries import ReceiptEntry, of_type, read_fact, read_facts, read_trail
 from ..subjects import SubjectRef, subject_ref
-from .receipt import RECEIPT_VERSION, Openings, Receipt, salted_hash
+from .ids import opens, salted_hash, signed_id, with_id_key
+from .receipt import RECEIPT_VERSION, Openings, Receipt
 
 
 def file_receipt(
-    ledger: Ledger, transaction: Transaction, subject: str, requested_by: str, sets: list[str], **fields: Any
+    ledger: Ledger,
+    transaction: Transaction,
+    subject: str,
+    requested_by: str,
+    sets: list[str],
+    found_by_id: Mapping[str, bool],
+    **fields: Any,
 ) -> Receipt:
-    certificate_id = str(uuid.uuid4())
+    """Sign a receipt. `found_by_id` is empty unless the receipt is for several ids."""
+    certificate_id, ref = str(uuid.uuid4()), subject_ref(ledger, subject)
     salt = _salt(ledger, certificate_id, subject)
     reference = None
     if request := fields.get("request"):
         reference = request["reference"]
         fields["request"] = {**request, "reference": salted_hash(salt, "reference", reference)}
+    if found_by_id:
+        id_key = _id_key(ledger, certificate_id)
+        fields["ids"] = to_builtins([signed_id(*each, salt, id_key) for each in found_by_id.items()])
+        transaction.vault.put_sealed(ref, f"receipt_ids/{certificate_id}", list(found_by_id))
     openings = Openings(salt, subject, requested_by, reference)
-    transaction.vault.put_sealed(subject_ref(ledger, subject), f"receipt/{certificate_id}", asdict(openings))
+    transaction.vault.put_sealed(ref, f"receipt/{certificate_id}", asdict(openings))
     proof = transaction.certify(
         "receipt",
         version=RECEIPT_VERSION,
@@ -39,7 +58,7 @@ def file_receipt(
         requested_by=salted_hash(salt, "requested_by", requested_by),
         **fields,
     )
-    return Receipt(proof, openings, transaction.rotations())
+    return Receipt(proof, openings, transaction.rotations(), list(found_by_id))
 
 
 def sealed_openings(view: View, entry: ReceiptEntry) -> Openings | None:
@@ -49,30 +68,108 @@ def sealed_openings(view: View, entry: ReceiptEntry) -> Openings | None:
 
 
 def fetch_receipt(ledger: Ledger, view: View, entry: ReceiptEntry, subject: str | None = None) -> Receipt:
-    """Return an entry's receipt. Given the `subject`, it names the person even after the watch has ended."""
-    openings = sealed_openings(view, entry)
-    if not openings and subject is not None and subject_ref(ledger, subject) == entry.subjects[0]:
-        openings = Openings(_salt(ledger, entry.id, subject), subject)
-    return Receipt(view.proof(entry.index), openings or Openings(), view.rotations(entry.index))
+    """Return an entry's receipt. Given the `subject`, it opens for that id even after the watch has ended."""
+    return _Stored.read(ledger, view, entry, subject).checked(_Keys.read(ledger, view))
 
 
 def receipt_by_id(ledger: Ledger, certificate_id: str) -> Receipt:
     with ledger.read() as view:
         if certificate_id.isascii() and (entry := read_fact(view, f"receipt/{certificate_id}", ReceiptEntry)):
+            if entry.id != certificate_id:
+                raise damaged(f"entry {entry.index} is not the receipt that was asked for")
             return fetch_receipt(ledger, view, entry)
     raise NotFoundError("the ledger has no receipt with this id")
 
 
 def all_receipts(ledger: Ledger) -> list[Receipt]:
     with ledger.read() as view:
-        return [fetch_receipt(ledger, view, entry) for entry in read_facts(view, "receipt", ReceiptEntry)]
+        keys = _Keys.read(ledger, view)
+        stored = [_Stored.read(ledger, view, entry) for entry in read_facts(view, "receipt", ReceiptEntry)]
+    return [each.checked(keys) for each in stored]  # Outside the snapshot, which writers may wait for.
 
 
 def receipts_of(ledger: Ledger, subject: str, refs: Sequence[SubjectRef]) -> list[Receipt]:
     with ledger.read() as view:
-        entries = of_type(read_trail(view, refs), ReceiptEntry)
-        return [fetch_receipt(ledger, view, entry, subject) for entry in entries]
+        keys, entries = _Keys.read(ledger, view), of_type(read_trail(view, refs), ReceiptEntry)
+        stored = [_Stored.read(ledger, view, entry, subject) for entry in entries]
+    return [each.checked(keys) for each in stored]
+
+
+def require_signed(ledger: Ledger, view: View, indexes: Iterable[int]) -> None:
+    """Raise unless the ledger signed the receipts at these indexes as they are stored."""
+    if proofs := [view.proof(index) for index in indexes]:
+        keys = _Keys.read(ledger, view)
+        for proof in proofs:
+            keys.check(proof)
+
+
+def key_that_signed(ledger: Ledger, receipt: Receipt) -> str:
+    """Return the verifier key that was in use when the receipt was signed. A later key does not accept it."""
+    with ledger.read() as view:
+        return str(_Keys.read(ledger, view).at(Proof.parse(receipt.certificate.proof).index))
+
+
+@dataclass(frozen=True)
+class _Keys:
+    """The log's signing keys, oldest first, and the rotations between them."""
+
+    keys: Sequence[VerifierKey]
+    rotations: Sequence[Proof]
+
+    @classmethod
+    def read(cls, ledger: Ledger, view: View) -> "_Keys":
+        rotations = view.rotations()
+        try:
+            return cls(key_chain(rotations, ledger.key_set.public) or [ledger.signer(view).key], rotations)
+        except NotGenuineError:
+            raise damaged("a rotation of its signing key is not what was signed") from None
+
+    def rotations_before(self, index: int) -> list[Proof]:
+        return [each for each in self.rotations if each.index < index]
+
+    def at(self, index: int) -> VerifierKey:
+        return self.keys[len(self.rotations_before(index))]
+
+    def check(self, proof: Proof) -> None:
+        try:
+            proof.verify([self.at(proof.index)])
+        except NotGenuineError:
+            raise damaged(f"the receipt in entry {proof.index} is not what was signed") from None
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """A receipt's parts as they lie in the ledger, unchecked."""
+
+    proof: Proof
+    openings: Openings
+    ids: Sequence[str] = ()
+
+    @classmethod
+    def read(cls, ledger: Ledger, view: View, entry: ReceiptEntry, subject: str | None = None) -> "_Stored":
+        proof = view.proof(entry.index)
+        if not entry.subjects:
+            raise damaged(f"the receipt in entry {entry.index} names no subject")
+        if openings := sealed_openings(view, entry):
+            ids = entry.ids and view.vault.get_sealed(entry.subjects[0], f"receipt_ids/{entry.id}")
+            return cls(proof, openings, ids or ())
+        if subject is None:
+            return cls(proof, Openings())
+        if subject_ref(ledger, subject) == entry.subjects[0]:
+            return cls(proof, Openings(_salt(ledger, entry.id, subject), subject))
+        id_key = _id_key(ledger, entry.id)
+        if any(opens(each, subject, None, id_key) for each in entry.ids):
+            return cls(with_id_key(proof, id_key), Openings(), [subject])
+        return cls(proof, Openings())
+
+    def checked(self, keys: _Keys) -> Receipt:
+        keys.check(self.proof)
+        return Receipt(self.proof, self.openings, keys.rotations_before(self.proof.index), self.ids)
 
 
 def _salt(ledger: Ledger, certificate_id: str, subject: str) -> str:
     return to_base64(ledger.lookup.digest("salt", f"{certificate_id}\0{subject}"))
+
+
+def _id_key(ledger: Ledger, certificate_id: str) -> str:
+    return to_base64(ledger.lookup.digest("id key", certificate_id))

@@ -9,11 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ...ledger.keys.crypto import commitment
-from ...ledger.tlog.note import from_base64
 from ...ledger.tlog.proof import Proof
 from ..log.entries import ReceiptEntry, parse_as
 from ..log.reports import Derived, Kind, StoreReport, Verdict
+from .ids import IdReport, id_key_in, opens, unseen_ids_warning
 
 RECEIPT_VERSION = 1
 
@@ -74,14 +73,13 @@ class Openings:
     reference: str | None = None
 
 
-def salted_hash(salt: str, name: str, text: str) -> str:
-    return commitment(from_base64(salt), f"{name}\0{text}".encode(errors="surrogatepass"))
-
-
 class Receipt:
     """What was found after a delete, signed. It never changes: a later check issues one that `follows` it."""
 
-    def __init__(self, proof: Proof, openings: Openings, rotations: Sequence[Proof] = ()) -> None:
+    def __init__(
+        self, proof: Proof, openings: Openings, rotations: Sequence[Proof] = (), known_ids: Sequence[str] = ()
+    ) -> None:
+        """Each of `known_ids` is named in `ids` only if it opens one of the entry's commitments."""
         self._entry = proof.entry()
         signed = parse_as(self._entry, ReceiptEntry)
         self.kind = Kind(signed.kind)
@@ -89,6 +87,10 @@ class Receipt:
         self.verdict = signed.verdict
         self.complete = signed.verified and signed.is_of_erasure
         self.data_found = signed.data_found
+        self.ids = _id_reports(signed, openings, id_key_in(proof), known_ids)
+        """Each id that the receipt is for, and whether it had data. It is signed, in the proof's entry."""
+        self.warning = unseen_ids_warning(self.ids)
+        """A sentence for people, if only some of the ids had data."""
         self.downstream_verified = {Verdict.VERIFIED: True, Verdict.STILL_PRESENT: False}.get(self.verdict)
         self.downstream_error = signed.downstream.error
         self.stores = signed.stores
@@ -148,6 +150,22 @@ class Receipt:
     def __repr__(self) -> str:
         """Describe the receipt without the subject's id, since this ends up in logs."""
         found = "" if self.data_found else ", no data found"
+        if self.warning:
+            found = f", no data found under {sum(not e.data_found for e in self.ids)} of {len(self.ids)} ids"
         if self.derived and self.derived.remaining:
             found += f", {self.derived.remaining} derived not erased"
         return f"<Receipt {self.certificate.certificate_id}: {self.kind}, {self.verdict}{found}>"
+
+
+def _id_reports(
+    signed: ReceiptEntry, openings: Openings, id_key: str | None, known_ids: Sequence[str]
+) -> tuple[IdReport, ...]:
+    if not signed.ids:
+        return (IdReport(openings.subject_id, signed.data_found),)
+    unplaced = list(dict.fromkeys(filter(None, [openings.subject_id, *known_ids])))
+    reports = []
+    for each in signed.ids:
+        if name := next((name for name in unplaced if opens(each, name, openings.salt, id_key)), None):
+            unplaced.remove(name)
+        reports.append(IdReport(name, each.data_found))
+    return tuple(reports)

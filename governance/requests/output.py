@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..log.reports import Kind
-from ..receipts.certificate import printable
+from ..receipts.certificate import certificate_page
 from ..receipts.filing import receipt_by_id, receipts_of
 from ..stores.person import Person
 from ..stores.store_set import StoreSet
@@ -67,14 +67,15 @@ class Folder:
             return "", ""
         receipt, stem = receipt_by_id(self._ledger, request.receipts[-1]), _stem(request.reference)
         name = stem if receipt.complete else f"unconfirmed/{stem}"
-        page = printable(receipt, self._ledger.verifier_key)
+        page = certificate_page(self._ledger, receipt)
         for suffix, text in {".json": receipt.to_json(), ".html": page}.items():
             # Once the subject's keys are gone, a copy that still names them cannot be made again.
             if receipt.certificate.subject_id or not (self._path / f"{name}{suffix}").exists():
                 self._write(f"{name}{suffix}", text)
             if receipt.complete:
                 (self._path / "unconfirmed" / f"{stem}{suffix}").unlink(missing_ok=True)
-        return f"{name}.json", self._later_doubt(request) if receipt.complete else ""
+        notes = (self._later_doubt(request), receipt.warning) if receipt.complete else ()
+        return f"{name}.json", ". ".join(filter(None, notes))
 
     def _later_doubt(self, request: Request) -> str:
         if not (subject := request.subject_id):

@@ -20,6 +20,7 @@ from ..export import Export, export
 from ..log.entries import FenceEntry, of_type
 from ..log.reports import Verdict
 from ..receipts.filing import receipt_by_id
+from ..receipts.ids import IdReport
 from ..receipts.receipt import Receipt
 from ..state.fence import ReadmittedError
 from ..state.holds import holds_on
@@ -49,6 +50,11 @@ class Answer:
     preview: Preview | None = None
     receipt: Receipt | None = None
     export: Export | None = None
+
+    @property
+    def ids(self) -> tuple[IdReport, ...]:
+        """Whether each of the person's ids had data. Empty if no store was read."""
+        return found.ids if (found := self.receipt or self.preview) else ()
 
 
 def desk_lease(ledger: Ledger) -> AbstractContextManager[None]:

@@ -178,6 +178,7 @@ async def _recheck(
 
 
 def by_verdict(receipt: Receipt, headers: dict[str, str] | None = None) -> JSONResponse:
+    headers = receipts.data_found_header(receipt) | (headers or {})
     if receipt.verdict is Verdict.VERIFIED:
         return JSONResponse(receipt.to_dict(), headers=headers)
     return error_response(409, receipt.verdict, receipt.to_dict(), headers)

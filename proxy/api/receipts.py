@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
+from ...governance import Receipt as SignedReceipt
 from ...governance.receipts.receipt import ReceiptDocument
 from .auth import Reader
 from .inputs import AboutSubject
@@ -25,10 +26,16 @@ class NotVerified(BaseModel):
     detail: Receipt
 
 
+def data_found_header(receipt: SignedReceipt) -> dict[str, str]:
+    """Return the header that says which of the receipt's ids had data. It names no id: proxies log it."""
+    return {"quietus-data-found": ", ".join("true" if each.data_found else "false" for each in receipt.ids)}
+
+
 @router.get("/v1/wrap/receipts/{certificate_id}", response_model=Receipt)
 def receipt(_: Reader, governor: TheGovernor, certificate_id: str) -> JSONResponse:
     """One receipt, whatever its verdict. Needs the role `read`."""
-    return JSONResponse(governor.receipt(certificate_id).to_dict())
+    found = governor.receipt(certificate_id)
+    return JSONResponse(found.to_dict(), headers=data_found_header(found))
 
 
 @router.get("/v1/wrap/receipts", response_model=list[Receipt])

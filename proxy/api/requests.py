@@ -13,7 +13,8 @@ from pydantic import BaseModel, Field
 
 from ...governance import Governor, Preview
 from ...governance.config.deployment import configured_resolver
-from ...governance.receipts.certificate import printable
+from ...governance.receipts.certificate import certificate_page
+from ...governance.receipts.ids import IdReport
 from ...governance.requests.desk import Intake, RequestConflictError
 from ...governance.requests.intake.lists import import_list
 from ...governance.requests.intake.tables import ListError
@@ -84,6 +85,9 @@ class RequestAnswer(BaseModel):
     problem: str | None
     preview: Preview | None
     receipt: receipts.Receipt | None
+    ids: list[IdReport] = Field(
+        description="Whether each of the person's ids had data, if that was looked at."
+    )
 
 
 @router.post("/v1/wrap/requests")
@@ -217,7 +221,7 @@ async def fetch_export(actor: Admin, governor: TheGovernor, config: TheConfig, b
 )
 def certificate(_: Admin, governor: TheGovernor, certificate_id: str) -> HTMLResponse:
     """Return a receipt as a printable page."""
-    page = printable(governor.receipt(certificate_id), governor.ledger.verifier_key)
+    page = certificate_page(governor.ledger, governor.receipt(certificate_id))
     policy = "default-src 'none'; style-src 'unsafe-inline'"
     return HTMLResponse(page, headers={"content-security-policy": policy, "cache-control": "no-store"})
 
@@ -232,4 +236,5 @@ def _plain(answer: Answer) -> dict[str, object]:
         "problem": answer.problem,
         "preview": answer.preview.to_dict() if answer.preview else None,
         "receipt": answer.receipt.to_dict() if answer.receipt else None,
+        "ids": [vars(each) for each in answer.ids],
     }

@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from ...governance.receipts.certificate import printable
+from ...governance.receipts.certificate import certificate_page
 from .pages import Pages, Visit, download
 
 pages = Pages()
@@ -20,9 +20,9 @@ def certificate(visit: Visit) -> Response:
 
 
 @pages.get("/certificate.html")
-def certificate_page(visit: Visit) -> Response:
+def certificate_as_page(visit: Visit) -> Response:
     found = visit.governor.receipt(visit.text("id"))
-    page = printable(found, visit.governor.ledger.verifier_key)
+    page = certificate_page(visit.governor.ledger, found)
     return download(f"{found.certificate.certificate_id}.html", page, "text/html")
 
 

@@ -209,3 +209,19 @@ def test_both_web_doors_warn_of_a_mistyped_hold_and_say_what_a_release_starts(tm
         for dry_run in (True, False):
             answer = browser.delete(f"/v1/wrap/holds/{hold['id']}?dry_run={dry_run}", headers=headers)
             assert answer.json()["starts"] == [{"kind": "request", "name": "R-1", "count": None}]
+
+
+def test_an_id_with_no_data_is_pointed_out_and_the_receipt_is_not_green(dpo):
+    dpo.store.add("tea", user_id="uma@x.org")
+    ids = {"subject_id": "Uma", "aliases": "uma@x.org"}
+    preview = dpo.submit("/erase/preview", **ids)
+    receipt = dpo.submit("/erase", manifest=hidden(preview, "manifest"), **ids)
+    for page in preview, receipt:
+        assert "No data was found under &#34;Uma&#34;" in page.text
+    assert 'class="notice warn"' in receipt.text
+    bearer = {"authorization": f"Bearer {dpo.access.create('script', Role.ADMIN)}"}
+    for answer in (
+        dpo.get(f"/v1/wrap/receipts/{receipt.url.params['id']}", headers=bearer),
+        dpo.post("/v1/wrap/forget", json={"subject_id": "Uma", "aliases": ["uma@x.org"]}, headers=bearer),
+    ):
+        assert answer.headers["quietus-data-found"] == "false, true"
