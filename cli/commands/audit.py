@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from ...governance import verify_receipt
+from ...governance.anchors.publish import left_behind
 from ...governance.receipts.check import MAX_RECEIPT_BYTES
 from ..command import Target, command
 from ..inputs import about_stamps, checked_keys, named_anchors, read_start
@@ -28,11 +29,13 @@ def verify(
     """Check the whole ledger."""
     with target.ledger_only() as governor:
         trusted, outside = checked_keys(keys), named_anchors(anchors, tsa_cert)
-        notes = [anchor.note for anchor in outside]
+        lost = left_behind(governor.ledger, outside)
+        standing = [anchor for anchor in outside if anchor not in lost]
+        notes = [anchor.note for anchor in standing]
         with out.progress("Checking entries") as advance:
             result = governor.ledger.verify(keys=trusted, anchors=notes, progress=advance)
-        newer = result.entries - max((each.size for each in outside), default=0) if result.ok else None
-        files = [anchor.to_dict() for anchor in outside]
+        newer = result.entries - max((each.size for each in standing), default=0) if result.ok else None
+        files = [{**anchor.to_dict(), "lost_in_restore": anchor in lost} for anchor in outside]
         out.document({"ok": result.ok, **asdict(result), "unanchored_entries": newer, "anchor_files": files})
         if not result.ok:
             out.status = Status.REFUSED
@@ -44,6 +47,8 @@ def verify(
             f"Entries: {result.entries:,}. Anchors: {result.anchors}. "
             f"Writes without an outcome: {result.unsettled_writes:,}."
         )
+        for anchor, restore in lost.items():
+            out.line(styled(f"The log no longer extends {anchor.file}: {restore}.", "yellow"))
         if outside:
             caveat = " A rollback or a rewrite of those would not show." if newer else ""
             out.line(f"Entries newer than the latest anchor: {newer:,}.{caveat}")
@@ -51,7 +56,7 @@ def verify(
             out.line(line)
         if not trusted:
             out.line("It was checked with its own key. Pass --key to rule out a substituted ledger.")
-        if not notes:
+        if not outside:
             out.line("Pass --anchor with a checkpoint kept elsewhere to rule out a rollback.")
 
 

@@ -45,6 +45,8 @@ def check_evidence(
     with out.progress("Checking the bundle") as advance:
         result = verify_evidence(folder, trusted, notes, progress=advance)
     _report(out, result, "The bundle is genuine, and its report follows from its entries.")
+    for explanation in result.lost_anchors:
+        out.line(styled(explanation, "yellow"))
     if not notes:
         out.line("Pass --anchor with a checkpoint kept elsewhere to rule out a rewritten log.")
     elif result.unanchored:

@@ -1,12 +1,17 @@
 """Anchors: checkpoints kept outside the ledger, each perhaps with a time stamp beside it.
 
-Publishing records nothing in the log, and a file is named after its content, so an idle ledger neither
-grows nor adds files. No file is ever replaced. Reading never skips a file that might be a checkpoint.
+A file is named after its content, so an idle ledger neither grows nor adds files. No file is ever replaced.
+Reading never skips a file that might be a checkpoint.
+
+A file's name also gives its era: the time of the latest restore before it. A restore can excuse only the
+anchors of earlier eras, so a rollback after the restore is still caught.
 """
 
 import os
 import re
 import secrets
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
@@ -18,11 +23,13 @@ from ...ledger.tlog.checkpoint import DECIMAL, Checkpoint
 from ...ledger.tlog.tree import is_consistent
 from ..config.model import AnchorSettings
 from ..errors import InvalidInputError
+from .restores import ANCHORS_LOST, Restore, Restores, name_of
 from .timestamps import Authority
 
 MAX_BYTES = 100_000
 _STAMP = ".tsr"
 _PUBLISHED = "[0-9]" * 15 + "-*.checkpoint"
+_ERA = re.compile(r"-after-restore-([0-9TZ]+)\.checkpoint$")
 _SIZE = re.compile(rf"[^\n]+\n({DECIMAL})\n")
 
 
@@ -64,12 +71,14 @@ class Publisher:
         """
         try:
             self._folder.mkdir(exist_ok=True)  # Not its parents, which may be a volume that is not mounted.
-            last = max(self._folder.glob(_PUBLISHED), default=None)
+            published = sorted(self._folder.glob(_PUBLISHED), reverse=True)
+            restores = recorded_restores(self._ledger)
+            era = max(map(_era_of, restores.all), default="")
+            self._require_extends(published, restores, era)
             note = self._ledger.checkpoint()
-            head = Checkpoint.open(note, self._ledger.trusted)
-            if last:
-                self._require_extends(last, head)
-            path = self._folder / f"{head.size:015}-{sha256(note.encode()).hexdigest()[:16]}.checkpoint"
+            size = Checkpoint.open(note, self._ledger.trusted).size
+            name = f"{size:015}-{sha256(note.encode()).hexdigest()[:16]}"
+            path = self._folder / (f"{name}-after-restore-{era}.checkpoint" if era else f"{name}.checkpoint")
             if new := not path.exists():
                 _write(path, note.encode())
             if self._authority and not _stamp_of(path).exists():
@@ -79,25 +88,66 @@ class Publisher:
             raise QuietusError(f"no anchor can be written to {self._folder}: {error.strerror}") from None
         return _read(path, self._authority), new
 
-    def _require_extends(self, last: Path, head: Checkpoint) -> None:
-        """Raise unless the ledger extends the last anchor.
+    def _require_extends(self, published: Sequence[Path], restores: Restores, era: str) -> None:
+        """Raise unless the ledger extends the folder's anchors, but for those that a later restore dropped.
 
-        Newer anchors would bury the sign of a rollback.
+        Newer anchors would bury the sign of a rollback. The dropped ones are recorded, once, in the log.
         """
+        head = Checkpoint.open(self._ledger.checkpoint(), self._ledger.trusted)
+        eras: dict[str, list[Path]] = {}
+        for path in published:
+            eras.setdefault(match[1] if (match := _ERA.search(path.name)) else "", []).append(path)
+        lost = []
+        for each, paths in eras.items():
+            if each < era and era in eras:  # These were looked at before this era's first anchor was written.
+                continue
+            for path in paths:
+                if self._extends(old := self._open(path), head):
+                    break
+                if not any(_era_of(later) > each and later.size < old.size for later in restores.all):
+                    raise AnchorConflictError(
+                        f"the ledger does not extend {path}, and no restore since is on record: "
+                        "it was rolled back or rewritten. "
+                        "Keep this folder as evidence, and run `quietus verify --anchor` on it"
+                    )
+                lost.append(old)
+        if names := sorted(name_of(each) for each in lost if not restores.names(each)):
+            facts = [f"{ANCHORS_LOST}/{secrets.token_hex(8)}"]
+            self._ledger.commit(lambda each: each.append(ANCHORS_LOST, checkpoints=names, sets=facts))
+
+    def _open(self, path: Path) -> Checkpoint:
         try:
-            old = Checkpoint.open(_read(last, None).note, self._ledger.trusted)
+            return Checkpoint.open(_read(path, None).note, self._ledger.trusted)
         except NotGenuineError as error:
-            raise AnchorConflictError(f"{last} is no anchor of this ledger: {error}") from None
-        if old.size and not (
-            old.size <= head.size
-            and is_consistent(
-                old.size, head.size, self._ledger.consistency_proof(old.size, head.size), old.root, head.root
-            )
-        ):
-            raise AnchorConflictError(
-                f"the ledger does not extend {last}: it was rolled back or rewritten. "
-                "Keep this folder as evidence, and run `quietus verify --anchor` on it"
-            )
+            raise AnchorConflictError(f"{path} is no anchor of this ledger: {error}") from None
+
+    def _extends(self, old: Checkpoint, head: Checkpoint) -> bool:
+        if not 0 < old.size <= head.size:
+            return not old.size
+        proof = self._ledger.consistency_proof(old.size, head.size)
+        return is_consistent(old.size, head.size, proof, old.root, head.root)
+
+
+def recorded_restores(ledger: Ledger) -> Restores:
+    with ledger.read() as view:
+        return Restores([*view.facts_under("restore"), *view.facts_under(ANCHORS_LOST)])
+
+
+def left_behind(ledger: Ledger, anchors: Sequence[Anchor]) -> dict[Anchor, Restore]:
+    """Return the anchors that a publisher has recorded as dropped by a restore, each with that restore."""
+    found = {}
+    with suppress(QuietusError, LookupError, TypeError, ValueError):  # Verifying reports the damage.
+        restores, keys = recorded_restores(ledger), ledger.trusted
+        for anchor in anchors if restores.all else ():
+            with suppress(NotGenuineError):
+                old = Checkpoint.open(anchor.note, keys)
+                if restores.names(old) and (restore := restores.reaching_behind(old)):
+                    found[anchor] = restore
+    return found
+
+
+def _era_of(restore: Restore) -> str:
+    return re.sub("[^0-9TZ]", "", restore.at)
 
 
 def anchors_at(path: Path, authority: Authority | None = None) -> list[Anchor]:

@@ -43,7 +43,8 @@ def verify_evidence(
             if file_digest(file, "sha256").hexdigest() != manifest.digests[name]:
                 raise NotGenuineError(f"{name} was changed after signing, if only in its line endings")
     note, notes = _text(bundle / CHECKPOINT), _as_list(anchors)
-    with replayed(bundle / LEAVES, note, rotations, trusted, manifest.statement, notes, progress) as derived:
+    stated, version = manifest.statement, manifest.version
+    with replayed(bundle / LEAVES, note, rotations, trusted, stated, notes, progress, version) as derived:
         report, evidence = derived
         for name, chunks in (DATA, report.data()), (PAGE, report.page()):
             digest = sha256()

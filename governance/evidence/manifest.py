@@ -18,7 +18,8 @@ MANIFEST, LEAVES, CHECKPOINT, ROTATIONS = "manifest", "leaves.jsonl", "checkpoin
 DATA, PAGE = "evidence.json", "EVIDENCE.md"
 FILES = LEAVES, CHECKPOINT, ROTATIONS, DATA, PAGE
 
-_TITLE, _VERSION = "quietus evidence manifest", "version 1"
+LATEST_VERSION = 2
+_TITLE, _VERSIONS = "quietus evidence manifest", {"version 1": 1, "version 2": 2}
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Evidence:
     """How many erasures and requests are unresolved, by state, and how many restores may have lost some."""
     faults: tuple[Fault, ...]
     """What the producer's check of its own ledger found."""
+    lost_anchors: tuple[str, ...] = ()
+    """A sentence for each anchor that the log does not extend, because of a restore that it records."""
 
     @property
     def ok(self) -> bool:
@@ -61,10 +64,12 @@ class Statement:
 class Manifest:
     statement: Statement
     digests: Mapping[str, str]
+    version: int = 1
+    """The version of the report."""
 
     def sign(self, signer: Signer) -> str:
         body = json.dumps({**asdict(self.statement), "sha256": self.digests}, sort_keys=True)
-        return signer.sign(f"{_TITLE}\n{_VERSION}\n{body}\n")
+        return signer.sign(f"{_TITLE}\nversion {self.version}\n{body}\n")
 
     @classmethod
     def open(cls, note: str, trusted: Sequence[VerifierKey]) -> "Manifest":
@@ -73,7 +78,7 @@ class Manifest:
             raise NotGenuineError("a signature was added to the manifest")
         match text.split("\n", 2):
             case [title, version, body] if title == _TITLE:
-                if version != _VERSION:
+                if version not in _VERSIONS:
                     raise NotGenuineError("the bundle has a newer format than this Quietus reads: upgrade it")
             case _:
                 raise NotGenuineError("the signed note is not a bundle's manifest")
@@ -89,4 +94,4 @@ class Manifest:
             digests = {name: fields["sha256"][name] for name in FILES}
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             raise NotGenuineError("the manifest is malformed") from None
-        return cls(Statement(fields["made_at"], start, end, faults), digests)
+        return cls(Statement(fields["made_at"], start, end, faults), digests, _VERSIONS[version])

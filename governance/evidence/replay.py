@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from ...ledger import NotGenuineError, QuietusError
@@ -13,7 +14,9 @@ from ...ledger.tlog.entry import Entry
 from ...ledger.tlog.note import VerifierKey, to_base64
 from ...ledger.tlog.proof import Proof
 from ...ledger.tlog.tree import EMPTY_ROOT, Frontier, leaf_hash
-from .manifest import Evidence, Statement
+from ..anchors.restores import Restores
+from . import v2
+from .manifest import LATEST_VERSION, Evidence, Statement
 from .v1.report import Report
 
 Progress = Callable[[int, int], None] | None
@@ -31,19 +34,22 @@ def replayed(
     statement: Statement,
     anchors: Sequence[str] = (),
     progress: Progress = None,
+    version: int = LATEST_VERSION,
 ) -> Iterator[tuple[Report, Evidence]]:
     """Yield the report and its summary, once the leaves are shown to be those that the checkpoint signs."""
     chain = key_chain(rotations, trusted)
     head = Checkpoint.open(note, chain[-1:] or trusted)
-    outside = [_anchor(text, chain or trusted, head) for text in anchors]
+    outside = [_anchor(text, chain or trusted) for text in anchors]
     handovers = [Checkpoint.open(proof.checkpoint, chain) for proof in rotations]
     roots = {point.size: EMPTY_ROOT for point in (*outside, *handovers)}
     try:
         with closing(sqlite3.connect("")) as scratch:  # A file that is gone however the process ends.
-            report = Report(scratch, statement, head.origin, head.size, to_base64(head.root))
-            tree, rotated = Frontier(), []
+            report = (Report if version == 1 else v2.Report)(
+                scratch, statement, head.origin, head.size, to_base64(head.root)
+            )
+            tree, rotated, restores = Frontier(), [], Restores()
             for entry in _entries(leaves, tree):
-                _take(report, entry)
+                _take(report, restores, entry)
                 if entry.type == "key_rotation":
                     rotated.append(entry.index)
                 if tree.size in roots:
@@ -56,12 +62,15 @@ def replayed(
                 roots[point.size] != point.root for point in handovers
             ):
                 raise NotGenuineError("the rotations of the signing key are not those in the log")
-            if forked := [point.size for point in outside if roots[point.size] != point.root]:
-                raise NotGenuineError(f"the first {min(forked)} entries are not those that an anchor shows")
+            lost = sorted(
+                {p for p in outside if roots[p.size] != p.root or p.size > head.size}, key=attrgetter("size")
+            )
+            explanations = tuple(_explain(point, head, restores) for point in lost)
             report.finish()
             summary = head.origin, head.size, report.as_of, statement.start, statement.end, len(outside)
-            unanchored = head.size - max((point.size for point in outside), default=0)
-            yield report, Evidence(*summary, unanchored, report.attention, statement.faults)
+            unanchored = head.size - max((point.size for point in outside if point not in lost), default=0)
+            attention = report.attention | ({"anchors_lost_in_restore": len(lost)} if lost else {})
+            yield report, Evidence(*summary, unanchored, attention, statement.faults, explanations)
     except sqlite3.OperationalError as error:
         raise QuietusError(f"a temporary file failed ({error}): point TMPDIR at a disk with room") from None
 
@@ -75,21 +84,36 @@ def _entries(leaves: Path, tree: Frontier) -> Iterator[Entry]:
             yield Entry.parse(index, line)
 
 
-def _take(report: Report, entry: Entry) -> None:
+def _take(report: Report, restores: Restores, entry: Entry) -> None:
     try:
         report.take(entry.index, entry.fields)
-    except (LookupError, TypeError, AttributeError, OverflowError, sqlite3.ProgrammingError):
+        restores.take(entry)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, sqlite3.ProgrammingError):
         raise NotGenuineError(f"entry {entry.index} is malformed") from None
 
 
-def _anchor(text: str, keys: Sequence[VerifierKey], head: Checkpoint) -> Checkpoint:
+def _anchor(text: str, keys: Sequence[VerifierKey]) -> Checkpoint:
     try:
-        anchor = Checkpoint.open(text, keys)
+        return Checkpoint.open(text, keys)
     except NotGenuineError as error:
         raise NotGenuineError(f"an anchor is refused: {error}") from None
+
+
+def _explain(anchor: Checkpoint, head: Checkpoint, restores: Restores) -> str:
+    """Return which restore dropped the entries of an anchor that the log does not extend, or raise."""
+    restore = restores.reaching_behind(anchor)
+    if restores.account_for(anchor):
+        return f"The log no longer extends the anchor of {anchor.size} entries: {restore}."
+    if restore:
+        raise NotGenuineError(
+            f"the log does not extend the anchor of {anchor.size} entries, and {restore}. "
+            "If the anchor is older than that restore, the restore explains it: ask the operator to run "
+            "`quietus anchor` on the anchor's folder, which records that, and for a new bundle. "
+            "If it is newer, the log has lost entries since, or the bundle is older than the anchor"
+        )
     if anchor.size > head.size:
         raise NotGenuineError(
             f"an anchor shows {anchor.size} entries, and the bundle has {head.size}: "
             "the log was rolled back, or the bundle is older than the anchor. Ask for a new one"
         )
-    return anchor
+    raise NotGenuineError(f"the first {anchor.size} entries are not those that an anchor shows")

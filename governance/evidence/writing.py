@@ -18,6 +18,7 @@ from ...ledger.files import sync_folder
 from ...ledger.tlog.entry import timestamp
 from ...ledger.transaction import damaged
 from ..errors import InvalidInputError
+from . import v2
 from .manifest import CHECKPOINT, DATA, LEAVES, MANIFEST, PAGE, ROTATIONS, Evidence, Manifest, Statement
 from .period import Day, Period
 from .replay import Progress, replayed
@@ -78,7 +79,8 @@ def _fill(draft: Path, ledger: Ledger, period: Period, progress: Progress) -> Ev
         report, evidence = derived
         digests[DATA] = _write(draft / DATA, report.data())
         digests[PAGE] = _write(draft / PAGE, report.page())
-    _write(draft / MANIFEST, [Manifest(statement, digests).sign(signer).encode()])
+        version = report.version if isinstance(report, v2.Report) else 1
+    _write(draft / MANIFEST, [Manifest(statement, digests, version).sign(signer).encode()])
     return evidence
 
 
