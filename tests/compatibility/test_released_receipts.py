@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from compatibility.releases import THIS_PYTHON as today
 
-from quietus.wrap import verify_receipt
+from kit.stores import Store
+from quietus.wrap import governor, verify_receipt, wrap
 
 pytestmark = pytest.mark.slow
 
@@ -87,3 +88,14 @@ def test_what_the_release_wrote_to_mem0_is_erased_today_under_a_receipt_that_it_
     assert [
         file for file in Path("mem0").rglob("*") if file.is_file() and b"Paris" in file.read_bytes()
     ] == []
+
+
+def test_the_released_verifier_accepts_each_copy_of_a_receipt_for_several_ids(release):
+    memory = wrap(Store(), watch_days=0)
+    memory.add("tea", user_id="uma@x.org")
+    receipt, rules = memory.forget("Uma", aliases=["uma@x.org"]), governor(memory)
+    rules.recheck("Uma")
+    by_alias = rules.receipts("uma@x.org")[0]
+    assert by_alias.certificate.subject_id is None
+    for copy in receipt.to_dict(), by_alias.to_dict():
+        assert check(release, copy, rules.ledger.verifier_key, status=0) == copy
