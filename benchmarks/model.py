@@ -138,7 +138,10 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         self.stack.close()
 
-    @initialize(older=st.sets(st.tuples(stores, ids)), recorded=st.sets(st.tuples(stores, ids), max_size=3))
+    @initialize(
+        older=st.sets(st.tuples(stores, ids), min_size=3),
+        recorded=st.sets(st.tuples(stores, ids), max_size=3),
+    )
     def begin(self, older, recorded):
         for name, subject in sorted(older, key=str):
             counts["rows older than the ledger"] += 1
@@ -224,10 +227,15 @@ class Machine(RuleBasedStateMachine):
         with self.attempt("delete_all", fault):
             self.clients[name].delete_all(user_id=subject)
 
-    @rule(name=readers, subject=ids)
-    def baseline(self, name, subject):
+    @rule(name=stores)
+    def delete_everyone_in_vain(self, name):
+        for subject in IDS:
+            self.delete_all(name, subject, "lie")
+
+    @rule(name=readers, subjects=st.just(IDS) | st.lists(ids, min_size=1))
+    def baseline(self, name, subjects):
         with self.attempt("baseline"):
-            self.governors[name].baseline([subject])
+            self.governors[name].baseline(subjects)
 
     @rule(name=readers, subject=ids, fault=faults, with_aliases=st.booleans())
     def forget(self, name, subject, fault, with_aliases=False):
@@ -328,6 +336,9 @@ class Machine(RuleBasedStateMachine):
 def main():
     parser = tally.arguments(__doc__, runs=300)
     parser.add_argument("--hide", action="store_true", help="the store hides data, to show a violation")
+    parser.add_argument(
+        "--shrink", action="store_true", help="shorten a failing sequence, which takes minutes"
+    )
     options = parser.parse_args()
     logging.disable()
     chosen = settings(
@@ -339,7 +350,7 @@ def main():
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
         verbosity=Verbosity.normal,
-        phases=[Phase.generate] if options.hide else [Phase.generate, Phase.shrink],
+        phases=[Phase.generate, *[Phase.shrink] * options.shrink],
     )
     violations = []
     try:
