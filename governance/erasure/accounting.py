@@ -67,6 +67,8 @@ class Accounts:
 
 
 def _showed(inventory: InventoryEntry, recorded: RecordedObject, ambiguous: bool) -> bool:
+    if set(recorded.subjects).isdisjoint(inventory.subjects):  # It was of another of the person's ids.
+        return False
     if inventory.missed is None:  # A version 1 inventory says only whether it showed anything.
         return inventory.shown and inventory.index > recorded.index
     if inventory.since <= recorded.index:

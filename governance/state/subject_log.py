@@ -87,6 +87,7 @@ class RecordedObject:
     """None if the store did not say what the add made."""
     index: int
     """Of the entry from which on a read should show it."""
+    subjects: tuple[SubjectRef, ...]
     client: str | None
     process: str | None = None
     may_be_deleted: bool = False
@@ -215,13 +216,17 @@ class SubjectLog:
             if isinstance(entry, BaselineEntry) and entry.place == place:
                 for key in (key for key, text in entry.held if text):
                     if key not in found:
-                        found[key][entry.client] = RecordedObject(key, entry.index, entry.client)
+                        found[key][entry.client] = RecordedObject(
+                            key, entry.index, entry.subjects, entry.client
+                        )
             elif (write := self.writes.get(entry.index)) and write.intent.place == place and write.outcome:
                 intent, status = write.intent, write.outcome.status
                 if intent.effect is Effect.WRITE and status is Status.APPLIED:
                     made = write.made if len(intent.subjects) == 1 else None  # Or they may be others'.
                     for reference in [None] if made is None else made:
-                        each = RecordedObject(reference, write.outcome.index, intent.client, intent.process)
+                        each = RecordedObject(
+                            reference, write.outcome.index, intent.subjects, intent.client, intent.process
+                        )
                         found[reference or intent.index][intent.client] = each
                 elif intent.effect is Effect.DELETE and status is Status.APPLIED and intent.objects:
                     for reference in intent.objects:

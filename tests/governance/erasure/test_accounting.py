@@ -178,6 +178,14 @@ def test_a_memorys_id_in_a_history_does_not_account_for_the_memory():
     assert codes(memory.forget("u1")) == {"not_listed"}
 
 
+def test_a_reading_of_one_id_accounts_for_no_memory_of_its_alias():
+    memory = wrap(SkipsWithDelete(), adapter=listing_only())
+    memory.add("skip me", user_id="alias")
+    memory.add("tea", user_id="u1")
+    assert memory.forget("u1").complete
+    assert codes(memory.forget("u1", aliases=["alias"])) == {"not_listed"}
+
+
 class Nested(UniqueIds):
     def put(self, record, **options):
         return self.add(record["text"], record["owner"]["id"])
