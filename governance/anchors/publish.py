@@ -23,7 +23,7 @@ from ...ledger.tlog.checkpoint import DECIMAL, Checkpoint
 from ...ledger.tlog.tree import is_consistent
 from ..config.model import AnchorSettings
 from ..errors import InvalidInputError
-from .restores import ANCHORS_LOST, Restore, Restores, name_of
+from ..recovery.lost_anchors import ANCHORS_LOST, Restore, Restores, name_of
 from .timestamps import Authority
 
 MAX_BYTES = 100_000

@@ -14,7 +14,7 @@ from ...ledger.tlog.entry import Entry
 from ...ledger.tlog.note import VerifierKey, to_base64
 from ...ledger.tlog.proof import Proof
 from ...ledger.tlog.tree import EMPTY_ROOT, Frontier, leaf_hash
-from ..anchors.restores import Restores
+from ..recovery.lost_anchors import Restores
 from . import v2
 from .manifest import LATEST_VERSION, Evidence, Statement
 from .v1.report import Report
