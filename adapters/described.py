@@ -14,8 +14,8 @@ from .answers import read_listing
 from .calls import Call, Effect, ObjectId, Outcome, Status, error_class
 from .copies import CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery
 from .loop import HomeLoop
-from .methods import Arguments, MethodStore, content, may_take, parameters
-from .store import NOT_COVERED, Store, UnsupportedStore
+from .methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id, may_take, parameters
+from .store import NOT_COVERED, InMemory, Store, UnsupportedStore
 
 _WRONG_TYPE = (TypeError, AttributeError, ValueError)
 
@@ -78,11 +78,12 @@ class DescribedStore(MethodStore):
 
     def __init__(self, client: Any, adapter: Adapter) -> None:
         super().__init__(client)
-        self._adapter = adapter
+        self.adapter = adapter
         self.kind = self.default_name = adapter.kind
         self.not_covered = adapter.not_covered
         self.effects = {method: Effect(effect) for method, effect in adapter.calls.items()}
         self.location = adapter.location(client) if adapter.location else None
+        self.in_memory = InMemory.NOTHING if self.location else InMemory.UNKNOWN
         self.rows_expire, self.gets_by_id = adapter.rows_expire, adapter.get_memory is not None
         self.deletes_by_id = adapter.delete_memory is not None
         self._own_loop = HomeLoop()
@@ -100,14 +101,13 @@ class DescribedStore(MethodStore):
         self._own_loop.close()
 
     def describe(self, method: str, given: Arguments, defaults: Arguments) -> Call:
-        adapter, effect = self._adapter, self.effect(method)
+        adapter, effect = self.adapter, self.effect(method)
         subject = self._subject_in({**defaults, **given})
-        if isinstance(subject, (list, tuple, set, frozenset)):
-            subjects = tuple(_text(each) for each in subject if each is not None)
-        else:
-            subjects = () if subject is None else (_text(subject),)
-        object_id = given.get(adapter.object_id) if effect is not Effect.WRITE else None
-        objects = () if object_id is None else (ObjectId("memory", str(object_id)),)
+        people, keys = _each(subject), _each(None if effect is Effect.WRITE else given.get(adapter.object_id))
+        subjects = tuple(map(id_text, people))
+        objects = tuple(ObjectId("memory", id_text(key)) for key in keys)
+        # A function that finds the subject has seen the unnamed arguments too.
+        unread = (UNNAMED in given and isinstance(adapter.subject, str)) or not all(map(is_id, people + keys))
         if effect is Effect.DELETE_SUBJECT:
             # Any argument but the one that gives the subject may narrow the delete.
             narrowing = [name for name, value in given.items() if value != defaults.get(name)]
@@ -116,9 +116,9 @@ class DescribedStore(MethodStore):
                 for name in narrowing
                 if not _is_only(subject, given[name], self._subject_in({name: given[name]}))
             ]
-            if len(subjects) != 1 or others:
+            if len(subjects) != 1 or others or unread:
                 effect = Effect.DELETE
-        anybody = not subjects and not objects and effect is not Effect.ADMIN
+        anybody = (unread or not (subjects or objects)) and effect is not Effect.ADMIN
         return Call(method, effect, subjects, objects, content(given) if effect.adds else b"", anybody)
 
     def copies(self) -> Sequence[CopyClass]:
@@ -128,21 +128,21 @@ class DescribedStore(MethodStore):
                 partial(self._find, copy),
                 partial(self._change, copy.purge) if copy.purge else None,
             )
-            for copy in self._adapter.copies
+            for copy in self.adapter.copies
         ] or [CopyClass("memories", lambda query: ReadResult(doubt=Doubt.NO_READ_BACK))]
 
     def delete(self, query: SubjectQuery) -> Outcome:
-        self._change(self._adapter.delete, query)
+        self._change(self.adapter.delete, query)
         return Outcome(Status.APPLIED)
 
     @property
     def deletes_memories(self) -> bool:
-        return self._adapter.delete_memory is not None
+        return self.adapter.delete_memory is not None
 
     def memory_copies(self) -> Sequence[CopyClass]:
         if not self.deletes_memories:
             return super().memory_copies()
-        copies = self._adapter.copies
+        copies = self.adapter.copies
         return [CopyClass(copy.name, partial(self._find_selected, copy)) for copy in copies] or self.copies()
 
     def delete_memories(self, query: SubjectQuery) -> Outcome:
@@ -151,7 +151,7 @@ class DescribedStore(MethodStore):
         A listing may be cut short. An unlisted memory may also be gone already, so a failure to delete
         one is ignored.
         """
-        delete, copies = self._adapter.delete_memory, self._adapter.copies
+        delete, copies = self.adapter.delete_memory, self.adapter.copies
         assert delete
         listed = self._find_selected(copies[0], query) if copies else ReadResult()
         own_ids = {str(row["id"]): row["id"] for row in listed.rows}
@@ -164,32 +164,32 @@ class DescribedStore(MethodStore):
         return Outcome(Status.APPLIED)
 
     def get_object(self, object_id: ObjectId) -> FetchedRow | None:
-        assert self._adapter.get_memory
-        if not (rows := list(filter(None, self._by_id(self._adapter.get_memory, object_id)))):
+        assert self.adapter.get_memory
+        if not (rows := list(filter(None, self._by_id(self.adapter.get_memory, object_id)))):
             return None
         subject = self._subject_in(rows[0]) if isinstance(rows[0], Mapping) else None
-        return FetchedRow(rows[0], None if subject is None else _text(subject))
+        return FetchedRow(rows[0], None if subject is None else id_text(subject))
 
     def delete_object(self, object_id: ObjectId) -> bool:
-        assert self._adapter.delete_memory
-        return any(answer is not False for answer in self._by_id(self._adapter.delete_memory, object_id))
+        assert self.adapter.delete_memory
+        return any(answer is not False for answer in self._by_id(self.adapter.delete_memory, object_id))
 
     def offers(self, method: str) -> bool:
-        return getattr(self._adapter, method) is not None
+        return getattr(self.adapter, method) is not None
 
     def add(self, text: Any, subject: str, **options: Any) -> Any:
-        if not self._adapter.add:
+        if not self.adapter.add:
             raise UnsupportedStore("its Adapter has no `add`")
-        return self._adapter.add(self.client, text, subject, **options)
+        return self.adapter.add(self.client, text, subject, **options)
 
     def search(self, query: Any, subject: str, **options: Any) -> Any:
-        if not self._adapter.search:
+        if not self.adapter.search:
             raise UnsupportedStore("its Adapter has no `search`")
-        return self._adapter.search(self.client, query, subject, **options)
+        return self.adapter.search(self.client, query, subject, **options)
 
     def _subject_in(self, arguments: Arguments) -> Any:
         """Return the subject's id. A call in which it cannot be found is anybody's."""
-        if isinstance(subject := self._adapter.subject, str):
+        if isinstance(subject := self.adapter.subject, str):
             return arguments.get(subject)
         with suppress(Exception):
             return subject(arguments)
@@ -228,7 +228,7 @@ class DescribedStore(MethodStore):
         if not query.subject:
             return ReadResult(doubt=Doubt.NOT_BY_ID)
         whole, ids = self._find(copy, query), query.ids("memory")
-        if copy is not self._adapter.copies[0]:
+        if copy is not self.adapter.copies[0]:
             return ReadResult(doubt=whole.doubt or (Doubt.NOT_BY_ID if whole.rows else None))
         rows = [row for row in whole.rows if isinstance(row, Mapping) and str(row.get("id")) in ids]
         doubt = whole.doubt or (Doubt.NOT_BY_ID if len(whole.objects) < len(whole.rows) else None)
@@ -266,9 +266,10 @@ def _is_only(subject: object, value: object, found: object) -> bool:
     return found is not None and value is subject
 
 
-def _text(subject: object) -> str:
-    """Return a subject id as text. A string enum gives its value, which stores compare, not its name."""
-    return str.__str__(subject) if isinstance(subject, str) else str(subject)
+def _each(ids: object) -> list[object]:
+    """Return the ids in an argument that holds none, one or several."""
+    several = ids if isinstance(ids, list | tuple | set | frozenset) else [ids]
+    return [each for each in several if each is not None]
 
 
 def _for_each_id_form(

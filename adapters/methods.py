@@ -1,4 +1,7 @@
-"""Stores that live in this process, and are governed method by method."""
+"""Stores that live in this process, and are governed method by method.
+
+A call that cannot be read is anybody's, never nobody's.
+"""
 
 import copy
 import functools
@@ -8,8 +11,9 @@ import os
 import secrets
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from enum import Enum
 from operator import attrgetter
 from typing import Any
 
@@ -18,6 +22,8 @@ from .calls import Call, Effect, Outcome, Status
 from .store import Store
 
 Arguments = Mapping[str, Any]
+UNNAMED = "*"
+"""Among a call's arguments, the key of the positional ones that no parameter names."""
 _ENCODER = json.JSONEncoder(default=repr, skipkeys=True)
 _tokens: dict[int, str] = {}
 
@@ -38,9 +44,12 @@ class MethodStore(Store):
 
     def call(self, method: str, args: tuple[Any, ...], kwargs: Arguments) -> Call:
         names, defaults = parameters(attrgetter(method)(self.client))
-        given = {**dict(zip(names, args, strict=False)), **kwargs}
         if len(args) > len(names):
-            given["*"] = args[len(names) :]
+            names, defaults = _with_overridden(self.client, method, names, defaults)
+        given = {**dict(zip(names, args, strict=False)), **kwargs}
+        # With a name both by position and by keyword, the position means something else.
+        if len(args) > len(names) or len(given) < len(args) + len(kwargs):
+            given[UNNAMED] = args[len(names) :] or args
         return self.describe(method, given, defaults)
 
     def call_of_add(self, text: str, subject: str) -> Call | None:
@@ -55,6 +64,16 @@ class MethodStore(Store):
     @abstractmethod
     def describe(self, method: str, given: Arguments, defaults: Arguments) -> Call:
         """Return the meaning of a call other than a read, given its arguments by name."""
+
+    def foreign_arguments(self, method: str, given: Arguments, package: str) -> set[str] | None:
+        """Return the arguments of an overridden method that the vendor's own does not have.
+
+        Return None if the method is the vendor's, or if the vendor has none of that name.
+        """
+        if _is_from(attrgetter(method)(self.client), package):
+            return None
+        own = next((each for each in _definitions(self.client, method) if _is_from(each, package)), None)
+        return None if own is None else given.keys() - _names_of_function(own)
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
         return Outcome(Status.APPLIED, objects_made(answer) if call.effect is Effect.WRITE else None)
@@ -93,6 +112,25 @@ def _token_of(client: object) -> str:
     return token
 
 
+def id_text(value: object) -> str:
+    """Return an id as the text that a store compares: an enum member's value, and not its name."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Enum):
+        return id_text(value.value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return int.__repr__(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def is_id(value: object) -> bool:
+    """Whether a value's text names one thing. That of a container or of a plain object does not."""
+    if isinstance(value, str | bytes | int | Enum):
+        return True
+    kind: Any = type(value)
+    return not isinstance(value, Iterable) and kind.__str__ is not object.__str__
+
+
 def content(arguments: Arguments) -> bytes:
     try:
         return _ENCODER.encode(arguments).encode()
@@ -122,20 +160,45 @@ def parameters(method: Callable[..., Any]) -> tuple[tuple[str, ...], Arguments]:
     return _parameters(method)
 
 
-def _parameters(function: Callable[..., Any]) -> tuple[tuple[str, ...], Arguments]:
+def _with_overridden(
+    client: object, method: str, names: tuple[str, ...], defaults: Arguments
+) -> tuple[tuple[str, ...], Arguments]:
+    """Name what a method takes as `*args` after the method that it overrides, if the two begin alike."""
+    if any(each.kind is each.VAR_POSITIONAL for each in _declared(attrgetter(method)(client))):
+        for function in _definitions(client, method):
+            inherited, their_defaults = _parameters_of_function(function)
+            if inherited[1 : len(names) + 1] != names[: len(inherited[1:])]:
+                break
+            names, defaults = max(names, inherited[1:], key=len), {**their_defaults, **defaults}
+    return names, defaults
+
+
+def _definitions(client: object, method: str) -> list[Callable[..., Any]]:
+    """Return the functions of this name in the client's classes, the overriding ones first."""
+    path, _, name = method.rpartition(".")
+    classes = type(attrgetter(path)(client) if path else client).__mro__
+    return [function for each in classes if inspect.isfunction(function := vars(each).get(name))]
+
+
+def _is_from(function: object, package: str) -> bool:
+    return str(getattr(function, "__module__", "")).partition(".")[0] == package
+
+
+def _declared(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
-        declared = inspect.signature(function).parameters.values()
+        return list(inspect.signature(function).parameters.values())
     except ValueError:  # Written in C.
-        return (), {}
+        return []
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[tuple[str, ...], Arguments]:
+    declared = _declared(function)
     names = tuple(each.name for each in declared if each.kind <= each.POSITIONAL_OR_KEYWORD)
     return names, {each.name: each.default for each in declared if each.default is not each.empty}
 
 
 def _names(function: Callable[..., Any]) -> frozenset[str]:
-    try:
-        return frozenset(inspect.signature(function).parameters)
-    except ValueError:  # Written in C.
-        return frozenset()
+    return frozenset(each.name for each in _declared(function))
 
 
 _names_of_function = functools.lru_cache(maxsize=1024)(_names)

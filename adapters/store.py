@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from enum import StrEnum
 from typing import Any
 
 from .calls import Call, ObjectId, Outcome, Status, error_class
@@ -16,6 +17,17 @@ Owners = Mapping[ObjectId, str | None]
 
 class UnsupportedStore(Exception):
     """The client cannot be governed. The message says what to change."""
+
+
+class InMemory(StrEnum):
+    """What a client keeps in its process's memory, of which a fork makes a copy."""
+
+    NOTHING = "nothing"
+    UNKNOWN = "unknown"
+    """It may keep what is written through it."""
+    OWN_WRITES = "own_writes"
+    ALL_ROWS = "all_rows"
+    """It loads the rows that are in its files."""
 
 
 class Store(ABC):
@@ -37,6 +49,8 @@ class Store(ABC):
     """The backend is known to list every row of a subject as soon as its write has ended."""
     rows_expire = False
     """The user has declared that the store removes rows by itself."""
+    prints_ids = False
+    """The store calls `str` on an id that is no string, so an int enum's member is stored by its name."""
     gets_by_id = False
     deletes_by_id = False
     replica: str = ""
@@ -45,6 +59,7 @@ class Store(ABC):
     """The location is a path or a loopback address, so on another host it may name a different store."""
     volatile = False
     """The replica's own copies die with this process."""
+    in_memory = InMemory.NOTHING
     delete_leaves_copies = False
     """A delete writes the text somewhere else, so it counts as a write."""
     live_classes = 1

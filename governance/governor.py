@@ -34,7 +34,7 @@ from .retention import Retention, RetentionRule, RetentionRun
 from .state.fence import readmit
 from .stores.person import Person
 from .stores.store_set import OnDelete, Policy, StoreSet, as_store
-from .subjects import SubjectId, alias_texts, subject_text
+from .subjects import SubjectId
 from .validation import (
     DEFAULT_TIMEOUT,
     memory_id_text,
@@ -104,7 +104,7 @@ class Governor:
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Receipt | Preview:
         """Erase a person, and return a signed receipt whatever the stores do."""
-        ids = [subject_text(subject_id), *alias_texts(aliases)]
+        ids = self.store_set.ids(subject_id, aliases)
         require_text("requested_by", requested_by)
         if not isinstance(derived, bool):
             raise InvalidInputError("derived must be True or False")
@@ -164,8 +164,8 @@ class Governor:
 
     def recheck(self, subject_id: SubjectId, *, timeout: float = DEFAULT_TIMEOUT) -> Receipt:
         """Look again, under a receipt that follows the last. Finishes an erasure that a crash cut short."""
-        subject, stores = subject_text(subject_id), self._readable(timeout)
-        return stores.announce(recheck(stores, stores.person([subject]), timeout))
+        ids, stores = self.store_set.ids(subject_id), self._readable(timeout)
+        return stores.announce(recheck(stores, stores.person(ids), timeout))
 
     @property
     def requests(self) -> Desk:
@@ -175,23 +175,23 @@ class Governor:
         self, subject_id: SubjectId, *, aliases: Iterable[SubjectId] = (), timeout: float = DEFAULT_TIMEOUT
     ) -> Export:
         """Return what each store holds on a person now, with the ledger's history of it."""
-        ids, stores = [subject_text(subject_id), *alias_texts(aliases)], self._readable(timeout)
+        ids, stores = self.store_set.ids(subject_id, aliases), self._readable(timeout)
         return export(stores, stores.person(ids), timeout)
 
     def timeline(self, subject_id: SubjectId) -> list[Event]:
         """Return what the ledger says was done to a subject's data, oldest first."""
-        person = self.store_set.person([subject_text(subject_id)])
+        person = self._person(subject_id)
         self.ledger.flush()
         with self.ledger.read() as view:
             return Timeline(view, person.refs).events()
 
     def baseline(self, subjects: Iterable[SubjectId] = (), *, timeout: float = DEFAULT_TIMEOUT) -> Baseline:
         """Record what each store holds now: for these subjects, or for all that can be found."""
-        return take_baseline(self._readable(timeout), named_subjects(subjects), timeout)
+        return take_baseline(self._readable(timeout), named_subjects(self.store_set, subjects), timeout)
 
     def drift(self, subjects: Iterable[SubjectId] = (), *, timeout: float = DEFAULT_TIMEOUT) -> Drift:
         """Return what was added, changed or removed without Quietus."""
-        return find_drift(self._readable(timeout), named_subjects(subjects), timeout)
+        return find_drift(self._readable(timeout), named_subjects(self.store_set, subjects), timeout)
 
     def provenance(self, memory_id: str | int | UUID, *, store: str | None = None) -> Provenance:
         """Return a memory's chain of versions, with who wrote each."""
@@ -206,7 +206,7 @@ class Governor:
         known_at: date | str | None = None,
     ) -> AsOf:
         """Return a subject's memories as recorded by `t`, or as declared to be valid at `t`."""
-        return as_of(self.ledger, self.store_set.person([subject_text(subject_id)]).refs, t, axis, known_at)
+        return as_of(self.ledger, self._person(subject_id).refs, t, axis, known_at)
 
     def cite(self, results: Any, *, store: str | None = None) -> Citations:
         """Return who wrote each search hit, when, and whether it still matches the record."""
@@ -218,14 +218,14 @@ class Governor:
 
     def readmit(self, subject_id: SubjectId) -> bool:
         """Let a person who came back write again, under every alias. Return whether they were fenced."""
-        person, actor = self.store_set.person([subject_text(subject_id)]), actor_fields()
+        person, actor = self._person(subject_id), actor_fields()
         return self.ledger.commit(lambda transaction: readmit(transaction, person, **actor))
 
     def receipts(self, subject_id: SubjectId | None = None) -> list[Receipt]:
         """Return one subject's receipts, or everyone's, oldest first."""
         if subject_id is None:
             return all_receipts(self.ledger)
-        subject = subject_text(subject_id)
+        [subject] = self.store_set.ids(subject_id)
         return receipts_of(self.ledger, subject, Person.named(self.ledger, self.store_set, [subject]).refs)
 
     def receipt(self, certificate_id: str) -> Receipt:
@@ -250,7 +250,8 @@ class Governor:
         self, subject_id: SubjectId, *, store: str | None = None, timeout: float = DEFAULT_TIMEOUT
     ) -> list[UnclaimedRow]:
         """Return the rows that an erasure leaves because they may be another collection's or person's."""
-        return unclaimed(self._readable(timeout).choose(store), subject_text(subject_id), timeout)
+        [subject] = self.store_set.ids(subject_id)
+        return unclaimed(self._readable(timeout).choose(store), subject, timeout)
 
     def claim(
         self,
@@ -262,7 +263,8 @@ class Governor:
         timeout: float = DEFAULT_TIMEOUT,
     ) -> int:
         """Say whether these unclaimed rows are this store's and, if they are chat turns, this subject's."""
-        return claim(self._readable(timeout).choose(store), subject_text(subject_id), rows, ours, timeout)
+        [subject] = self.store_set.ids(subject_id)
+        return claim(self._readable(timeout).choose(store), subject, rows, ours, timeout)
 
     def close(self) -> None:
         """Record what is waiting, end the threads, and let go of the ledger. The clients stay open."""
@@ -273,6 +275,9 @@ class Governor:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _person(self, subject_id: SubjectId) -> Person:
+        return self.store_set.person(self.store_set.ids(subject_id))
 
     def _readable(self, timeout: float = DEFAULT_TIMEOUT) -> StoreSet:
         require_timeout(timeout)

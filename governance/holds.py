@@ -35,7 +35,7 @@ from .state.holds import holds_on
 from .state.subject_log import SubjectLog
 from .stores.person import Person
 from .stores.store_set import StoreSet
-from .subjects import SubjectId, SubjectRef, subject_text
+from .subjects import SubjectId, SubjectRef
 from .validation import require_text
 
 NOBODY_FOUND = (
@@ -91,7 +91,7 @@ class Holds:
         details: dict[str, Any] = {"subject_id": None, "tag": None, "reason": require_text("reason", reason)}
         fields: dict[str, Any] = actor_fields()
         if tag is None:
-            subject = details["subject_id"] = subject_text(subject_id)
+            subject = details["subject_id"] = self._stores.ids(subject_id)[0]
             refs = Person.named(ledger, self._stores, [subject, subject.strip()]).refs
             fields.update(subjects=refs, sets=[f"held/{ref}/{hold_id}" for ref in refs])
         else:
@@ -108,8 +108,7 @@ class Holds:
 
     def finds_data(self, subject_id: SubjectId) -> bool:
         """Whether the ledger, or any store that answers, has ever shown data under this id."""
-        subject = subject_text(subject_id)
-        person = self._stores.person([subject])
+        person = self._stores.person(self._stores.ids(subject_id))
         self._ledger.flush()
         with self._ledger.read() as view:
             if SubjectLog.read(view, person.refs).shows_data:

@@ -12,7 +12,7 @@ from .subjects import subject_text
 
 
 def add_call(governed: GovernedStore, text: Any, subject_id: object) -> Call:
-    subject = governed.store.normalize_subject(subject_text(subject_id))
+    subject = governed.store.normalize_subject(subject_text(subject_id, [governed.store]))
     return Call("add", Effect.WRITE, (subject,), content=content({"text": text}))
 
 
@@ -42,6 +42,6 @@ def fence_problem(governed: GovernedStore, call: Call | None) -> str | None:
 
 
 def search(governed: GovernedStore, query: Any, subject_id: object) -> Any:
-    store, subject = governed.store, subject_text(subject_id)
+    store, subject = governed.store, subject_text(subject_id, [governed.store])
     with governed.reporting_failures():
         return store.resolve(store.search(query, store.normalize_subject(subject)))

@@ -4,10 +4,12 @@ Throughout governance, `subject` is the id that the application uses, and `ref` 
 a `SubjectRef`. Only the pseudonym may enter the log.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NewType
 from uuid import UUID
 
+from ..adapters.methods import id_text
+from ..adapters.store import Store
 from ..ledger import Ledger
 from .errors import InvalidSubjectError
 
@@ -23,15 +25,21 @@ ANYBODY = SubjectRef("anybody")
 """Stands for a subject that Quietus could not identify. Every erasure waits for such writes."""
 
 
-def subject_text(subject_id: object) -> str:
-    """Return the id as text, or raise if it cannot name one person."""
+def subject_text(subject_id: object, stores: Iterable[Store] = ()) -> str:
+    """Return the id as the stores spell it, or raise if it cannot name one person."""
     if isinstance(subject_id, bool) or not isinstance(subject_id, str | int | UUID):
         raise InvalidSubjectError(f"a subject id is a str, an int or a UUID, not {type(subject_id).__name__}")
     try:
         text = str.__str__(subject_id) if isinstance(subject_id, str) else str(subject_id)
-        size = len(text.encode())
+        spellings = {text if store.prints_ids else id_text(subject_id) for store in stores} or {text}
+        size = len((text := min(spellings)).encode())
     except ValueError:
         raise InvalidSubjectError("the subject id cannot be written as UTF-8 text") from None
+    if len(spellings) > 1:
+        raise InvalidSubjectError(
+            "one store keeps this id by its name, and another by its number: pass str(id) or int(id), "
+            "with the other as an alias if both are this person's"
+        )
     if size > MAX_BYTES:
         raise InvalidSubjectError(f"a subject id is at most {MAX_BYTES:,} bytes")
     if not text.strip():
@@ -45,14 +53,14 @@ def wildcard_refused() -> InvalidSubjectError:
     return InvalidSubjectError("a wildcard is no subject: a store may read it as everyone. Name one person")
 
 
-def alias_texts(aliases: Iterable[SubjectId]) -> list[str]:
+def alias_texts(aliases: Iterable[SubjectId], stores: Sequence[Store] = ()) -> list[str]:
     if isinstance(aliases, str | bytes) or not isinstance(aliases, Iterable):
         raise InvalidSubjectError("aliases is a list of ids, even if there is only one")
     texts: list[str] = []
     for alias in aliases:
         if len(texts) == MAX_ALIASES:
             raise InvalidSubjectError(f"a subject has at most {MAX_ALIASES} aliases")
-        texts.append(subject_text(alias))
+        texts.append(subject_text(alias, stores))
     return texts
 
 

@@ -208,7 +208,7 @@ def _add(stores: StoreSet, /, text: Any, *, subject_id: object, **options: Any) 
 def _search(stores: StoreSet, /, query: Any, *, subject_id: object, **options: Any) -> Any:
     store = stores.choose().store
     return _adapter_call(
-        stores, store.search, query, store.normalize_subject(subject_text(subject_id)), **options
+        stores, store.search, query, store.normalize_subject(subject_text(subject_id, [store])), **options
     )
 
 

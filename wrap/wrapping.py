@@ -5,6 +5,7 @@ import inspect
 import logging
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from types import MethodType
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
@@ -14,7 +15,7 @@ from ..governance import Governor, InvalidInputError, Receipt
 from ..governance.jobs.replica_poller import start_polling
 from ..governance.stores.store_set import as_store
 from ..governance.validation import require_number
-from ..ledger import Ledger
+from ..ledger import Ledger, LedgerUnavailableError
 from ..ledger.location import Location, resolve
 from .client import Wrapped, WrappedCallable
 from .in_place import wrapper_of
@@ -54,6 +55,9 @@ def wrap(client: Any = _NO_CLIENT, **options: Unpack[Options]) -> Any:
         return rewrap
     if (wrapped := wrapper_of(client)) is not None:
         warn_of_another_ledger(wrapped._self_governor.ledger, options.get("ledger"))
+        with suppress(LedgerUnavailableError):  # In a forked child, this starts answering erasures.
+            for governed in wrapped._self_governor.store_set:
+                governed.use()
         return client
     if isinstance(client, type):
         return _wrap_class(client, rewrap)

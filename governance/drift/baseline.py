@@ -32,6 +32,7 @@ from ..log.entries import (
     read_trail,
 )
 from ..stores.governed import GovernedStore, known_objects
+from ..stores.store_set import StoreSet
 from ..subjects import ANYBODY, NOBODY, SubjectId, SubjectRef, subject_ref, subject_text
 
 T = TypeVar("T")
@@ -160,10 +161,10 @@ class Baseline:
         return {"complete": self.complete, "erased": self.erased, "stores": list(map(asdict, self.stores))}
 
 
-def named_subjects(subjects: Iterable[SubjectId]) -> list[str]:
+def named_subjects(stores: StoreSet, subjects: Iterable[SubjectId]) -> list[str]:
     if isinstance(subjects, str | bytes) or not isinstance(subjects, Iterable):
         raise InvalidSubjectError("subjects is a list of ids, even if there is only one")
-    return [subject_text(each) for each in subjects]
+    return [stores.ids(each)[0] for each in subjects]
 
 
 def take_baseline(stores: Iterable[GovernedStore], named: Sequence[str], timeout: float) -> Baseline:

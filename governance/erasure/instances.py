@@ -7,6 +7,7 @@
 | a replica made one of the subject's objects, or had copies before the ledger | that replica |
 | a baseline found the subject at a place | any instance at that place |
 | a place had rows before the ledger, and no full baseline since | any instance at that place |
+| a live process has a copy of a client's memory that the subject may be in | that process |
 
 The ledger's other stores are only named in the receipt, as not covered.
 """
@@ -18,16 +19,17 @@ from ...ledger.transaction import View
 from ..log.entries import (
     InstanceEntry,
     OutcomeEntry,
-    SurveyEntry,
     WriteEntry,
+    base_of,
     parse_entry,
     place_of,
     read_entry,
     read_facts,
 )
 from ..log.reports import Verdict
+from ..state.forks import last_signs_in_forks
 from ..state.lease import poller_lease
-from ..state.subject_log import SubjectLog
+from ..state.subject_log import SubjectLog, places_with_older_data
 from ..stores.governed import GovernedStore, unwrapped_instance
 from ..subjects import ANYBODY
 from .observations import OtherInstance
@@ -41,20 +43,22 @@ def unread_instances(
     """Yield what the log knows of each. Without `all_places`, only those at the given stores' places."""
     places, ledger = {governed.place: governed for governed in given}, given[0].ledger
     known = {each.instance: each for each in read_facts(view, "instance", InstanceEntry)}
-    here = {governed.instance for governed in given}
+    here = {instance for governed in given for instance in governed.instances}
+    # The facts reach back for good. The recent entries add unsettled writes, and version 1 ledgers.
+    anybodys = SubjectLog([ANYBODY], map(parse_entry, view.latest(ANYBODY, RECENT_OF_ANYBODY)))
 
     def describe(instance: str, last_sign: int) -> OtherInstance:
-        sibling, entry = places.get(place_of(instance)), known.get(instance)
+        sibling, entry = places.get(place_of(instance)), known.get(base_of(instance))
         named = (
             (entry.name, entry.kind) if entry else (sibling.name, sibling.store.kind) if sibling else ("", "")
         )
         retirement = view.fact(f"retired/{instance}")
         reported_at, report = log.last_reports.get(instance, (-1, None))
-        process = entry.process if entry and sibling else None
+        is_fork = instance != base_of(instance)
+        process = entry.process if entry and sibling and not is_fork else None
         ended = process is not None and ledger.liveness.has_ended(process)
-        return OtherInstance(
-            *named, instance, last_sign, report, reported_at, retirement.index if retirement else -1, ended
-        )
+        retired_at = retirement.index if retirement else -1
+        return OtherInstance(*named, instance, last_sign, report, reported_at, retired_at, ended, is_fork)
 
     def readiness(other: OtherInstance) -> tuple[bool, bool, bool, int]:
         """Order a place's instances by how well each can answer for that place."""
@@ -62,14 +66,18 @@ def unread_instances(
         listening = bool(poller_lease(ledger, other.instance).holder(view))
         return answered, listening, other.retired_at <= other.last_write, known[other.instance].index
 
-    signs = _signs(view, log, given, list(known.values()))
+    signs = [
+        *_signs(view, log, given, list(known.values())),
+        *anybodys.last_writes.items(),
+        *last_signs_in_forks(view, ledger, log, anybodys),
+    ]
     last_signs = dict(sorted(signs, key=lambda sign: sign[1]))
     others = {
         instance: describe(instance, index)
         for instance, index in last_signs.items()
         if instance not in here and (all_places or place_of(instance) in places)
     }
-    for place, index in _places_with_older_data(view, log).items() if all_places else ():
+    for place, index in places_with_older_data(view, log).items() if all_places else ():
         there = [
             describe(each, max(index, last_signs.get(each, -1))) for each in known if place_of(each) == place
         ]
@@ -92,14 +100,12 @@ def _signs(
     """Yield each instance that may hold the subject, with the index of an entry that says so, or -1."""
     yield from log.last_writes.items()
     yield from log.last_sightings.items()
-    # The facts reach back for good. The recent entries add unsettled writes, and version 1 ledgers.
-    yield from SubjectLog(
-        [ANYBODY], map(parse_entry, view.latest(ANYBODY, RECENT_OF_ANYBODY))
-    ).last_writes.items()
     for outcome in read_facts(view, "unattributed", OutcomeEntry):
         yield read_entry(view, outcome.settles, WriteEntry).instance, outcome.settles
     places, names = {each.place for each in given}, {each.name for each in given}
     for instance, (_, report) in log.last_reports.items():
+        if instance != base_of(instance):  # A process's copy ends with the process.
+            continue
         # An attempt at a mistyped URL, which found nothing, is made good by one under the same name.
         if place_of(instance) in places or report.name not in names or report.verdict is not Verdict.UNKNOWN:
             yield instance, -1
@@ -118,9 +124,3 @@ def _makers(view: View, log: SubjectLog, place: str, given: Sequence[GovernedSto
         # A version that no given store made is put down to a recorded update elsewhere, if there is one.
         if item.origin or not (updaters and item.kind == "version"):
             yield item.origin or unwrapped_instance(place)
-
-
-def _places_with_older_data(view: View, log: SubjectLog) -> dict[str, int]:
-    surveys = (each for each in read_facts(view, "survey", SurveyEntry) if each.older_rows)
-    unlisted = {each.place: -1 for each in surveys if not view.fact(f"baseline/{each.place}")}
-    return unlisted | log.last_baselines

@@ -109,6 +109,8 @@ class OtherInstance:
     retired_at: int = -1
     memory_ended: bool = False
     """Its own copies were in the memory of a process that has ended, and this erasure read the rest."""
+    is_fork: bool = False
+    """It is one process's copy of a client's memory."""
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,9 @@ def erase(run: ErasureRun) -> Receipt:
         _fence_and_drain(run)
     elif not run.callers_delete:  # That run was drained before the caller's delete.
         run.drain.wait(run.halfway())
-    for rounds_left in reversed(range(_ROUNDS if is_erasure else 1)):
+    for rounds_left in reversed(
+        range(_ROUNDS if is_erasure or run.scope.delete is Delete.WHILE_FENCED else 1)
+    ):
         run.run_round(partial(_clear_store, run))
         disturbed = rounds_left and (run.drain.unsettled or run.was_written_to())
         if not (disturbed and run.drain.wait(run.deadline)):
@@ -123,7 +125,7 @@ def _fence_and_drain(run: ErasureRun) -> None:
     scope, refs = run.scope, run.person.refs
     _require_manifest(run)
     for governed in run.stores:
-        governed.register()
+        governed.use()
 
     def fence(transaction: Transaction) -> tuple[Scope, list[SubjectRef]] | QuietusError:
         """A refusal is returned, and raised later, so that the entry which records it is committed."""

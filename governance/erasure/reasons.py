@@ -20,6 +20,9 @@ _SENTENCES = {
     "Check its URL and key, run `quietus doctor`, then forget again",
     ReasonCode.NOT_READ: "this instance may hold copies, and nobody has read it back. "
     "Forget again where it runs, with its key. If it is destroyed, run `quietus store retire {}`",
+    ReasonCode.FORKED: "since a fork, another process has its own copy of the client's memory, and nobody "
+    "has read that back. Call `wrap()` on the client there, or end that process, then forget again. "
+    "If it has crashed, run `quietus store retire {}`",
     ReasonCode.OTHER_CLIENT: "the ledger shows memories that another client wrote, and this one lacks "
     "them. Forget through that client too, and give each store its own name. If the two are one store, "
     "run `quietus doctor` once that client is gone, then forget again",

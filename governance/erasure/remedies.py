@@ -37,7 +37,9 @@ def retire(ledger: Ledger, instance: str) -> None:
     """Record the operator's word that an instance's copies are destroyed. A later write to it undoes that."""
     known = {each.instance for each in list_instances(ledger)}
     unnamed = {name(place_of(each)) for each in known for name in (unwrapped_instance, replaced_instance)}
-    if instance not in known | unnamed:
+    with ledger.read() as view:
+        is_fork = bool(view.fact(f"fork/{instance}"))
+    if not is_fork and instance not in known | unnamed:
         raise NotFoundError("the ledger knows no such instance: `quietus store list` shows them")
     ledger.commit(lambda each: each.append("retirement", instance=instance, sets=[f"retired/{instance}"]))
 
@@ -87,7 +89,7 @@ def claim(governed: GovernedStore, subject_id: str, ids: Iterable[str], ours: bo
         raise NotFoundError("name only rows that `quietus store unclaimed` lists for this person")
     subject, rows = governed.store.normalize_subject(subject_id), [waiting[each] for each in set(ids)]
     fields = {"instance": governed.instance, "count": len(rows), "ours": ours, **actor_fields()}
-    governed.ledger.commit(lambda transaction: transaction.append("claim", **fields))
+    governed.ledger.commit(lambda transaction: transaction.append("row_claim", **fields))
     with governed.reporting_failures():
         governed.store.claim(subject, rows, ours=ours)
     return len(rows)

@@ -18,6 +18,7 @@ from ..log.entries import (
     LogEntry,
     ReceiptEntry,
     WriteEntry,
+    base_of,
     place_of,
     read_entry,
     read_fact,
@@ -25,8 +26,8 @@ from ..log.entries import (
 from ..log.reports import Kind, Verdict
 from ..receipts.receipt import Receipt
 from ..state.fence import fence_has_stood, fence_on
+from ..state.forks import is_answered_for
 from ..state.holds import holds_on
-from ..state.lease import poller_lease
 from ..state.subject_log import SubjectLog
 from ..stores.governed import known_instance, unwrapped_instance
 from ..subjects import SubjectRef
@@ -57,7 +58,7 @@ def owes_purge(view: View, instance: str, ref: SubjectRef, *, retry: bool = Fals
     if len(own) >= _MOST_RECEIPTS:
         return False
     if own:
-        reports = (each for each in own[-1].stores if each.instance == instance)
+        reports = (each for each in own[-1].stores if each.instance == base_of(instance))
         retried = {Verdict.UNKNOWN, *[Verdict.STILL_PRESENT] * may_purge(log, place_of(instance))}
         failed = retry and any(each.verdict in retried for each in reports)
         return failed or instance in receipts[-1].unread_instances
@@ -87,7 +88,7 @@ def await_replicas(run: ErasureRun, receipt: Receipt) -> bool:
                 return False
             later = SubjectLog.read(view, refs, entry.index).receipts
             read = {instance for each in later if each.is_of_erasure for instance in each.read}
-            if not any(poller_lease(ledger, each).holder(view) for each in entry.unread_instances - read):
+            if not any(is_answered_for(view, ledger, each) for each in entry.unread_instances - read):
                 break
     return not read.isdisjoint(entry.unread_instances)
 

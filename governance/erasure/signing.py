@@ -61,7 +61,7 @@ def sign(run: ErasureRun, transaction: Transaction, lineage: Sequence[Descendant
             "error": "; ".join(_explanations(stores, seen.derived, decision)) or None,
         },
         stores=to_builtins(stores),
-        read=[governed.instance for governed in run.stores],
+        read=[instance for governed in run.stores for instance in governed.instances],
         not_covered=list(dict.fromkeys(_not_covered(run, transaction, seen.derived, decision))),
         issued_at=_to_the_second(now),
         manifest_hash=run.manifest_hash(

@@ -186,7 +186,8 @@ def _is_retired(other: OtherInstance) -> bool:
 def _judge_unread(other: OtherInstance) -> StoreVerdict | StoreReport:
     if other.last_report and other.reported_at > other.last_write:
         return other.last_report
-    copy = CopyVerdict("all", None, None, Verdict.UNKNOWN, Reason(ReasonCode.NOT_READ, other.instance))
+    reason = Reason(ReasonCode.FORKED if other.is_fork else ReasonCode.NOT_READ, other.instance)
+    copy = CopyVerdict("all", None, None, Verdict.UNKNOWN, reason)
     return StoreVerdict(other.name, other.kind, other.instance, (copy,))
 
 

@@ -37,7 +37,7 @@ def admit(governed: GovernedStore, call: Call, actor: str | None = None) -> Writ
     """Record the intent, or raise why the call must not reach the store."""
     if call.wildcard:
         raise wildcard_refused()
-    governed.register()
+    governed.use()
     targets, may_reach_anyone = _targets(governed, call)
     ledger, said = governed.ledger, declared()
     answers: list[tuple[WriteEntry, bool] | QuietusError] = []
@@ -58,6 +58,7 @@ def admit(governed: GovernedStore, call: Call, actor: str | None = None) -> Writ
         finally:
             del answer  # Its traceback holds this frame, and with it the client.
     write = Write(governed, call, *answer)
+    governed.process_copy.last_write = max(governed.process_copy.last_write, write.intent.index)
     if ledger.liveness.has_lapsed():  # An erasure may have stopped waiting for this write.
         write.abandon(Status.REJECTED, "lease_lapsed")
         raise LedgerUnavailableError("this process was paused for longer than its lease: write again")
@@ -99,7 +100,7 @@ def _targets(governed: GovernedStore, call: Call) -> tuple[Targets, bool]:
             by_filter = False
     if call.anybody or ((unowned or by_filter) and not call.subjects):
         targets[ANYBODY] = []
-    return targets or {NOBODY: []}, may_reach_anyone and not call.subjects
+    return targets or {NOBODY: []}, may_reach_anyone and (call.anybody or not call.subjects)
 
 
 def _append_intent(

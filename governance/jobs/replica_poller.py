@@ -2,7 +2,7 @@
 
 Each instance has one thread, so that no tenant waits for another. The thread ends when the instance's
 last store set is closed or its last client is freed, and it holds a client only while it purges. A
-forked child leaves what it inherits to its parent, whose connections those are.
+forked child starts its own when it first uses a client that it inherited.
 """
 
 import atexit
@@ -11,7 +11,9 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ...adapters.calls import error_class
@@ -20,7 +22,7 @@ from ...ledger.transaction import View
 from ..backoff import backoff_pause
 from ..erasure.recheck import purge_replica
 from ..erasure.replicas import owes_purge
-from ..log.entries import parse_entry
+from ..log.entries import SurveyEntry, parse_entry, place_of, read_fact
 from ..state.fence import fence_on
 from ..state.holds import holds_on
 from ..state.lease import poller_lease
@@ -42,6 +44,7 @@ class _ReplicaPoller:
         self.stopped = threading.Event()
         self.thread = threading.Thread(target=self._run, name="quietus-replica", daemon=True)
         self._ledger, self._instance, self._name = governed.ledger, governed.instance, governed.name
+        self._process_copy, self._adapter = governed.process_copy, getattr(governed.store, "adapter", None)
         self._backup_days = governed.store.backup_retention_days
         self._lease, self._has_lease = poller_lease(self._ledger, self._instance), False
         self._cursor: int | None = None
@@ -54,6 +57,14 @@ class _ReplicaPoller:
                 self.stopped.set()
                 del _registry.pollers[self._ledger, self._instance]
         return self.stopped.is_set()
+
+    def announce(self) -> None:
+        """Take the lease now if the store has older rows, since any erasure at all may wait for those."""
+        with suppress(LedgerUnavailableError):
+            with self._ledger.read() as view:
+                survey = read_fact(view, f"survey/{place_of(self._instance)}", SurveyEntry)
+            if survey and survey.older_rows and not self._has_lease:
+                self._has_lease = self._lease.acquire()
 
     def _run(self) -> None:
         while not (self.stopped.wait(_POLL_SECONDS) or self.stop_if_unused()):
@@ -93,7 +104,7 @@ class _ReplicaPoller:
     def _answer(self, ref: SubjectRef, *, retry: bool) -> bool:
         """Purge the subject if that is owed. Return whether there is no more to do."""
         with self._ledger.read() as view:
-            if not owes_purge(view, self._instance, ref, retry=retry):
+            if not self._owes_purge(view, ref, retry=retry):
                 return True
             if _is_held(view, ref):
                 return False
@@ -103,14 +114,18 @@ class _ReplicaPoller:
         if receipt := replica and purge_replica(stores, replica, ref, DEFAULT_TIMEOUT):
             stores.announce(receipt)
         with self._ledger.read() as view:
-            return not (owes_purge(view, self._instance, ref, retry=True) if receipt else _is_held(view, ref))
+            return not (self._owes_purge(view, ref, retry=True) if receipt else _is_held(view, ref))
+
+    def _owes_purge(self, view: View, ref: SubjectRef, *, retry: bool) -> bool:
+        instances = filter(None, (self._instance, self._process_copy.instance))
+        return any(owes_purge(view, instance, ref, retry=retry) for instance in instances)
 
     def _store_set(self) -> StoreSet | None:
         with _registry.lock:
             store_sets, clients = list(self.store_sets.values()), list(self.clients.values())
         if store_sets or not clients:
             return store_sets[-1] if store_sets else None
-        store = as_store(clients[-1])
+        store = as_store(clients[-1], self._adapter)
         store.backup_retention_days = self._backup_days
         return StoreSet(self._ledger, {self._name: store}, Policy())
 
@@ -138,22 +153,37 @@ os.register_at_fork(after_in_child=_registry.reset)
 
 def start_polling(stores: StoreSet) -> None:
     """Answer erasures for the set's own copies, until the set is closed or its clients are freed."""
-    for governed in (each for each in stores if each.store.replica or each.is_per_host):
-        with _registry.lock:
-            if not (poller := _registry.pollers.get(key := (stores.ledger, governed.instance))):
-                poller = _registry.pollers[key] = _ReplicaPoller(governed)
-                with suppress(RuntimeError):  # The interpreter is shutting down.
-                    poller.thread.start()
-            poller.store_sets[id(stores)] = stores
-            if (client := getattr(governed.store, "client", None)) is not None:
+    for governed in stores:
+        start = partial(_poll_for, weakref.ref(stores), governed.name)
+        if governed.store.replica or governed.is_per_host:
+            start()
+        governed.process_copy.start_answering = start
+        with suppress(LedgerUnavailableError):
+            governed.process_copy.use()
+    stores.on_close.add(_stop_polling)
+
+
+def _poll_for(reference: Callable[[], StoreSet | None], name: str) -> None:
+    if not (stores := reference()):
+        return
+    governed = stores.choose(name)
+    with _registry.lock:
+        if not (poller := _registry.pollers.get(key := (stores.ledger, governed.instance))):
+            poller = _registry.pollers[key] = _ReplicaPoller(governed)
+            with suppress(RuntimeError):  # The interpreter is shutting down.
+                poller.thread.start()
+        poller.store_sets[id(stores)] = stores
+        if (client := getattr(governed.store, "client", None)) is not None:
+            with suppress(TypeError):  # It takes no weak reference.
                 poller.clients[id(client)] = client
-        stores.on_close.add(_stop_polling)
+    poller.announce()
 
 
 def _stop_polling(stores: StoreSet) -> None:
     stopped = []
     with _registry.lock:
         for governed in stores:
+            governed.process_copy.start_answering = None
             if poller := _registry.pollers.get((stores.ledger, governed.instance)):
                 poller.store_sets.pop(id(stores), None)
                 poller.clients.pop(id(getattr(governed.store, "client", None)), None)

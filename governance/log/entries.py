@@ -11,6 +11,7 @@ from typing import TypeVar
 from msgspec import Struct, ValidationError, convert, field
 
 from ...adapters.calls import Effect, Status
+from ...adapters.store import InMemory
 from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import View, damaged
 from ..subjects import SubjectRef
@@ -22,6 +23,11 @@ Texts = tuple[str, ...]
 def place_of(instance: str) -> str:
     """Return the place that an instance is a view of. An instance is named `<place>-<replica>`."""
     return instance.partition("-")[0]
+
+
+def base_of(instance: str) -> str:
+    """Return the instance that a process's copy is of. Such a copy is named `<instance>.<process token>`."""
+    return instance.partition(".")[0]
 
 
 class Original(Struct, frozen=True):
@@ -66,6 +72,17 @@ class InstanceEntry(AboutInstance, frozen=True):
     older_copies: bool
     process: str | None
     host: str | None = None
+
+
+class ForkEntry(AboutInstance, frozen=True):
+    """One process's copy of a client's memory."""
+
+    process: str
+    ancestors: Texts
+    since: int | None
+    """The copy has the ancestors' writes from before this index. None until the child has said."""
+    in_memory: InMemory
+    answers: bool
 
 
 class WriteEntry(AboutInstance, frozen=True):
@@ -209,7 +226,8 @@ class ReceiptEntry(LogEntry, frozen=True):
 
     @property
     def unread_instances(self) -> set[str]:
-        return {store.instance for store in self.stores if ReasonCode.NOT_READ in store.reason_codes}
+        unread = {ReasonCode.NOT_READ, ReasonCode.FORKED}
+        return {store.instance for store in self.stores if unread & store.reason_codes}
 
     @property
     def places(self) -> dict[str, bool]:
@@ -294,6 +312,7 @@ _TYPES: dict[str, type[LogEntry]] = {
     "control": ControlEntry,
     "deleted_by_id": DeletedByIdEntry,
     "fence": FenceEntry,
+    "fork": ForkEntry,
     "grant": GrantEntry,
     "hold": HoldEntry,
     "instance": InstanceEntry,

@@ -42,6 +42,7 @@ class ReasonCode(StrEnum):
     HELD = "held"
     NOTHING_SHOWN = "nothing_shown"
     NOT_READ = "not_read"
+    FORKED = "forked"
     OTHER_CLIENT = "other_client"
     NOT_LISTED = "not_listed"
     UNPROVEN_LISTING = "unproven_listing"

@@ -24,9 +24,12 @@ from ..log.entries import (
     LogEntry,
     OutcomeEntry,
     ReceiptEntry,
+    SurveyEntry,
     WriteEntry,
+    base_of,
     of_type,
     place_of,
+    read_facts,
     read_trail,
 )
 from ..log.reports import Kind, ReasonCode, StoreReport, Verdict
@@ -333,11 +336,12 @@ class SubjectLog:
     def last_reports(self) -> dict[str, tuple[int, StoreReport]]:
         """By instance: the last first-hand report on the whole person, and its receipt's index."""
         return {
-            report.instance: (receipt.index, report)
+            instance: (receipt.index, dataclasses.replace(report, instance=instance))
             for receipt in self.receipts
             if receipt.is_of_erasure and set(self.refs) <= set(receipt.subjects)
             for report in receipt.stores
-            if report.instance in receipt.read
+            for instance in receipt.read
+            if base_of(instance) == report.instance
         }
 
     @cached_property
@@ -386,3 +390,10 @@ class SubjectLog:
                 for reference in delete.objects:
                     erasures[delete.place, reference].append((delete.index, receipt))
         return erasures
+
+
+def places_with_older_data(view: View, log: SubjectLog) -> dict[str, int]:
+    """Return the places that may hold the subject from before the ledger, with the index of a sign or -1."""
+    surveys = (each for each in read_facts(view, "survey", SurveyEntry) if each.older_rows)
+    unlisted = {each.place: -1 for each in surveys if not view.fact(f"baseline/{each.place}")}
+    return unlisted | log.last_baselines

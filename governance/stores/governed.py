@@ -24,6 +24,7 @@ from ..concurrency import Threads
 from ..errors import StoreFailedError, UnsupportedStoreError
 from ..log.entries import InstanceEntry, MarkerEntry, ProjectEntry, read_fact, read_facts
 from ..subjects import SubjectRef
+from .process_copy import ProcessCopy
 
 logger = logging.getLogger("quietus")
 
@@ -51,6 +52,7 @@ def known_objects(view: View, ref: SubjectRef, place: str) -> dict[str, ObjectId
 class GovernedStore:
     place: str
     instance: str
+    process_copy: ProcessCopy
     _registered: bool
 
     def __init__(
@@ -67,7 +69,7 @@ class GovernedStore:
         self.is_per_host = bool(self._host and not store.replica and isinstance(ledger.location, PostgresUrl))
         self._move_to(self._place_of(store) or self._digest(store.location))
         try:
-            self.register()
+            self.use()
         except LedgerUnavailableError as error:
             logger.warning("Quietus will refuse writes until the ledger can record: %s", error)
 
@@ -82,20 +84,18 @@ class GovernedStore:
 
     def register(self) -> None:
         """Record the instance, so that an erasure in another process knows that it has not read this one."""
-        if self._registered:
-            return
-        if self.store.marker:
-            self._move_to(self._place_by_marker(self.store.marker))
-        with self.ledger.read() as view:
-            known, surveyed = view.fact(f"instance/{self.instance}"), view.fact(f"survey/{self.place}")
-        older_rows = None
-        if not surveyed:
-            with suppress(Exception):  # It is asked again when it is next opened.
-                older_rows = self.store.has_older_rows(self.attribute_to(None))
-        if not known or older_rows is not None:
-            older_copies = not known and self.store.has_own_copies()
-            self.ledger.commit(lambda transaction: self._record(transaction, older_copies, older_rows))
-        self._registered = True
+        if not self._registered:
+            self._register()
+
+    def use(self) -> None:
+        """Record all that an erasure elsewhere must know before this process changes the store."""
+        self.register()
+        self.process_copy.use()
+
+    @property
+    def instances(self) -> list[str]:
+        """The instances that a read through this client covers."""
+        return [self.instance, *filter(None, [self.process_copy.instance])]
 
     @property
     def client(self) -> str | None:
@@ -146,10 +146,25 @@ class GovernedStore:
         except Exception as error:
             raise StoreFailedError(f"the store {self.name} failed: {error_class(error)}") from error
 
+    def _register(self) -> None:
+        if self.store.marker:
+            self._move_to(self._place_by_marker(self.store.marker))
+        with self.ledger.read() as view:
+            known, surveyed = view.fact(f"instance/{self.instance}"), view.fact(f"survey/{self.place}")
+        older_rows = None
+        if not surveyed:
+            with suppress(Exception):  # It is asked again when it is next opened.
+                older_rows = self.store.has_older_rows(self.attribute_to(None))
+        if not known or older_rows is not None:
+            older_copies = not known and self.store.has_own_copies()
+            self.ledger.commit(lambda transaction: self._record(transaction, older_copies, older_rows))
+        self._registered = True
+
     def _move_to(self, place: str) -> None:
         if place not in self._instances:
             self._instances[place] = self._instance_at(place)
         self.place, self.instance, self._registered = place, self._instances[place], False
+        self.process_copy = ProcessCopy.of(self.ledger, self.instance, self.store)
 
     def _instance_at(self, place: str) -> str:
         """Name the instance. A host that used the store before a move to PostgreSQL keeps its old name."""

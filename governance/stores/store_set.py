@@ -1,7 +1,7 @@
 """`StoreSet`: a ledger, its stores and their policy. It is what the doors and the rules work with."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
@@ -16,6 +16,7 @@ from ...ledger import Ledger, QuietusError
 from ..concurrency import Threads
 from ..errors import InvalidInputError, UnsupportedStoreError
 from ..receipts.receipt import Receipt
+from ..subjects import SubjectId, alias_texts, subject_text
 from .governed import GovernedStore
 from .person import Person
 
@@ -53,6 +54,11 @@ class StoreSet:
 
     def __iter__(self) -> Iterator[GovernedStore]:
         return iter(self._stores.values())
+
+    def ids(self, subject_id: object, aliases: Iterable[SubjectId] = ()) -> list[str]:
+        """Return a subject's id and its aliases as these stores spell them."""
+        stores = [governed.store for governed in self]
+        return [subject_text(subject_id, stores), *alias_texts(aliases, stores)]
 
     def choose(self, name: str | None = None) -> GovernedStore:
         """Return the store of this name. A name is needed only if there are several stores."""

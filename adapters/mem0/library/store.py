@@ -17,8 +17,8 @@ from typing import Any
 from ...calls import Call, Effect, ObjectId, Outcome, Status, as_minted
 from ...copies import Attribute, Control, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery, UnclaimedRow
 from ...loop import HomeLoop
-from ...methods import Arguments, MethodStore, content
-from ...store import NOT_COVERED, Owners, UnsupportedStore
+from ...methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id
+from ...store import NOT_COVERED, InMemory, Owners, UnsupportedStore
 from .. import files
 from ..history import History
 from . import backend, marker, signing_in, vectors
@@ -46,7 +46,7 @@ EFFECTS = {
 class Mem0Library(MethodStore):
     kind = default_name = "mem0"
     effects = EFFECTS
-    delete_leaves_copies = gets_by_id = deletes_by_id = True
+    delete_leaves_copies = gets_by_id = deletes_by_id = prints_ids = True
     memory_not_covered = ("raw_chat_turns",)
 
     def __init__(self, client: Any) -> None:
@@ -81,6 +81,8 @@ class Mem0Library(MethodStore):
         self._foreign_files = backend.local_files(vector_store, settings.provider, settings.config)
         """Where a backend that is not on a server may keep files. Quietus can rewrite only Qdrant's."""
         on_server = not embedded and self._foreign_files is None
+        if not on_server or self.volatile:
+            self.in_memory = InMemory.OWN_WRITES if on_server else InMemory.ALL_ROWS
         self.not_covered = (*NOT_COVERED, "rows_without_a_user", *["database_server_storage"] * on_server)
 
     def has_moved(self) -> bool:
@@ -91,12 +93,14 @@ class Mem0Library(MethodStore):
 
     def describe(self, method: str, given: Arguments, defaults: Arguments) -> Call:
         effect, arguments = self.effect(method), {**defaults, **given}
-        scope = {
-            key: self.normalize_subject(str(arguments[key]))
-            for key in _SCOPE
-            if arguments.get(key) is not None
-        }
+        scope = {key: _as_stored(arguments[key]) for key in _SCOPE if arguments.get(key) is not None}
         subjects = (scope["user_id"],) if scope.get("user_id") else ()
+        by_id = effect is not Effect.WRITE and "memory_id" in given
+        objects = (ObjectId("memory", id_text(given["memory_id"])),) if by_id else ()
+        body = content(given) if effect.adds else b""
+        if not self._can_read(method, given, arguments):
+            effect = Effect.DELETE if effect is Effect.DELETE_SUBJECT else effect
+            return Call(method, effect, subjects, objects, body, anybody=True, wildcard="*" in subjects)
         if effect is Effect.DELETE_SUBJECT and (len(scope) > 1 or not subjects):
             # A delete with no user also reaches rows added while it runs, and copies them to the history.
             return Call(
@@ -107,11 +111,19 @@ class Mem0Library(MethodStore):
                 selection=scope,
                 wildcard="*" in subjects,
             )
-        by_id = effect is not Effect.WRITE and "memory_id" in given
-        objects = (ObjectId("memory", str(given["memory_id"])),) if by_id else ()
         anybody = effect in (Effect.RESET, Effect.UNCLASSIFIED) and not subjects and not objects
-        body = content(given) if effect.adds else b""
         return Call(method, effect, subjects, objects, body, anybody, wildcard="*" in subjects)
+
+    def _can_read(self, method: str, given: Arguments, arguments: Arguments) -> bool:
+        """Whether the arguments say whose data a call touches. An override may find that elsewhere."""
+        effect, foreign = self.effect(method), self.foreign_arguments(method, given, "mem0")
+        if UNNAMED in given or (foreign and effect.destroys):
+            return False
+        if effect in (Effect.UPDATE, Effect.DELETE):
+            key = given.get("memory_id")
+            return key is not None and (foreign is None or bool(_UUID.fullmatch(as_minted(id_text(key)))))
+        user = arguments.get("user_id")
+        return foreign is None or (user is not None and is_id(user))
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
         if call.effect is Effect.RESET:
@@ -452,6 +464,11 @@ def _live(client: Any, ids: set[str]) -> set[str]:
         else set()
     )
     return listed | {key for key in ids - listed if vector_store.get(vector_id=key)}
+
+
+def _as_stored(entity_id: object) -> str:
+    """Return a user's, agent's or run's id as Mem0 stores it. It calls `str` only on what is no string."""
+    return id_text(entity_id.strip()) if isinstance(entity_id, str) else str(entity_id).strip()
 
 
 def _owner(payload: dict[str, Any] | None) -> str | None:

@@ -16,8 +16,8 @@ from graphiti_core.helpers import get_default_group_id
 from ...calls import Call, Effect, ObjectId, Outcome, Status, error_class
 from ...copies import CopyClass, ReadResult, SubjectQuery
 from ...loop import HomeLoop
-from ...methods import Arguments, MethodStore, content
-from ...store import NOT_COVERED, Owners, UnsupportedStore
+from ...methods import UNNAMED, Arguments, MethodStore, content, id_text
+from ...store import NOT_COVERED, InMemory, Owners, UnsupportedStore
 from .graph import KINDS, Graph, Kind
 
 DEFAULT_GROUP = "(default)"
@@ -80,6 +80,7 @@ class GraphitiLibrary(MethodStore):
         self.location, self.on_this_host = self._graph.address()
         if not self.location:
             self.replica, self.volatile = self._graph.memory_identity(), True
+            self.in_memory = InMemory.ALL_ROWS
 
     def normalize_subject(self, subject: str) -> str:
         return DEFAULT_GROUP if subject in self._default_ids else subject
@@ -95,12 +96,15 @@ class GraphitiLibrary(MethodStore):
             raise UnsupportedStore("Quietus cannot read an iterator without using it up: pass a list")
         effect = self.effect(method)
         groups = list(_groups_named(given))
+        foreign = self.foreign_arguments(method, given, "graphiti_core")
+        unread = UNNAMED in given or bool(foreign and effect.destroys)
         if method in _EPISODE_ADDS and given.get("group_id") is None:
             groups.append(DEFAULT_GROUP)
-        subjects = tuple(dict.fromkeys(self.normalize_subject(str(group)) for group in groups))
+            unread = unread or foreign is not None  # An override may find the group elsewhere.
+        subjects = tuple(dict.fromkeys(self.normalize_subject(id_text(group)) for group in groups))
         kind = _NAMESPACES.get(method.rpartition(".")[0])
         objects = tuple(dict.fromkeys(_objects_of(kind, given) if kind else _objects_named(given)))
-        anybody = effect.adds and not subjects and not objects
+        anybody = (unread or not (subjects or objects)) and effect is not Effect.ADMIN
         return Call(method, effect, subjects, objects, content(given) if effect.adds else b"", anybody)
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
@@ -174,16 +178,16 @@ def _groups_named(given: Arguments) -> Iterator[Any]:
 def _objects_of(kind: str, given: Arguments) -> Iterator[ObjectId]:
     """Yield the objects passed to a namespace such as `nodes.entity`, which are all of one kind."""
     for name in ("node", "nodes", "edge", "edges", "uuids"):
-        yield from (ObjectId(kind, str(getattr(each, "uuid", each))) for each in _listed(given.get(name)))
+        yield from (ObjectId(kind, id_text(getattr(each, "uuid", each))) for each in _listed(given.get(name)))
 
 
 def _objects_named(given: Arguments) -> Iterator[ObjectId]:
     """Yield the objects that a call names. Graphiti finds them by id, whatever group the call gives."""
     for name, value in given.items():
         if name in _ID_ARGUMENTS and value is not None:
-            yield ObjectId(_ID_ARGUMENTS[name], str(value))
+            yield ObjectId(_ID_ARGUMENTS[name], id_text(value))
         elif name in _OBJECT_ARGUMENTS and hasattr(value, "uuid"):
-            yield ObjectId(_OBJECT_ARGUMENTS[name], str(value.uuid))
+            yield ObjectId(_OBJECT_ARGUMENTS[name], id_text(value.uuid))
         elif name == "bulk_episodes":
             uuids = (getattr(episode, "uuid", None) for episode in _listed(value))
-            yield from (ObjectId("episode", str(uuid)) for uuid in uuids if uuid)
+            yield from (ObjectId("episode", id_text(uuid)) for uuid in uuids if uuid)

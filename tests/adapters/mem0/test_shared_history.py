@@ -10,6 +10,7 @@ from kit.mem0 import files_holding, open_mem0, shut
 from kit.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from kit.sidecar import sidecar
 from quietus.governance import Governor, NotFoundError
+from quietus.governance.log.entries import parse_entry
 from quietus.wrap import LegalHoldError, governor, wrap
 
 OURS, THEIRS = "Keeps a tapir in Tromso", "Breeds newts in Nantes"
@@ -58,6 +59,8 @@ def settle(keeper, subject, **options):
     """Do as the reason says: look at each row, and say whose it is."""
     for row in keeper.unclaimed(subject, **options):
         keeper.claim(subject, [row.id], ours=row.text == OURS, **options)
+    with keeper.ledger.read() as view:
+        assert all(map(parse_entry, view.entries(0, view.size())))
 
 
 def test_turns_under_an_unescaped_scope_are_erased(collection, file, ledger):

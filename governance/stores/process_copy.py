@@ -1,0 +1,154 @@
+"""A process's own copy of a client's memory, which only that process can read or erase.
+
+A fork copies whatever a client keeps in memory. So the log gets a `fork` entry for each process that has
+such a copy, under the instance `<instance>.<process token>`. The parent records the child's entry before
+it forks, so that no erasure can be signed in between, and the child then puts its own name to it.
+
+A copy answers erasures once its process has used the client. Until then the child may share a
+connection with its parent, and a background thread must not touch that.
+"""
+
+import logging
+import os
+import secrets
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+
+from ...adapters.calls import error_class
+from ...adapters.store import InMemory, Store
+from ...ledger import Ledger
+from ...ledger.transaction import Transaction
+from ..log.entries import ForkEntry, read_facts
+
+logger = logging.getLogger("quietus")
+
+
+class _Process:
+    token = secrets.token_hex(4)
+    has_forked = False
+    """This process has forked, or is a fork."""
+
+
+class _Fork(threading.local):
+    """The fork that this thread is making."""
+
+    token = ""
+    births: "dict[ProcessCopy, tuple[list[str], int]]"
+    """By copy: the child's ancestors, and the index of its entry."""
+
+
+class ProcessCopy:
+    def __init__(self, ledger: Ledger, instance: str, in_memory: InMemory) -> None:
+        self._ledger, self._base, self._in_memory = ledger, instance, in_memory
+        self.last_write = -1
+        """The log index of the last write that went through this copy, here or before the fork."""
+        self.start_answering: Callable[[], None] | None = None
+        """Set by whoever can answer erasures for the client."""
+        self._crossed_fork = False
+        self._ancestors: list[str] = []
+        self._since: int | None = None
+        self._answers: bool | None = None
+        """What the log says of this copy. None if it has no entry."""
+
+    @classmethod
+    def of(cls, ledger: Ledger, instance: str, store: Store) -> "ProcessCopy":
+        """Return the copy of a store's client, the same each time that the client is wrapped."""
+        client, copy = getattr(store, "client", store), cls(ledger, instance, store.in_memory)
+        if store.in_memory is InMemory.NOTHING:
+            return copy
+        for owner in (client, store):
+            with suppress(TypeError):  # It takes no weak reference.
+                if (key := (id(owner), ledger, instance)) not in _copies:
+                    weakref.finalize(owner, _copies.pop, key, None).atexit = False
+                return _copies.setdefault(key, copy)
+        return copy
+
+    @property
+    def instance(self) -> str | None:
+        """The name by which receipts know this copy, or None if no other process can have one."""
+        return f"{self._base}.{_Process.token}" if self._is_one_of_several else None
+
+    def use(self) -> None:
+        """Record the copy, if a fork calls for that, and start answering erasures for it."""
+        if self._is_one_of_several and self._answers != (answers := self.start_answering is not None):
+            self._record_own(answers=answers)
+            if self.start_answering:
+                self.start_answering()
+
+    @property
+    def _is_one_of_several(self) -> bool:
+        # A client that is wrapped after the fork may have been opened, and have loaded its rows, before it.
+        return self._crossed_fork or (_Process.has_forked and self._in_memory is InMemory.ALL_ROWS)
+
+    @property
+    def _may_hold_data(self) -> bool:
+        return self.last_write >= 0 or self._in_memory is not InMemory.UNKNOWN
+
+    def _before_fork(self) -> None:
+        self._crossed_fork = True
+        if self._may_hold_data:
+            if self._answers is None:
+                self.use()
+            ancestors = [*self._ancestors, self._ledger.liveness.name()]
+            _fork.births[self] = ancestors, self._record(_fork.token, ancestors, None, answers=False)
+
+    def _in_child(self) -> None:
+        self._crossed_fork, self._answers, self._since = True, None, None
+        if birth := _fork.births.get(self):
+            self._ancestors, self._since = birth[0], max(birth[1], self.last_write + 1)
+            self._record_own(answers=False)
+
+    def _record_own(self, *, answers: bool) -> None:
+        if self._since is None:
+            with self._ledger.read() as view:
+                self._since = view.size()
+        self._record(_Process.token, self._ancestors, self._since, answers=answers)
+        self._answers = answers
+
+    def _record(self, token: str, ancestors: list[str], since: int | None, *, answers: bool) -> int:
+        instance, liveness = f"{self._base}.{token}", self._ledger.liveness
+        fields = {"ancestors": ancestors, "since": since, "answers": answers, "in_memory": self._in_memory}
+
+        def append(transaction: Transaction) -> int:
+            known = read_facts(transaction, "fork", ForkEntry)
+            ended = [f"fork/{each.instance}" for each in known if liveness.has_ended(each.process)]
+            facts = {"sets": [f"fork/{instance}"], **({"clears": ended} if ended else {})}
+            return transaction.append(
+                "fork", instance=instance, process=liveness.name(), **fields, **facts
+            ).index
+
+        return self._ledger.commit(append)
+
+
+_copies: dict[tuple[int, Ledger, str], ProcessCopy] = {}
+"""By the `id` of a live client."""
+_fork = _Fork()
+
+
+def _for_each_copy(step: Callable[[ProcessCopy], None]) -> None:
+    for copy in list(_copies.values()):
+        try:
+            step(copy)
+        except Exception as error:  # A fork cannot be refused. The copy is recorded at its first use.
+            logger.warning("a fork could not be recorded: %s", error_class(error))
+
+
+def _before_fork() -> None:
+    _Process.has_forked, _fork.token, _fork.births = True, secrets.token_hex(4), {}
+    _for_each_copy(ProcessCopy._before_fork)
+
+
+def _after_fork() -> None:
+    _fork.births = {}
+
+
+def _in_child() -> None:
+    _Process.token = _fork.token
+    _for_each_copy(ProcessCopy._in_child)
+    _after_fork()
+
+
+# The ledger's handlers were registered first, so it is open when each of these runs.
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
