@@ -9,6 +9,7 @@ Payloads = dict[str, dict[str, Any]]
 CONTROL_HASH = "quietus-control"
 """Marks a control row. Every backend keeps `hash`, and Mem0 lets no caller set it."""
 
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _FIRST_PAGE = 1000
 _ADDRESS = re.compile(
     r"host|port|ur[il]|path|endpoint|connection_string|contact_points|_name$|^db|namespace|keyspace"
@@ -66,3 +67,8 @@ def page(vector_store: Any, filters: dict[str, Any] | None, size: int = _FIRST_P
     answer = vector_store.list(filters=filters, top_k=size)
     rows = answer[0] if answer and isinstance(answer[0], list | tuple) else answer
     return {str(row.id): row.payload or {} for row in rows}
+
+
+def owner(payload: dict[str, Any] | None) -> str | None:
+    owner = (payload or {}).get("user_id")
+    return None if owner is None else str(owner)

@@ -7,7 +7,7 @@ import mem0
 import pytest
 
 from kit.mem0 import files_holding, open_mem0
-from quietus.adapters.mem0.library.store import EFFECTS
+from quietus.adapters.mem0.library.calls import EFFECTS
 from quietus.governance.errors import StoreFailedError, UnsupportedStoreError
 from quietus.wrap import governor, wrap
 

@@ -1,0 +1,182 @@
+"""Mem0's two vector collections, memories and entities: reading a subject's rows, and removing them."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ...calls import ObjectId, as_minted
+from ...copies import Control, CopyClass, Doubt, ReadResult, SubjectQuery
+from ..history import History
+from . import backend, marker, vectors
+from .controls import Controls
+from .embedded import EmbeddedQdrant
+from .parts import Parts, ReplacedPartsError
+
+KINDS = ("memory", "entity")
+
+
+class Collections:
+    def __init__(self, client: Any, parts: Parts, history: History) -> None:
+        self._client, self._parts, self._history = client, parts, history
+        vector_store = client.vector_store
+        self._provider = backend.name_of(vector_store, client.config.vector_store.provider)
+        self.is_exact = backend.is_exact(vector_store)
+        self.names = [client.collection_name, f"{client.collection_name}_entities"]
+        self._controls = {kind: Controls(partial(_control_vector, client)) for kind in KINDS}
+        is_pgvector = self._provider == "pgvector" and hasattr(vector_store, "connection_pool")
+        self.was_reachable = not is_pgvector or marker.is_reachable(vector_store)
+        self.marker = marker.establish(vector_store) if is_pgvector and self.was_reachable else None
+
+    def leave_witnesses(self, query: SubjectQuery) -> None:
+        """Make sure that a backend which indexes late can show that it works once the subject is gone."""
+        for kind in () if self.is_exact else KINDS:
+            with suppress(Exception):  # The read-back then says that the listing is not shown to work.
+                if query.ids(kind):
+                    self._controls[kind].leave_witness(self.vector_store(kind))
+
+    @property
+    def embedded(self) -> EmbeddedQdrant | None:
+        return EmbeddedQdrant.behind(self._client.vector_store)
+
+    def have_moved(self) -> bool:
+        """As the parts say, or as the server does: a login may come to reach another schema."""
+        return self._parts.vectors_have_moved() or (
+            self.marker is not None and marker.read(self._client.vector_store) != self.marker
+        )
+
+    def copy_class(self, name: str, kind: str) -> CopyClass:
+        controls = self._controls[kind]
+        control = Control(
+            lambda query, key: controls.plant(self.vector_store(kind), query.subject, key),
+            lambda key: controls.remove(self.vector_store(kind), key),
+        )
+        return CopyClass(
+            name,
+            partial(self._find, kind),
+            partial(self.purge, kind),
+            gives_ids=kind == "memory",
+            control=None if self.is_exact else control,
+        )
+
+    def vector_store(self, kind: str) -> Any:
+        """Return the vector store for a kind, or None if opening it would create the entity collection."""
+        if self.have_moved():
+            raise ReplacedPartsError
+        if kind == "memory":
+            return self._client.vector_store
+        if self._provider == "qdrant" and self.is_exact and self._client._entity_store is None:
+            exists = self._client.vector_store.client.collection_exists(self._collection(kind))
+            return self._client.entity_store if exists else None
+        return self._client.entity_store
+
+    def get(self, object_id: ObjectId) -> dict[str, Any] | None:
+        if object_id.kind not in KINDS:
+            raise NotImplementedError
+        vector_store = self.vector_store(object_id.kind)
+        row = vector_store.get(vector_id=object_id.id) if vector_store else None
+        return (row.payload or {}) if row else None
+
+    def rows(self, kind: str, query: SubjectQuery) -> vectors.Payloads:
+        return vectors.without_controls(self._listed(kind, query))
+
+    def selected_memories(self, query: SubjectQuery) -> vectors.Payloads:
+        """Fetch the selected memories by id. Only UUIDs are asked for: some backends raise on other ids."""
+        ids = filter(vectors.UUID.fullmatch, set(map(as_minted, query.ids("memory"))))
+        vector_store = self.vector_store("memory")
+        rows = {key: vector_store.get(vector_id=key) for key in ids}
+        return {key: row.payload or {} for key, row in rows.items() if row}
+
+    def find_selected(self, query: SubjectQuery) -> ReadResult:
+        rows = self.selected_memories(query)
+        objects = [*(ObjectId("memory", key) for key in rows), *self._history.updates_made_elsewhere(rows)]
+        trusted = rows or self.listing_works("memory", query)
+        return ReadResult(list(rows), objects, None if trusted else Doubt.HIDDEN_ERRORS)
+
+    def find_links(self, query: SubjectQuery) -> ReadResult:
+        rows = self._linked(query)
+        trusted = rows or self.listing_works("entity", query)
+        return ReadResult(list(rows), (), None if trusted else Doubt.HIDDEN_ERRORS)
+
+    def unlink(self, query: SubjectQuery) -> None:
+        """Remove the selected memories from each entity, and delete an entity that no other memory cites."""
+        entities, ids = self.vector_store("entity"), query.ids("memory")
+        for key, row in self._linked(query).items():
+            if others := [each for each in row["linked_memory_ids"] if each not in ids]:
+                vector = self._client.embedding_model.embed(row["data"], "update")
+                entities.update(vector_id=key, vector=vector, payload={**row, "linked_memory_ids": others})
+            else:
+                entities.delete(vector_id=key)
+
+    def listing_works(self, kind: str, query: SubjectQuery | None = None) -> bool:
+        may_write, deadline = (query.may_write, query.deadline) if query else (True, None)
+        return self.is_exact or self._controls[kind].listing_works(
+            self.vector_store(kind), may_write=may_write, deadline=deadline
+        )
+
+    def purge(self, kind: str, query: SubjectQuery) -> None:
+        vector_store = self.vector_store(kind)
+        rows = vectors.rows_of(vector_store, self._provider, query.subject) if vector_store else {}
+        if query.subject in self._controls[kind].blind_to:
+            with suppress(Exception):  # A backend may cut this listing short, so it proves nothing anyway.
+                everything = vectors.listing(vector_store, None)
+                rows |= {key: row for key, row in everything.items() if vectors.owner(row) == query.subject}
+        rows = vectors.without_controls(rows)
+        query.known.update(ObjectId(kind, key) for key in rows)
+        for_each(lambda key: vector_store.delete(vector_id=key), rows)
+        if embedded := self.embedded:
+            embedded.remove(self._collection(kind), query.subject)
+
+    def filters_exactly(self, subject: str) -> bool:
+        """Return whether a listing by user shows only this subject's memories.
+
+        Otherwise `delete_all` would take other people's, or write the history of a control row.
+        """
+        rows = vectors.listing(self.vector_store("memory"), {"user_id": subject})
+        return all(vectors.owner(row) == subject and not vectors.is_control(row) for row in rows.values())
+
+    def _collection(self, kind: str) -> str:
+        return str(self.names[kind == "entity"])
+
+    def _listed(self, kind: str, query: SubjectQuery) -> vectors.Payloads:
+        """Return the subject's rows, and the control rows that bear their id."""
+        vector_store, embedded = self.vector_store(kind), self.embedded
+        rows = vectors.rows_of(vector_store, self._provider, query.subject) if vector_store else {}
+        return {**embedded.stored(self._collection(kind), query.subject), **rows} if embedded else rows
+
+    def _find(self, kind: str, query: SubjectQuery) -> ReadResult:
+        listed, doubt = self._listed(kind, query), None
+        if not listed and not self.is_exact:
+            works = not self._controls[kind].awaits(query.subject) and self.listing_works(kind, query)
+            listed = self._listed(kind, query) if works else {}
+            doubt = None if works else Doubt.HIDDEN_ERRORS
+        rows = vectors.without_controls(listed)
+        self._controls[kind].listed(controls := [key for key in listed if key not in rows])
+        objects = [ObjectId(kind, key) for key in rows]
+        if kind == "memory":
+            objects += self._history.updates_made_elsewhere(rows)
+        return ReadResult([{"id": key, **row} for key, row in rows.items()], objects, doubt, controls)
+
+    def _linked(self, query: SubjectQuery) -> vectors.Payloads:
+        if not (entities := self.vector_store("entity")):
+            return {}
+        rows = self.rows("entity", query) if query.subject else vectors.listing(entities, None)
+        ids = query.ids("memory")
+        return {key: row for key, row in rows.items() if ids.intersection(row.get("linked_memory_ids") or ())}
+
+
+def for_each(delete: Callable[[str], object], keys: Collection[str]) -> None:
+    """Try every key, then raise the first error. A listing that lags may show a row that has gone."""
+    errors = []
+    for key in keys:
+        try:
+            delete(key)
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+def _control_vector(client: Any) -> list[float]:
+    vector: list[float] = client.embedding_model.embed("quietus", "add")
+    return vector
