@@ -53,7 +53,8 @@ def export(store_set: StoreSet, person: Person, timeout: float) -> Export:
     def record(transaction: Transaction) -> list[dict[str, Any]]:
         transaction.append("export", subjects=list(person.refs), complete=complete, **run.actor)
         timeline = Timeline(transaction, person.refs)
-        return [event.to_dict() | _kept_content(timeline, event.entry) for event in timeline.events()]
+        events = timeline.events(store_set.ledger)
+        return [event.to_dict() | _kept_content(timeline, event.entry) for event in events]
 
     not_covered = dict.fromkeys(name for each in store_set for name in each.store.not_covered)
     return Export(

@@ -183,7 +183,7 @@ class Governor:
         person = self._person(subject_id)
         self.ledger.flush()
         with self.ledger.read() as view:
-            return Timeline(view, person.refs).events()
+            return Timeline(view, person.refs).events(self.ledger)
 
     def baseline(self, subjects: Iterable[SubjectId] = (), *, timeout: float = DEFAULT_TIMEOUT) -> Baseline:
         """Record what each store holds now: for these subjects, or for all that can be found."""

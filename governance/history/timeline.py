@@ -10,11 +10,12 @@ from typing import Any
 
 import orjson
 
-from ...ledger import LedgerUnavailableError
+from ...ledger import Ledger, LedgerUnavailableError
 from ...ledger.transaction import View
 from ..log.entries import (
     AboutInstance,
     AlertEntry,
+    ControlEntry,
     DeletedByIdEntry,
     FenceEntry,
     HoldEntry,
@@ -28,6 +29,7 @@ from ..log.entries import (
     of_type,
     read_facts,
 )
+from ..receipts.filing import require_signed
 from ..state.declarations import bound_to, declared_name
 from ..state.fence import LOST
 from ..state.kept_content import body_name, text_name
@@ -87,11 +89,13 @@ class Timeline:
         fences = of_type(self.log.entries, FenceEntry)
         self._fenced_at = {ref: fence.index for fence in fences for ref in fence.subjects}
 
-    def events(self) -> list[Event]:
+    def events(self, ledger: Ledger) -> list[Event]:
+        """Return every event. A receipt's event gives its verdict, so each receipt's proof is checked."""
+        require_signed(ledger, self.view, (each.index for each in of_type(self.log.entries, ReceiptEntry)))
         shown = (
             each
             for each in self.log.entries
-            if not isinstance(each, OutcomeEntry | InventoryEntry | DeletedByIdEntry)
+            if not isinstance(each, OutcomeEntry | InventoryEntry | ControlEntry | DeletedByIdEntry)
         )
         return [self.event(self.log.writes.get(entry.index, entry)) for entry in shown]
 

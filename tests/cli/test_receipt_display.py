@@ -61,8 +61,14 @@ def test_an_edited_receipt_is_not_handed_out(app, quietus):
     call_verified(folder)
     for arguments in [], ["u1"]:
         assert quietus("receipts", *arguments).refused(1, "is not what was signed")
+    assert quietus("timeline", "u1").refused(1, "is not what was signed")
     with Governor(folder) as rules, pytest.raises(LedgerUnavailableError, match="quietus verify"):
         rules.receipt(receipt["certificate"]["certificate_id"])
+    with (
+        Governor(folder, {"notes": app.notes}) as rules,
+        pytest.raises(LedgerUnavailableError, match="signed"),
+    ):
+        rules.export("u1")
 
 
 def test_an_edited_receipt_is_not_signed_again_by_an_erasure_that_cites_it(tmp_path):

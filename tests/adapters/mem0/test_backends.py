@@ -129,6 +129,7 @@ def test_a_control_row_bears_the_id_and_shows_in_no_read(on, ledger):
     receipt = memory.forget("ada")
     assert seen == {"stored": [""], "read": [], "everyone": {"bob"}}
     assert not any(copy.found_before for copy in receipt.stores[0].copies)
+    assert [event.type for event in governor(memory).timeline("ada")] == ["fence", "receipt"]
 
 
 def test_what_a_listing_misses_is_deleted_and_never_verified(on, ledger, tmp_path):
