@@ -5,7 +5,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from ...ledger import Ledger
-from .coverage import in_words
+from .coverage import explained
 from .filing import key_that_signed
 from .receipt import Receipt
 
@@ -20,7 +20,7 @@ def _page() -> "Template":
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["in_words"] = in_words
+    environment.filters["explained"] = explained
     return environment.from_string(files(__package__).joinpath("certificate.html").read_text("utf-8"))
 
 

@@ -17,7 +17,7 @@ from starlette.exceptions import HTTPException
 
 from ...governance import Governor
 from ...governance.auth import ForbiddenError, Role, UnauthenticatedError
-from ...governance.receipts.coverage import in_words
+from ...governance.receipts.coverage import explained
 from ...ledger import QuietusError
 from ..api.work import TheGovernor, to_its_end
 from ..refusals import status_of
@@ -44,7 +44,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals["url"] = url
-_templates.filters["in_words"] = in_words
+_templates.filters["explained"] = explained
 
 
 @dataclass

@@ -92,4 +92,4 @@ def test_the_page_says_in_words_which_store_was_not_read():
     a.add("tea", user_id="u1")
     b.add("milk", user_id="u2")
     page = certificate_page(Governor().ledger, a.forget("u1"))
-    assert "the store &#34;crm_eu&#34; (it was not read)" in page
+    assert "The store &#34;crm_eu&#34;. It was not read" in page
