@@ -61,6 +61,15 @@ def test_a_restore_from_before_an_erasure_still_refuses_that_subjects_writes(sit
     assert f"entry {done['entry']} records a restore" in fault["detail"]
 
 
+def test_an_anchor_from_before_a_restore_with_the_journal_does_not_read_as_tampering(site, quietus):
+    site.wrapped().forget("u1")
+    assert quietus("anchor", "--out", "anchors").status == 0
+    assert quietus("restore", "b", "--replace").status == 0
+    assert quietus("anchor", "--out", "anchors").status == quietus("evidence", "--out", "bundle").status == 0
+    audit = quietus("verify-evidence", "bundle", "--key", site.key, "--anchor", "anchors")
+    assert (audit.status, "records a restore" in audit.out) == (0, True)
+
+
 def test_destroyed_keys_are_destroyed_again_and_readmissions_stand(site, quietus):
     with Governor(site.ledger, {"notes": site.notes}, watch_days=0) as governor:
         governor.forget("u1")

@@ -133,6 +133,20 @@ def test_a_client_remembers_audits_and_forgets_as_the_fixed_principal(quietus, k
 
 
 @pytest.mark.slow
+def test_an_id_with_no_data_is_pointed_out(key):
+    async def drive():
+        async with connected("--name", "agent", "--role", "admin") as call:
+            await call("add", text="tea", subject_id="uma@x.org")
+            for dry_run in True, False:
+                answer = await call("forget", subject_id="Uma", aliases=["uma@x.org"], dry_run=dry_run)
+                found = [(each["id"], each["data_found"]) for each in answer["ids"]]
+                assert found == [("Uma", False), ("uma@x.org", True)]
+                assert 'No data was found under "Uma"' in answer["summary"]
+
+    asyncio.run(drive())
+
+
+@pytest.mark.slow
 def test_a_tokens_role_is_checked_on_each_call(quietus, key):
     token = quietus("token", "create", "bot", "--role", "write").out.strip()
 

@@ -1,6 +1,8 @@
+import html
 import re
+import sqlite3
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import date
 
 import httpx
@@ -13,11 +15,13 @@ from quietus.governance import Governor, provenance
 from quietus.governance.auth import Access, Role
 from quietus.governance.requests.model import Submission
 from quietus.ledger import Ledger
+from quietus.ledger.admin.rotation import rotate
+from quietus.ledger.keys.keyring import KeyKind
 from quietus.proxy.app import Sidecar
 from quietus.proxy.console.session import ROOT, SESSION_COOKIE, sealed
 from quietus.proxy.metrics import Metrics
 from quietus.proxy.settings import ServeSettings
-from quietus.wrap import wrap
+from quietus.wrap import verify_receipt, wrap
 
 
 class Browser(httpx.Client):
@@ -225,3 +229,66 @@ def test_an_id_with_no_data_is_pointed_out_and_the_receipt_is_not_green(dpo):
         dpo.post("/v1/wrap/forget", json={"subject_id": "Uma", "aliases": ["uma@x.org"]}, headers=bearer),
     ):
         assert answer.headers["quietus-data-found"] == "false, true"
+
+
+def receipt_pages(browser, receipt):
+    """Fetch a receipt in each form that the console and the API have."""
+    key, token = receipt.certificate.certificate_id, browser.access.create("auditor", Role.ADMIN)
+    browser.submit("/sign-in", token=token)
+    pages = {
+        path: browser.open(path, id=key) for path in ("/receipt", "/certificate.json", "/certificate.html")
+    }
+    for name, path in {
+        "api": f"/{key}",
+        "api page": f"/{key}/certificate",
+        "api list": "?subject_id=u1",
+    }.items():
+        pages[name] = browser.get(f"/v1/wrap/receipts{path}", headers={"authorization": f"Bearer {token}"})
+    return pages
+
+
+def test_no_web_door_shows_a_receipt_that_was_edited(tmp_path):
+    with worker(tmp_path, Store(lie=True)) as browser:
+        browser.store.add("tea", user_id="u1")
+        receipt = browser.governor.forget("u1", timeout=0.2)
+        edit = "replace(CAST(body AS TEXT), '\"still_present\"', '\"verified\"')"
+        with closing(sqlite3.connect(tmp_path / "ledger/ledger.db")) as database, database:
+            database.execute(f"UPDATE entries SET body = CAST({edit} AS BLOB)")
+        pages = {**receipt_pages(browser, receipt), "timeline": browser.submit("/timeline", subject_id="u1")}
+        for name, page in pages.items():
+            assert (name, page.status_code, "is not what was signed" in page.text) == (name, 503, True)
+
+
+def test_both_web_doors_name_the_key_that_signed_an_old_certificate(tmp_path):
+    with worker(tmp_path, Store()) as browser:
+        receipt = browser.governor.forget("u1")
+        rotate(browser.governor.ledger, KeyKind.SIGNING)
+        pages = receipt_pages(browser, receipt)
+        for page in pages["/certificate.html"], pages["api page"]:
+            key = html.unescape(re.findall("<code>(.+)</code>", page.text)[-1])
+            assert key != browser.governor.ledger.verifier_key
+            assert verify_receipt(pages["/certificate.json"].text, key).complete
+
+
+def test_each_page_of_a_receipt_explains_what_is_not_covered(tmp_path):
+    with worker(tmp_path, Store()) as browser:
+        wrap(Store(), ledger=browser.governor.ledger, name="crm").add("milk", user_id="u2")
+        pages = receipt_pages(browser, browser.governor.forget("u1"))
+        for name in "/receipt", "/certificate.html", "api page":
+            assert 'The store "crm". It was not read' in html.unescape(pages[name].text)
+            assert "providers of the AI models" in pages[name].text
+
+
+def test_the_api_says_which_id_had_data_in_a_dry_run_and_a_request(dpo):
+    dpo.store.add("tea", user_id="ivy@x.org")
+    bearer = {"authorization": f"Bearer {dpo.access.create('desk', Role.ADMIN)}"}
+    expected = [{"id": "Ivy", "data_found": False}, {"id": "ivy@x.org", "data_found": True}]
+    ids = {"subject_id": "Ivy", "aliases": ["ivy@x.org"]}
+    assert (
+        dpo.post("/v1/wrap/forget", json={**ids, "dry_run": True}, headers=bearer).json()["ids"] == expected
+    )
+    dpo.governor.requests.submit("R-ivy", "Ivy")
+    dpo.governor.requests.resolve("R-ivy", "Ivy", "ivy@x.org")
+    [answer] = dpo.post("/v1/wrap/requests/run", json={"references": ["R-ivy"]}, headers=bearer).json()
+    assert answer["ids"] == expected
+    assert "No data was found under &#34;Ivy&#34;" in dpo.open("/request", reference="R-ivy").text

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from kit.api import entries
-from kit.mem0 import files_holding
+from kit.mem0 import files_holding, open_mem0
 from kit.stores import Store
 from quietus.wrap import Adapter, Copy, governor, verify_receipt, wrap
 
@@ -112,6 +112,16 @@ def test_a_history_in_memory_outlives_the_worker_that_erased(replica, ledger):
         assert "forked" in memory.forget("ada").downstream_error
         assert (history(memory), idle("history(memory)")) == (0, 1)
     assert memory.forget("ada").complete
+
+
+@pytest.mark.slow
+def test_one_workers_erasure_waits_for_anothers_history_in_memory(ledger, tmp_path):
+    memory = wrap(open_mem0(tmp_path / "mem0", history=":memory:"), ledger=ledger)
+    with worker(memory=memory) as first, worker(memory=memory) as second:
+        second("add(memory)")
+        assert second("history(memory)") == 1
+        assert first("memory.forget('ada').complete")
+        assert second("history(memory)") == 0
 
 
 def test_a_client_of_the_users_own_may_be_in_memory_too(ledger):

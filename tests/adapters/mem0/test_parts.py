@@ -68,6 +68,15 @@ def test_an_erasure_copies_nothing_to_a_history_that_was_put_in_after_install(le
     assert files_holding(tmp_path, SECRET) == []
 
 
+def test_what_is_written_to_a_history_that_was_put_in_after_install_is_not_verified(ledger, tmp_path):
+    with install(ledger=ledger):
+        memory = open_mem0(tmp_path / "mem0")
+    memory.db = SQLiteManager(str(tmp_path / "own.db"))
+    add(memory)
+    receipt = memory.forget("ada", timeout=0.5)
+    assert (receipt.verdict, "replaced_parts" in receipt.downstream_error) == ("unknown", True)
+
+
 def test_nothing_is_deleted_from_a_vector_store_that_was_not_wrapped(memory, tmp_path):
     other = open_mem0(tmp_path / "other")
     kept = add(other)

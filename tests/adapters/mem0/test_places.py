@@ -4,11 +4,14 @@ import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
 from kit.mem0 import open_mem0, pgvector
+from kit.mem0_server import ADMIN_KEY, Mem0ServerSimulator
+from kit.sidecar import sidecar
 from quietus.adapters.inference import store_for
 from quietus.governance import Governor
 from quietus.wrap import governor, wrap
@@ -117,6 +120,19 @@ def verdicts(receipt):
 def test_a_store_with_older_rows_is_named_until_it_is_read(older, ledger, elsewhere):
     governor(wrap(older, ledger=ledger, name="service")).close()
     assert verdicts(elsewhere.forget("ada")) == {"other": "verified", "service": "unknown"}
+
+
+def test_a_sidecar_with_another_store_names_the_one_with_older_rows(older, ledger, tmp_path, monkeypatch):
+    governor(wrap(older, ledger=ledger, name="service")).close()
+    monkeypatch.setenv("SERVER_KEY", ADMIN_KEY)
+    with Mem0ServerSimulator(tmp_path / "server") as server:
+        store = {"kind": "mem0-server", "url": server.url, "api_key_env": "SERVER_KEY"}
+        with sidecar(tmp_path, {"other": {**store, "history_db": server.history_db}}) as proxy:
+            answer = httpx.post(
+                f"{proxy.url}/v1/wrap/forget", json={"subject_id": "ada"}, headers=proxy.admin
+            )
+    named = {each["name"]: each["verdict"] for each in answer.json()["detail"]["stores"]}
+    assert (answer.status_code, named) == (409, {"other": "verified", "service": "unknown"})
 
 
 @pytest.mark.slow

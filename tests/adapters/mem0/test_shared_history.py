@@ -4,6 +4,7 @@ import sqlite3
 import uuid
 from contextlib import closing
 
+import httpx
 import pytest
 
 from kit.mem0 import files_holding, open_mem0, shut
@@ -217,6 +218,18 @@ def test_the_servers_file_may_be_shared_too(served, tmp_path):
     settle(keeper, "1")
     assert keeper.forget("1").complete
     assert turns(server.history_db) == versions(server.history_db) == [THEIRS]
+
+
+def test_the_delete_of_an_erasure_over_http_is_recorded_under_the_tokens_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("SERVER_KEY", ADMIN_KEY)
+    with Mem0ServerSimulator(tmp_path / "server") as server:
+        add(server.memory, OURS)
+        store = {"kind": "mem0-server", "url": server.url, "api_key_env": "SERVER_KEY"}
+        with sidecar(tmp_path, {"main": {**store, "history_db": server.history_db}}) as proxy:
+            httpx.post(f"{proxy.url}/v1/wrap/forget", json={"subject_id": "1"}, headers=proxy.admin)
+            events = {event.type: event for event in proxy.governor.timeline("1")}
+    assert events["delete_subject"].authenticated
+    assert events["delete_subject"].actor == events["receipt"].actor
 
 
 def test_a_baseline_of_the_server_records_everyone(served):
