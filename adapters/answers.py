@@ -4,12 +4,15 @@ Only a plainly empty list counts as empty. Any other answer with content counts 
 answer without content proves nothing.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from .calls import ObjectId
 from .copies import Doubt, ReadResult
 
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 _LISTS = ("results", "memories", "data", "items")
 _HIT_LISTS = (*_LISTS, "edges", "nodes", "episodes")
 _ERRORS = frozenset({"error", "errors", "detail", "warning", "warnings", "partial", "timed_out"})
@@ -43,13 +46,24 @@ def read_listing(answer: Any) -> ReadResult:
 
 def objects_made(answer: Any) -> tuple[ObjectId, ...] | None:
     """Return the memories that an add's answer names, or None if the answer does not name them all."""
-    if isinstance(answer, Mapping):
-        lists = [rows for rows in map(answer.get, _LISTS) if isinstance(rows, list)]
-        answer = lists[0] if lists else [answer]
-    if not isinstance(answer, list):
-        return None
-    object_ids = _memory_ids(answer)
-    return object_ids if len(object_ids) == len(answer) else None
+    if type(answer) is not list:
+        inner = [each for name in _LISTS if isinstance(each := field_of(answer, name), list | Mapping)]
+        lists = [each for each in inner if isinstance(each, list)]
+        answer = lists[0] if lists else answer if isinstance(answer, list | tuple) else [answer]
+        if inner and not lists and id_of(answer[0]) is None:
+            answer = inner[:1]
+    ids = [
+        row if isinstance(row, UUID) or (isinstance(row, str) and _UUID.fullmatch(row)) else id_of(row)
+        for row in answer
+    ]
+    return None if None in ids else tuple([ObjectId("memory", str(each)) for each in ids])
+
+
+def id_of(row: Any) -> Any:
+    """Return a row's `id`, whether the row is a mapping or an object."""
+    if isinstance(row, (dict, Mapping)):
+        return row.get("id")
+    return found if isinstance(found := getattr(row, "id", None), str | int | UUID) else None
 
 
 class Hit(NamedTuple):
@@ -62,24 +76,24 @@ def hits_in(answer: Any) -> list[Hit] | None:
     """Return the hits in a list, an envelope around lists, or one row. None for any other answer."""
     if isinstance(answer, list | tuple):
         return [_hit(row) for row in answer]
-    if lists := [rows for name in _HIT_LISTS if isinstance(rows := _field(answer, name), list)]:
+    if lists := [rows for name in _HIT_LISTS if isinstance(rows := field_of(answer, name), list)]:
         return [_hit(row) for rows in lists for row in rows]
     return None if (hit := _hit(answer)).id is None else [hit]
 
 
 def text_of(row: Any, *more_names: str) -> str | None:
-    values = (_field(row, name) for name in ("memory", "text", "content", "fact", *more_names))
+    values = (field_of(row, name) for name in ("memory", "text", "content", "fact", *more_names))
     return next((value for value in values if isinstance(value, str)), None)
 
 
 def _hit(row: Any) -> Hit:
-    ids = (_field(row, name) for name in ("id", "uuid", "uuid_"))
-    subject = _field(row, "user_id")
+    ids = (field_of(row, name) for name in ("id", "uuid", "uuid_"))
+    subject = field_of(row, "user_id")
     found = next((str(each) for each in ids if each is not None), None)
     return Hit(found, text_of(row), None if subject is None else str(subject))
 
 
-def _field(row: Any, name: str) -> Any:
+def field_of(row: Any, name: str) -> Any:
     return row.get(name) if isinstance(row, Mapping) else getattr(row, name, None)
 
 
@@ -115,5 +129,4 @@ def _as_rows(value: Any) -> list[Any] | None:
 
 
 def _memory_ids(rows: Sequence[Any]) -> tuple[ObjectId, ...]:
-    ids = [row.get("id") for row in rows if isinstance(row, (dict, Mapping))]
-    return tuple([ObjectId("memory", str(found)) for found in ids if found is not None])
+    return tuple([ObjectId("memory", str(found)) for found in map(id_of, rows) if found is not None])

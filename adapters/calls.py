@@ -29,6 +29,7 @@ class Effect(StrEnum):
         return self in _DESTROYING
 
 
+_LONGEST_ROW_NUMBER = 16
 _ADDING = (Effect.WRITE, Effect.UPDATE, Effect.UNCLASSIFIED)
 _DESTROYING = (Effect.UPDATE, Effect.DELETE, Effect.DELETE_SUBJECT, Effect.RESET)
 
@@ -92,6 +93,11 @@ def as_minted(object_id: str) -> str:
         return str(UUID(object_id))
     except ValueError:
         return object_id
+
+
+def may_be_reused(object_id: ObjectId) -> bool:
+    """Whether an id is a row's number, which a database may give to a new row once the old one has gone."""
+    return object_id.id.isdecimal() and len(object_id.id) < _LONGEST_ROW_NUMBER
 
 
 def error_class(error: BaseException) -> str:

@@ -17,6 +17,8 @@ class Doubt(StrEnum):
     HIDDEN_ERRORS = "hidden_errors"
     WHOLE_SUBJECTS_ONLY = "whole_subjects_only"
     NOT_BY_ID = "not_by_id"
+    NOT_LISTED = "not_listed"
+    AMBIGUOUS_ID = "ambiguous_id"
     ORPHANS = "orphans"
     UNCLAIMED = "unclaimed"
     UNSCRUBBED_FILES = "unscrubbed_files"
@@ -73,6 +75,12 @@ class SubjectQuery:
     may_write: bool = True
     known: set[ObjectId] = field(default_factory=set)
     """The subject's objects, past and present: from the ledger, and from each class read so far."""
+    may_be_anothers: frozenset[ObjectId] = frozenset()
+    """Of selected memories: those whose id the store may have given to somebody else."""
+    live: frozenset[ObjectId] = frozenset()
+    """Of selected memories: those that no recorded delete has removed."""
+    shown: set[ObjectId] = field(default_factory=set)
+    """Of selected memories: those that a read has shown."""
 
     def ids(self, kind: str) -> set[str]:
         return {obj.id for obj in self.known if obj.kind == kind}

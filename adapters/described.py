@@ -1,23 +1,22 @@
 """`Adapter` and `Copy`, with which a user describes any client, and the store that is built from them."""
 
 import inspect
-import json
-import secrets
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
-from uuid import UUID, uuid4
 
-from .answers import read_listing
+from .answers import field_of, id_of, read_listing
 from .calls import Call, Effect, ObjectId, Outcome, Status, error_class
 from .copies import CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery
+from .id_forms import for_each_form, id_forms, refuses_type
 from .loop import HomeLoop
 from .methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id, may_take, parameters
 from .store import NOT_COVERED, InMemory, Store, UnsupportedStore
 
-_WRONG_TYPE = (TypeError, AttributeError, ValueError)
+_PERSON = re.compile("user|subject|owner|customer|person|account|tenant")
 
 
 @dataclass(frozen=True)
@@ -83,6 +82,7 @@ class DescribedStore(MethodStore):
         self.not_covered = adapter.not_covered
         self.effects = {method: Effect(effect) for method, effect in adapter.calls.items()}
         self.location = adapter.location(client) if adapter.location else None
+        self.section = adapter.kind if self.location else None
         self.in_memory = InMemory.NOTHING if self.location else InMemory.UNKNOWN
         self.rows_expire, self.gets_by_id = adapter.rows_expire, adapter.get_memory is not None
         self.deletes_by_id = adapter.delete_memory is not None
@@ -153,26 +153,30 @@ class DescribedStore(MethodStore):
         """
         delete, copies = self.adapter.delete_memory, self.adapter.copies
         assert delete
-        listed = self._find_selected(copies[0], query) if copies else ReadResult()
-        own_ids = {str(row["id"]): row["id"] for row in listed.rows}
+        listed = self._find(copies[0], query).rows if copies and query.subject else ()
+        own_ids = {str(key): key for key in map(id_of, listed) if key is not None}
         for key in sorted(query.ids("memory")):
-            try:
+            if key in own_ids or not copies:
                 self.resolve(delete(self.client, own_ids.get(key, key)))
-            except Exception:
-                if key in own_ids or not copies:
-                    raise
+                continue
+            with suppress(Exception):
+                if self._may_delete_unlisted(memory := ObjectId("memory", key), query):
+                    self._by_id(delete, memory)
         return Outcome(Status.APPLIED)
 
     def get_object(self, object_id: ObjectId) -> FetchedRow | None:
         assert self.adapter.get_memory
-        if not (rows := list(filter(None, self._by_id(self.adapter.get_memory, object_id)))):
-            return None
-        subject = self._subject_in(rows[0]) if isinstance(rows[0], Mapping) else None
-        return FetchedRow(rows[0], None if subject is None else id_text(subject))
+        rows = filter(None, self._by_id(self.adapter.get_memory, object_id))
+        return next((FetchedRow(row, self._owner_of(row)) for row in rows), None)
 
     def delete_object(self, object_id: ObjectId) -> bool:
+        """A delete that says nothing has removed the object only if a second one does not find it."""
         assert self.adapter.delete_memory
-        return any(answer is not False for answer in self._by_id(self.adapter.delete_memory, object_id))
+        delete = partial(self._by_id, self.adapter.delete_memory, object_id)
+        found = [answer for answer in delete() if not _says_none_deleted(answer)]
+        return bool(found) and (
+            any(isinstance(answer, int) for answer in found) or all(map(_says_none_deleted, delete()))
+        )
 
     def offers(self, method: str) -> bool:
         return getattr(self.adapter, method) is not None
@@ -206,12 +210,24 @@ class DescribedStore(MethodStore):
                     return False
                 raise
 
-        return _for_each_id_form(answer, object_id.id, lambda *_: True)
+        return for_each_form(answer, id_forms(object_id.id))
+
+    def _owner_of(self, row: Any) -> str | None:
+        """Return the subject that a row names, if it names one."""
+        name = self.adapter.subject
+        subject = field_of(row, name) if isinstance(name, str) else self._subject_in(row)
+        return id_text(subject) if subject is not None and is_id(subject) else None
+
+    def _may_delete_unlisted(self, memory: ObjectId, query: SubjectQuery) -> bool:
+        if not self.gets_by_id:
+            return memory not in query.may_be_anothers
+        found = self.get_object(memory)
+        return bool(found and _is_selected(found, memory, query))
 
     def _find(self, copy: Copy, query: SubjectQuery) -> ReadResult:
         results: list[ReadResult] = []
-        read = partial(self._read, copy)
-        for result in _for_each_id_form(read, query.subject, can_ignore=partial(_refuses_type, read)):
+        read = partial(self._read_form, copy)
+        for result in for_each_form(read, id_forms(query.subject), partial(refuses_type, read)):
             if result not in results:  # A store that takes 42 for "42" gives the same rows twice.
                 results.append(result)
         return ReadResult(
@@ -230,18 +246,60 @@ class DescribedStore(MethodStore):
         whole, ids = self._find(copy, query), query.ids("memory")
         if copy is not self.adapter.copies[0]:
             return ReadResult(doubt=whole.doubt or (Doubt.NOT_BY_ID if whole.rows else None))
-        rows = [row for row in whole.rows if isinstance(row, Mapping) and str(row.get("id")) in ids]
+        rows = {ObjectId("memory", key): row for row in whole.rows if (key := str(id_of(row))) in ids}
         doubt = whole.doubt or (Doubt.NOT_BY_ID if len(whole.objects) < len(whole.rows) else None)
-        return ReadResult(rows, [ObjectId("memory", str(row["id"])) for row in rows], doubt)
+        for memory in {ObjectId("memory", key) for key in ids} - rows.keys():
+            found = self.get_object(memory) if self.gets_by_id else None
+            if found and _is_selected(found, memory, query):
+                rows[memory] = found.row
+            elif (found.subject is None if found else not (self.gets_by_id or self.rows_expire)) and (
+                memory in query.may_be_anothers & query.live and memory not in query.shown
+            ):
+                doubt = doubt or Doubt.NOT_LISTED
+        query.shown.update(rows)
+        return ReadResult(list(rows.values()), list(rows), doubt)
 
     def _read(self, copy: Copy, subject: object) -> ReadResult:
         return read_listing(self.resolve(copy.find(self.client, subject)))
 
+    def _read_form(self, copy: Copy, form: object) -> ReadResult:
+        """Read under one form of an id, without the rows of others that a misread form brings."""
+        result = self._read(copy, form)
+        if self._filters_by(form, result):
+            return result
+        owners = [self._owner_of(row) for row in result.rows]
+        own = read_listing(
+            [row for row, owner in zip(result.rows, owners, strict=True) if owner == str(form)]
+        )
+        return replace(own, doubt=Doubt.AMBIGUOUS_ID if None in owners else result.doubt)
+
+    def _filters_by(self, form: object, result: ReadResult) -> bool:
+        """Whether a listing shows that the store takes this form for one person's id.
+
+        Quietus makes up every form but the text, and many clients take the number 0 for no filter at all.
+        """
+        if isinstance(form, str):
+            return True
+        owners = set(map(self._owner_of, result.rows))
+        return owners <= ({str(form), None} if form else {str(form)})
+
     def _change(self, change: Callable[[Any, Any], Any], query: SubjectQuery) -> None:
         """Apply a delete or a purge to each form of the id. The read-back finds any form that fails."""
-        _for_each_id_form(
-            lambda form: self.resolve(change(self.client, form)), query.subject, lambda *_: True
-        )
+        forms = [form for form in id_forms(query.subject) if form or self._is_a_filter(form)]
+        for_each_form(lambda form: self.resolve(change(self.client, form)), forms)
+
+    def _is_a_filter(self, form: object) -> bool:
+        with suppress(Exception):
+            results = [self._read(copy, form) for copy in self.adapter.copies]
+            return any(each.rows for each in results) and all(
+                self._filters_by(form, each) for each in results
+            )
+        return False
+
+
+def _is_selected(found: FetchedRow, memory: ObjectId, query: SubjectQuery) -> bool:
+    """Whether a fetched row is the selected memory, and not another's that has been given its id."""
+    return memory not in query.may_be_anothers or found.subject == query.subject
 
 
 def _require_subject_argument(client: Any, adapter: Adapter) -> None:
@@ -272,51 +330,15 @@ def _each(ids: object) -> list[object]:
     return [each for each in several if each is not None]
 
 
-def _for_each_id_form(
-    call: Callable[[object], Any], subject: str, can_ignore: Callable[[object, Exception], bool]
-) -> list[Any]:
-    """Call a function with each form of a subject's id, and return the answers.
-
-    `42` and `"42"` are one person, but a store may keep them apart, or accept only one type.
-    """
-    answers: list[Any] = []
-    forms = _id_forms(subject)
-    for form in forms:
-        try:
-            answers.append(call(form))
-        except _WRONG_TYPE as error:
-            if (form is forms[-1] and not answers) or not can_ignore(form, error):
-                raise
-    return answers
-
-
-def _refuses_type(read: Callable[[object], ReadResult], form: object, error: Exception) -> bool:
-    """Return whether the client rejects this type of id altogether.
-
-    The test is whether a random id of the same type fails in the same way. If it does not, the read
-    failed on the subject's own rows.
-    """
-    if isinstance(error, json.JSONDecodeError):
-        return False
-    number = 2**30 + secrets.randbits(30)
-    try:
-        read(uuid4() if isinstance(form, UUID) else number if isinstance(form, int) else str(number))
-    except _WRONG_TYPE as again:
-        return type(again) is type(error)
-    return False
-
-
-def _id_forms(subject: str) -> list[object]:
-    forms: list[object] = [subject]
-    for parse in (int, UUID):
-        with suppress(ValueError):
-            if str(form := parse(subject)) == subject:
-                forms.append(form)
-    return forms
+def _says_none_deleted(answer: object) -> bool:
+    """Whether a delete's answer is false or zero, bare or as the one value of a mapping."""
+    if isinstance(answer, Mapping) and len(answer) == 1:
+        [answer] = answer.values()
+    return isinstance(answer, int) and not answer
 
 
 def _takes_one_id(method: Any) -> bool:
-    """Whether a `get` is Mem0's, by id. Another client's may take a user or a URL."""
+    """Whether a `get` or a `delete` is Mem0's, by id. Another client's may take a user or a URL."""
     return callable(method) and parameters(method)[0][:1] in (("memory_id",), ("id",))
 
 
@@ -328,6 +350,8 @@ def mem0_like(client: Any) -> Store | None:
     if not all(callable(getattr(client, method, None)) for method in ("add", "search", "delete_all")):
         return None
     listing = Copy("memories", lambda client, subject: client.get_all(user_id=subject))
+    delete = getattr(client, "delete", None)
+    deletes_one = callable(delete) and not any(map(_PERSON.search, parameters(delete)[0][:1]))
     store = Adapter(
         "custom",
         calls={
@@ -339,7 +363,7 @@ def mem0_like(client: Any) -> Store | None:
             "reset": "reset",
         },
         delete=lambda client, subject: client.delete_all(user_id=subject),
-        delete_memory=(lambda client, key: client.delete(key)) if hasattr(client, "delete") else None,
+        delete_memory=(lambda client, key: client.delete(key)) if deletes_one else None,
         get_memory=(lambda client, key: client.get(key))
         if _takes_one_id(getattr(client, "get", None))
         else None,
@@ -347,5 +371,5 @@ def mem0_like(client: Any) -> Store | None:
         add=lambda client, text, subject, **options: client.add(text, user_id=subject, **options),
         search=lambda client, query, subject, **options: client.search(query, user_id=subject, **options),
     ).bind(client)
-    store.default_name = type(client).__name__
+    store.default_name, store.deletes_by_id = type(client).__name__, _takes_one_id(delete)
     return store

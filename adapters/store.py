@@ -45,12 +45,16 @@ class Store(ABC):
     """The location holds an id that the store keeps or gives, so no other store can have the same one."""
     marker: str | None = None
     """A random id kept in the store itself. It tells apart two stores that have one location."""
+    section: str | None = None
+    """Which part of its location the store is, such as one of a database's tables."""
     lists_completely = False
     """The backend is known to list every row of a subject as soon as its write has ended."""
     rows_expire = False
     """The user has declared that the store removes rows by itself."""
     prints_ids = False
     """The store calls `str` on an id that is no string, so an int enum's member is stored by its name."""
+    client_id_lasts = False
+    """The `client_id` is a credential, so it is the same after a restart."""
     gets_by_id = False
     deletes_by_id = False
     replica: str = ""
@@ -60,6 +64,8 @@ class Store(ABC):
     volatile = False
     """The replica's own copies die with this process."""
     in_memory = InMemory.NOTHING
+    sole_opening: int | None = None
+    """Set if only one client at a time can have the store open: the `id` of the object that has the lock."""
     delete_leaves_copies = False
     """A delete writes the text somewhere else, so it counts as a write."""
     live_classes = 1

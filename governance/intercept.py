@@ -63,6 +63,8 @@ class InterceptedCall:
             with acting_as(actor=actor):
                 self._run = ErasureRun(stores, scope, DEFAULT_TIMEOUT, [governed])
             prepare_for_callers_delete(self._run, Kind.ERASURE if self._mode is OnDelete.FORGET else scope.of)
+        elif call.effect is Effect.DELETE and not call.objects and call.selection is None:
+            _list_before_delete(stores, governed, call)
         self.write = admit(governed, call, actor)
         if self._run:
             self.write.on_end = partial(self._start_filing, self._run)
@@ -131,6 +133,15 @@ def _file_receipt(run: ErasureRun, mode: OnDelete, write: int, outcome: Outcome)
     except Exception as error:
         logger.error("Quietus could not file a receipt for a delete (%s)", error_class(error))
         return None
+
+
+def _list_before_delete(stores: StoreSet, governed: GovernedStore, call: Call) -> None:
+    """Record what the listing shows before a delete that names no object. An erasure must account for it."""
+    if call.subjects and not (call.wildcard or governed.store.lists_completely):
+        scope = Scope.store_delete(
+            Person.named(stores.ledger, [governed], call.subjects), "system", purges=False
+        )
+        prepare_for_callers_delete(ErasureRun(stores, scope, DEFAULT_TIMEOUT, [governed]), scope.of)
 
 
 def _with_owner(governed: GovernedStore, call: Call) -> Call:

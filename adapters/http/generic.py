@@ -26,10 +26,11 @@ class Paths:
 class GenericStore(RoutedStore):
     kind = "http"
     lists_completely = location_is_identity = False
+    client_id_lasts = True
 
     def __init__(self, api: Api, paths: Paths, *, rows_expire: bool = False) -> None:
         super().__init__(api)
-        self._paths, self.rows_expire = paths, rows_expire
+        self._paths, self.section, self.rows_expire = paths, paths.add, rows_expire
         self.routes = RouteTable(
             [
                 Route(f"POST {paths.add}", Effect.WRITE, subjects=_SUBJECT),

@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
-from ..log.entries import DeletedByIdEntry, InventoryEntry, of_type
+from ..log.entries import DeletedByIdEntry, InventoryEntry, WriteEntry, of_type
 from ..state.subject_log import RecordedObject, SubjectLog
+from ..stores.governed import GovernedStore
 from .observations import UnseenObject
 
 
@@ -20,9 +21,12 @@ class Accounts:
     unseen: list[RecordedObject]
     same_clients: dict[str | None, int]
     """The clients shown to write to the reader's own store, each with its latest write that was seen."""
+    clients_are_keys: bool
+    """A client is a credential, so another client is no mere restart of this one."""
 
     @classmethod
-    def of(cls, log: SubjectLog, place: str, client: str | None) -> "Accounts":
+    def of(cls, log: SubjectLog, governed: GovernedStore) -> "Accounts":
+        place, client, keys = governed.place, governed.client, governed.store.client_id_lasts
         since, inventories = log.last_verified_at(place), log.inventories(place)
         deletes = (each for each in of_type(log.entries, DeletedByIdEntry) if each.place == place)
         deleted = {reference: each.index for each in deletes for reference in each.objects}
@@ -39,11 +43,14 @@ class Accounts:
             # Two stores that number their rows alike give out the same ids. Each must show its own.
             ambiguous = each.reference is not None and len(writers[each.reference]) > 1
             readers = {one.client for one in inventories if _showed(one, each, ambiguous)}
+            if keys and each.reference is None:  # Rows without ids can only be counted.
+                later = (one for one in inventories if one.since > each.index)
+                readers |= {one.client for one in later if sum(one.found.values()) >= len(recorded)}
             if not readers:
                 unseen.append(each)
             elif client in readers and each.reference:
                 same_clients[each.client] = max(each.index, same_clients.get(each.client, -1))
-        return cls(unseen, same_clients)
+        return cls(unseen, same_clients, keys)
 
     def observed(
         self,
@@ -51,18 +58,23 @@ class Accounts:
         is_gone: Callable[[RecordedObject], bool],
         rivals: Collection[str],
         proven_at: int,
+        reset: WriteEntry | None,
     ) -> Iterator[UnseenObject]:
         """Yield what is known of each unseen object. `rivals` are this process's other live clients."""
         for each in self.unseen:
-            if each.reference is None and each.client not in rivals:
+            by_other_key = self.clients_are_keys and each.client and each.client not in self.same_clients
+            if each.reference is None and each.client not in rivals and not by_other_key:
                 continue  # With no id it cannot be missed. `SubjectLog.has_unseen_objects` covers it.
+            was_reset = (
+                reset and reset.index > each.index and reset.client in (each.client, *self.same_clients)
+            )
             yield UnseenObject(
                 same_client=each.client in self.same_clients,
                 writer_gone=each.client not in rivals and is_gone(each),
                 absent_by_id=each.reference in absent,
                 later_write_seen=self.same_clients.get(each.client, -1) > each.index,
                 proven_since=proven_at > each.index,
-                may_be_deleted=each.may_be_deleted,
+                may_be_deleted=each.may_be_deleted or bool(was_reset) or each.reference is None,
             )
 
 

@@ -69,7 +69,7 @@ def unread_instances(
     signs = [
         *_signs(view, log, given, list(known.values())),
         *anybodys.last_writes.items(),
-        *last_signs_in_forks(view, ledger, log, anybodys),
+        *last_signs_in_forks(view, given, log, anybodys),
     ]
     last_signs = dict(sorted(signs, key=lambda sign: sign[1]))
     others = {

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from ...adapters.calls import ObjectId, as_minted
+from ...adapters.calls import ObjectId, as_minted, may_be_reused
 from ..errors import InvalidInputError
+from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore, known_objects
 from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref
 from .lineage import Descendant
@@ -15,11 +17,11 @@ from .scope import MemorySelection
 def select_by_id(stores: Sequence[GovernedStore], memory_id: str) -> MemorySelection:
     found = {each: known for each in stores if (known := _find(each, memory_id))}
     if not found:
-        return MemorySelection(ANYBODY, "", {each: [ObjectId("memory", memory_id)] for each in stores})
+        return MemorySelection(ANYBODY, "", {each: [ObjectId("memory", memory_id)] for each in stores}, True)
     if len({each.place for each in found}) > 1:
         raise InvalidInputError("several stores have a memory with this id: name the store")
     memory, owner = next(iter(found.values()))
-    return select(owner, {each: [memory] for each in found})
+    return replace(select(owner, {each: [memory] for each in found}), named_by_caller=True)
 
 
 def select_derived(
@@ -42,6 +44,35 @@ def select(owner: SubjectRef, objects: dict[GovernedStore, Collection[ObjectId]]
     return MemorySelection(owner, next(filter(None, subjects), ""), objects)
 
 
+def ownership(
+    governed: GovernedStore, owner: SubjectRef, objects: Collection[ObjectId]
+) -> tuple[frozenset[ObjectId], frozenset[ObjectId]]:
+    """Return the objects whose id may be somebody else's by now, and those of them that should be live."""
+    with governed.ledger.read() as view:
+        owners = view.vault.owners("memory", [each.id for each in objects], governed.place)
+        doubted = {each for each in objects if may_be_reused(each) or len(owners.get(each.id, ())) > 1}
+        if not doubted:
+            return frozenset(), frozenset()
+        log = SubjectLog.read(view, [owner])
+        wiped = log.last_subject_delete(governed.place)
+        live = {each.reference for each in log.recorded_objects(governed.place) if each.index > wiped}
+        return frozenset(doubted), frozenset(e for e in doubted if view.vault.reference(*e) in live)
+
+
+def _current_owner(governed: GovernedStore, memory: ObjectId, owners: list[SubjectRef]) -> SubjectRef:
+    """Choose among the subjects that have had an id: the one whom the store names, or else the latest."""
+    if len(owners) == 1:
+        return owners[0]
+    with suppress(Exception):  # The read-back will say what is wrong with the store.
+        found = governed.store.get_object(memory) if governed.store.gets_by_id else None
+        if found and found.subject and (ref := subject_ref(governed.ledger, found.subject)) in owners:
+            return ref
+    with governed.ledger.read() as view:
+        reference, writes = view.vault.reference(*memory), SubjectLog.read(view, owners).writes.values()
+    makers = (each.intent.subjects[0] for each in reversed(writes) if reference in (each.made or ()))
+    return next(makers, owners[0])
+
+
 def _subject_behind(governed: GovernedStore, owner: SubjectRef, objects: Collection[ObjectId]) -> str:
     """Return the id that a reference stands for, or nothing if neither the ledger nor the store has it."""
     with governed.ledger.read() as view:
@@ -58,10 +89,11 @@ def _find(governed: GovernedStore, memory_id: str) -> tuple[ObjectId, SubjectRef
     ledger = governed.ledger
     spellings = [ObjectId("memory", key) for key in dict.fromkeys([as_minted(memory_id), memory_id])]
     ledger.flush()
-    with ledger.read() as view:
-        for memory in spellings:
-            if owners := view.vault.owners(memory.kind, [memory.id], governed.place).get(memory.id):
-                return memory, SubjectRef(owners[0])
+    for memory in spellings:
+        with ledger.read() as view:
+            owners = view.vault.owners(memory.kind, [memory.id], governed.place).get(memory.id)
+        if owners:
+            return memory, _current_owner(governed, memory, list(map(SubjectRef, owners)))
     with suppress(Exception):  # The read-back will say what is wrong with the store.
         for memory, subject in governed.store.owners(spellings).items():
             return memory, NOBODY if subject is None else subject_ref(ledger, subject)

@@ -63,7 +63,7 @@ class UnseenObject:
     proven_since: bool = False
     """Since it was written, `doctor` has seen a probe at this place, or the store has been reset."""
     may_be_deleted: bool = False
-    """A recorded delete that named no object may have removed it."""
+    """A reset of its store has removed it, or a delete in a version 1 ledger may have."""
 
 
 @dataclass(frozen=True)

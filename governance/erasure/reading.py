@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from ...adapters.calls import ObjectId, error_class
+from ...adapters.calls import ObjectId, error_class, may_be_reused
 from ...adapters.copies import Attribution, CopyClass, Doubt, ReadResult, SubjectQuery
 from ..backoff import backoff_attempts
 from ..log.entries import ControlEntry, InventoryEntry, of_type
@@ -19,6 +19,7 @@ from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore, known_objects
 from ..subjects import SubjectRef, subject_ref
 from .accounting import Accounts
+from .memories import ownership
 from .observations import Observation
 from .reasons import Reason
 from .scope import Scope
@@ -33,9 +34,11 @@ class StoreReader:
         self.queries: dict[SubjectRef, SubjectQuery] = {}
         if chosen := scope.selection:
             self.classes, known = store.memory_copies(), set(chosen.objects[governed])
-            self.queries[chosen.owner] = SubjectQuery(
+            self.queries[chosen.owner] = query = SubjectQuery(
                 chosen.subject, lambda *_: Attribution(set(), set()), deadline, known=known
             )
+            if not chosen.named_by_caller:
+                query.may_be_anothers, query.live = ownership(governed, chosen.owner, known)
         else:
             self.classes = store.copies()
             for subject in map(store.normalize_subject, scope.person.ids):
@@ -136,7 +139,7 @@ class StoreReader:
 
     def to_delete_by_id(self, ref: SubjectRef) -> Iterator[tuple[str, ObjectId]]:
         """Yield the objects that the listing missed, and that are shown to be this subject's, here."""
-        accounts = Accounts.of(self._log, self._governed.place, self._governed.client)
+        accounts = Accounts.of(self._log, self._governed)
         unasked = {each.reference for each in accounts.unseen}.intersection(self.missed) - self.absent
         for key, (owner, each) in self._recorded.items():
             if owner == ref and (each in self._unlisted or (key in unasked and self._is_ours(key))):
@@ -172,7 +175,9 @@ class StoreReader:
     def _ask_by_id(self, ref: SubjectRef, query: SubjectQuery, listed: set[ObjectId]) -> ReadResult:
         store, rows = self._governed.store, {}
         for key, (owner, each) in self._recorded.items() if store.gets_by_id else ():
-            wanted = each in self._unlisted or (each not in self._shown and key not in self.absent)
+            # A row that has left the listing may be merely hidden, as by a soft delete.
+            settled = key in self.absent or (each in self._shown and store.lists_completely)
+            wanted = each in self._unlisted or not settled
             if owner != ref or each in listed or not wanted:
                 continue
             try:
@@ -191,8 +196,10 @@ class StoreReader:
         return ReadResult(list(rows.values()), list(rows))
 
     def _is_ours(self, key: str) -> bool:
-        """Whether the id was given out by this very store, and to nobody but this subject."""
+        """Whether the id was given out by this very store, and can be nobody's but this subject's."""
         governed, (ref, each) = self._governed, self._recorded[key]
+        if may_be_reused(each):
+            return False
         with governed.ledger.read() as view:
             owners = view.vault.owners(each.kind, [each.id], governed.place).get(each.id)
         return owners == [ref] and self._writers[key] <= self._same_clients
@@ -202,8 +209,7 @@ class StoreReader:
         if (ref, copy.name) in self._listed:
             return False
         if copy is self.classes[0] and (
-            Accounts.of(log, place, self._governed.client).unseen
-            or log.has_unseen_objects(place, -1, self.listings)
+            Accounts.of(log, self._governed).unseen or log.has_unseen_objects(place, -1, self.listings)
         ):
             return True
         last = of_type(log.since_last_add(place), InventoryEntry)[-1:]

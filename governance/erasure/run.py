@@ -13,7 +13,7 @@ from ...adapters.methods import live_client_ids
 from ...ledger.transaction import View
 from ..actor import actor_fields
 from ..concurrency import wait_for_all
-from ..log.entries import WriteEntry
+from ..log.entries import OutcomeEntry, WriteEntry, read_entry, read_fact
 from ..log.reports import Kind
 from ..state.fence import fence_has_stood
 from ..state.holds import holds_on
@@ -173,24 +173,25 @@ class ErasureRun:
             last.delete_error,
             last.residue_held,
             log.has_unseen_objects(governed.place, proven_at, listings),
-            frozenset(self._unseen(log, shares, proven_at)),
+            frozenset(self._unseen(view, log, shares, proven_at)),
             store.lists_completely,
             any(share.reader.controlled for share in shares),
             store.rows_expire,
         )
 
     def _unseen(
-        self, log: SubjectLog, shares: Sequence[StoreErasure], proven_at: int
+        self, view: View, log: SubjectLog, shares: Sequence[StoreErasure], proven_at: int
     ) -> Iterator[UnseenObject]:
         governed, liveness = shares[0].governed, self.ledger.liveness
-        if not (
-            shares[0].reader.needs_accounting
-            and (accounts := Accounts.of(log, governed.place, governed.client)).unseen
-        ):
+        if not (shares[0].reader.needs_accounting and (accounts := Accounts.of(log, governed)).unseen):
             return
         absent = {key for share in shares for key in share.reader.absent.copy()}
         is_alive = cache(
             lambda process: process and process != liveness.name() and liveness.is_alive(process)
         )
         rivals = set(map(governed.client_digest, live_client_ids())) - {governed.client}
-        yield from accounts.observed(absent, lambda each: not is_alive(each.process), rivals, proven_at)
+        outcome = read_fact(view, f"reset/{governed.place}", OutcomeEntry)
+        reset = read_entry(view, outcome.settles, WriteEntry) if outcome else None
+        yield from accounts.observed(
+            absent, lambda each: not is_alive(each.process), rivals, proven_at, reset
+        )

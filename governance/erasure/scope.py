@@ -52,6 +52,8 @@ class MemorySelection:
     subject: str
     """Empty if the id is not known."""
     objects: Mapping[GovernedStore, Collection[ObjectId]]
+    named_by_caller: bool = False
+    """The caller asked for whatever has these ids now. Otherwise the ledger chose them, by their past."""
 
 
 @dataclass(frozen=True)

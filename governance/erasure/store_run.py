@@ -115,6 +115,13 @@ class StoreErasure:
         }
 
         def record(transaction: Transaction) -> None:
+            if found and governed.process_copy.instance:
+                memories = {each.id for each in listed if each.kind == "memory"}
+                if (
+                    not memories
+                    or memories - transaction.vault.owners("memory", memories, governed.place).keys()
+                ):
+                    fields["unrecorded"] = True
             governed.index(transaction, objects)
             transaction.append("inventory", of=of, found=found, **fields)
 

@@ -24,7 +24,8 @@ def record_answer(
     elif intent.effect is not Effect.WRITE and outcome.status is not Status.REJECTED:
         drop_bodies(transaction, intent)
     if intent.effect is Effect.RESET and outcome.status is Status.APPLIED:
-        fields["sets"] = [f"proven/{intent.place}"]  # All that was written before is accounted for.
+        # All that was written before is accounted for.
+        fields["sets"] = [f"proven/{intent.place}", f"reset/{intent.place}"]
     if outcome.task:
         transaction.vault.put_sealed(intent.subjects[0], task_name(intent), outcome.task)
         fields["task"] = True

@@ -44,7 +44,7 @@ class _ReplicaPoller:
         self.stopped = threading.Event()
         self.thread = threading.Thread(target=self._run, name="quietus-replica", daemon=True)
         self._ledger, self._instance, self._name = governed.ledger, governed.instance, governed.name
-        self._process_copy, self._adapter = governed.process_copy, getattr(governed.store, "adapter", None)
+        self.process_copy, self._adapter = governed.process_copy, getattr(governed.store, "adapter", None)
         self._backup_days = governed.store.backup_retention_days
         self._lease, self._has_lease = poller_lease(self._ledger, self._instance), False
         self._cursor: int | None = None
@@ -117,7 +117,7 @@ class _ReplicaPoller:
             return not (self._owes_purge(view, ref, retry=True) if receipt else _is_held(view, ref))
 
     def _owes_purge(self, view: View, ref: SubjectRef, *, retry: bool) -> bool:
-        instances = filter(None, (self._instance, self._process_copy.instance))
+        instances = filter(None, (self._instance, self.process_copy.instance))
         return any(owes_purge(view, instance, ref, retry=retry) for instance in instances)
 
     def _store_set(self) -> StoreSet | None:
@@ -172,7 +172,7 @@ def _poll_for(reference: Callable[[], StoreSet | None], name: str) -> None:
             poller = _registry.pollers[key] = _ReplicaPoller(governed)
             with suppress(RuntimeError):  # The interpreter is shutting down.
                 poller.thread.start()
-        poller.store_sets[id(stores)] = stores
+        poller.store_sets[id(stores)], poller.process_copy = stores, governed.process_copy
         if (client := getattr(governed.store, "client", None)) is not None:
             with suppress(TypeError):  # It takes no weak reference.
                 poller.clients[id(client)] = client
@@ -183,12 +183,15 @@ def _stop_polling(stores: StoreSet) -> None:
     stopped = []
     with _registry.lock:
         for governed in stores:
-            governed.process_copy.start_answering = None
             if poller := _registry.pollers.get((stores.ledger, governed.instance)):
                 poller.store_sets.pop(id(stores), None)
                 poller.clients.pop(id(getattr(governed.store, "client", None)), None)
                 stopped += [poller] * poller.stop_if_unused()
     _join(stopped)
+    for governed in stores:
+        if (stores.ledger, governed.instance) not in _registry.pollers:
+            with suppress(LedgerUnavailableError):
+                governed.process_copy.stop_answering()
 
 
 def _join(pollers: list[_ReplicaPoller]) -> None:

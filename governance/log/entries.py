@@ -26,7 +26,7 @@ def place_of(instance: str) -> str:
 
 
 def base_of(instance: str) -> str:
-    """Return the instance that a process's copy is of. Such a copy is named `<instance>.<process token>`."""
+    """Return the instance that a process's copy is of. Such a copy is named `<instance>.<token>`."""
     return instance.partition(".")[0]
 
 
@@ -83,6 +83,7 @@ class ForkEntry(AboutInstance, frozen=True):
     """The copy has the ancestors' writes from before this index. None until the child has said."""
     in_memory: InMemory
     answers: bool
+    opening: str | None
 
 
 class WriteEntry(AboutInstance, frozen=True):
@@ -151,6 +152,7 @@ class InventoryEntry(AboutInstance, frozen=True):
     missed: frozenset[str] | None = None
     visible: dict[SubjectRef, Texts] | None = None
     found_for: tuple[SubjectRef, ...] | None = None
+    unrecorded: bool = False
 
 
 class DeletedByIdEntry(AboutInstance, frozen=True):

@@ -94,7 +94,7 @@ class RecordedObject:
     client: str | None
     process: str | None = None
     may_be_deleted: bool = False
-    """A recorded delete that names no object came after it."""
+    """A delete that names no object came after it, in a version 1 ledger, which read nothing first."""
 
 
 class SubjectLog:
@@ -115,7 +115,8 @@ class SubjectLog:
     def about(self, objects: set[str]) -> "SubjectLog":
         """Return the log as if the subject had these objects alone. Our own deletes prove nothing gone."""
         chosen = {index for index, write in self.writes.items() if not objects.isdisjoint(write.objects)}
-        first, entries = min(chosen, default=None), list[LogEntry]()
+        baselines = (e.index for e in of_type(self.entries, BaselineEntry) if objects & dict(e.held).keys())
+        first, entries = min([*chosen, *baselines], default=None), list[LogEntry]()
         for entry in self.entries:
             match entry:
                 case WriteEntry() if entry.index in chosen:
@@ -125,6 +126,8 @@ class SubjectLog:
                     entries.append(replace(entry, objects=tuple(objects.intersection(entry.objects or ()))))
                 case ReceiptEntry() if not chosen.isdisjoint(entry.deletes):
                     entries.append(entry)
+                case BaselineEntry() if held := [each for each in entry.held if each[0] in objects]:
+                    entries.append(replace(entry, held=tuple(held)))
                 case InventoryEntry() if first is not None and entry.index > first:
                     entries.append(entry)
         return SubjectLog(self.refs, entries)
@@ -235,13 +238,19 @@ class SubjectLog:
                     for reference in intent.objects:
                         if not found[reference].pop(intent.client, None) or not found[reference]:
                             del found[reference]
-                elif intent.effect is Effect.DELETE and status is not Status.REJECTED:
+                elif intent.effect is Effect.DELETE and status is not Status.REJECTED and not intent.client:
                     last_unnamed_delete = intent.index
         return [
             dataclasses.replace(each, may_be_deleted=True) if each.index < last_unnamed_delete else each
             for by_client in found.values()
             for each in by_client.values()
         ]
+
+    def last_subject_delete(self, place: str) -> int:
+        """Return the index of the last applied delete of the whole subject at a place, or -1."""
+        applied = (each.intent for each in self.writes.values() if each.status is Status.APPLIED)
+        deletes = (each for each in applied if each.effect is Effect.DELETE_SUBJECT and each.place == place)
+        return max((each.index for each in deletes), default=-1)
 
     def inventories(self, place: str) -> list[InventoryEntry]:
         return [each for each in of_type(self.entries, InventoryEntry) if each.place == place]

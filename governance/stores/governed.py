@@ -147,8 +147,8 @@ class GovernedStore:
             raise StoreFailedError(f"the store {self.name} failed: {error_class(error)}") from error
 
     def _register(self) -> None:
-        if self.store.marker:
-            self._move_to(self._place_by_marker(self.store.marker))
+        if marker := self.store.marker or self.store.section:
+            self._move_to(self._place_by_marker(marker))
         with self.ledger.read() as view:
             known, surveyed = view.fact(f"instance/{self.instance}"), view.fact(f"survey/{self.place}")
         older_rows = None

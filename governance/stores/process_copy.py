@@ -1,13 +1,14 @@
 """A process's own copy of a client's memory, which only that process can read or erase.
 
 A fork copies whatever a client keeps in memory. So the log gets a `fork` entry for each process that has
-such a copy, under the instance `<instance>.<process token>`. The parent records the child's entry before
+such a copy, under the instance `<instance>.<token>`. The parent records the child's entry before
 it forks, so that no erasure can be signed in between, and the child then puts its own name to it.
 
 A copy answers erasures once its process has used the client. Until then the child may share a
 connection with its parent, and a background thread must not touch that.
 """
 
+import hashlib
 import logging
 import os
 import secrets
@@ -26,7 +27,8 @@ logger = logging.getLogger("quietus")
 
 
 class _Process:
-    token = secrets.token_hex(4)
+    token = family = secrets.token_hex(4)
+    """A fork gets a new token, and keeps the family."""
     has_forked = False
     """This process has forked, or is a fork."""
 
@@ -40,8 +42,10 @@ class _Fork(threading.local):
 
 
 class ProcessCopy:
-    def __init__(self, ledger: Ledger, instance: str, in_memory: InMemory) -> None:
-        self._ledger, self._base, self._in_memory = ledger, instance, in_memory
+    def __init__(self, ledger: Ledger, instance: str, store: Store) -> None:
+        self._ledger, self._base, self._in_memory = ledger, instance, store.in_memory
+        self.opening = _digest(_Process.family, store.sole_opening) if store.sole_opening else None
+        """Set if the store can be open only once. A copy with another opening has then been closed."""
         self.last_write = -1
         """The log index of the last write that went through this copy, here or before the fork."""
         self.start_answering: Callable[[], None] | None = None
@@ -55,7 +59,7 @@ class ProcessCopy:
     @classmethod
     def of(cls, ledger: Ledger, instance: str, store: Store) -> "ProcessCopy":
         """Return the copy of a store's client, the same each time that the client is wrapped."""
-        client, copy = getattr(store, "client", store), cls(ledger, instance, store.in_memory)
+        client, copy = getattr(store, "client", store), cls(ledger, instance, store)
         if store.in_memory is InMemory.NOTHING:
             return copy
         for owner in (client, store):
@@ -68,7 +72,7 @@ class ProcessCopy:
     @property
     def instance(self) -> str | None:
         """The name by which receipts know this copy, or None if no other process can have one."""
-        return f"{self._base}.{_Process.token}" if self._is_one_of_several else None
+        return self._name(_Process.token) if self._is_one_of_several else None
 
     def use(self) -> None:
         """Record the copy, if a fork calls for that, and start answering erasures for it."""
@@ -76,6 +80,11 @@ class ProcessCopy:
             self._record_own(answers=answers)
             if self.start_answering:
                 self.start_answering()
+
+    def stop_answering(self) -> None:
+        self.start_answering = None
+        if self._answers:
+            self._record_own(answers=False)
 
     @property
     def _is_one_of_several(self) -> bool:
@@ -85,6 +94,9 @@ class ProcessCopy:
     @property
     def _may_hold_data(self) -> bool:
         return self.last_write >= 0 or self._in_memory is not InMemory.UNKNOWN
+
+    def _name(self, token: str) -> str:
+        return f"{self._base}.{_digest(token, self.opening)}"
 
     def _before_fork(self) -> None:
         self._crossed_fork = True
@@ -108,8 +120,14 @@ class ProcessCopy:
         self._answers = answers
 
     def _record(self, token: str, ancestors: list[str], since: int | None, *, answers: bool) -> int:
-        instance, liveness = f"{self._base}.{token}", self._ledger.liveness
-        fields = {"ancestors": ancestors, "since": since, "answers": answers, "in_memory": self._in_memory}
+        instance, liveness = self._name(token), self._ledger.liveness
+        fields = {
+            "ancestors": ancestors,
+            "since": since,
+            "answers": answers,
+            "in_memory": self._in_memory,
+            "opening": self.opening,
+        }
 
         def append(transaction: Transaction) -> int:
             known = read_facts(transaction, "fork", ForkEntry)
@@ -125,6 +143,10 @@ class ProcessCopy:
 _copies: dict[tuple[int, Ledger, str], ProcessCopy] = {}
 """By the `id` of a live client."""
 _fork = _Fork()
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
 
 
 def _for_each_copy(step: Callable[[ProcessCopy], None]) -> None:

@@ -52,7 +52,9 @@ def test_a_request_waits_for_a_tags_hold_and_ends_in_a_certificate(api, referenc
     assert api.get("holds").json() == [hold]
     post(api, "requests", reference=reference, subject_id=subject, received="2026-01-31")
     assert run(api, reference)["request"]["status"] == "held"
-    assert api.delete(f"holds/{hold['id']}").json() == hold
+    released = api.delete(f"holds/{hold['id']}").json()
+    assert {"kind": "request", "name": reference, "count": None} in released["starts"]
+    assert released | {"starts": None} == hold
     assert run(api, reference, dry_run=True)["preview"]["data_found"]
     assert run(api, reference)["receipt"]["verdict"] == "verified"
     state = api.get(f"requests/{quote(reference, safe='')}").json()

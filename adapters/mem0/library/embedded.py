@@ -47,6 +47,11 @@ class EmbeddedQdrant:
                 os.replace(draft, path)
             return path.read_text()
 
+    @property
+    def sole_opening(self) -> int | None:
+        """Qdrant locks its folder, and a fork shares that lock."""
+        return id(self._local) if self.folder else None
+
     def has(self, collection: str) -> bool:
         return bool(self._local.collection_exists(collection))
 

@@ -61,6 +61,7 @@ class Mem0Library(MethodStore):
         else:
             self.location = vectors.address(settings.provider, settings.config)
         self._sign_in()
+        self.sole_opening = embedded.sole_opening if embedded else None
         self.location_is_identity = bool(embedded)
         self._foreign_files = backend.local_files(vector_store, settings.provider, settings.config)
         """Where a backend that is not on a server may keep files. Quietus can rewrite only Qdrant's."""

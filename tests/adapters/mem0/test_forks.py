@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from kit.api import entries
-from kit.mem0 import files_holding, open_mem0
+from kit.mem0 import files_holding, open_mem0, shut
 from kit.stores import Store
 from quietus.wrap import Adapter, Copy, governor, verify_receipt, wrap
 
@@ -150,3 +150,30 @@ def test_a_fork_records_nothing_unless_a_client_may_have_data_in_memory(ledger):
     before = len(entries(governor(remote).ledger, "fork"))
     subprocess.run(["true"], check=True)
     assert len(entries(governor(remote).ledger, "fork")) == before == 1
+
+
+@pytest.mark.parametrize("baseline", [False, True])
+def test_a_worker_has_a_memory_that_came_past_quietus(raw, memory, baseline):
+    key = raw.add(SECRET, user_id="ada", infer=False)["results"][0]["id"]
+    if baseline:
+        governor(memory).baseline()
+    with worker(memory=memory):
+        assert "forked" in memory.forget_memory(key).downstream_error
+    raw.add(SECRET, user_id="bob", infer=False)
+    with worker(memory=memory):
+        assert "forked" in memory.forget("bob").downstream_error
+
+
+@pytest.mark.slow
+def test_a_worker_has_an_older_history_in_memory(replica, ledger):
+    (raw := replica("a", history=":memory:")).add(SECRET, user_id="ada", infer=False)
+    with worker(memory=(memory := wrap(raw, ledger=ledger))):
+        assert "forked" in memory.forget("ada").downstream_error
+
+
+def test_a_client_that_was_closed_has_no_copy(raw, memory, ledger, tmp_path):
+    add(memory)
+    governor(memory).close()
+    shut(raw)
+    with worker(folder=tmp_path / "mem0", ledger=ledger) as reopens:
+        assert reopens("wrap(open_mem0(folder), ledger=ledger).forget('ada').complete")

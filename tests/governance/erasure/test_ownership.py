@@ -1,0 +1,229 @@
+"""An id alone does not show whose a row is, or that a store is the same store."""
+
+import sqlite3
+import time
+from dataclasses import dataclass
+from uuid import uuid4
+
+import httpx
+import pytest
+from fastapi import FastAPI, Request
+
+from kit.sidecar import serve_asgi, sidecar
+from kit.stores import Store, texts
+from quietus.governance import Governor, RetentionRule
+from quietus.wrap import Adapter, Copy, governor, wrap
+
+SOON = {"timeout": 0.3}
+
+
+def codes(receipt):
+    return {code for store in receipt.stores for code in store.reason_codes}
+
+
+class Table:
+    """SQLite gives the number of a table's last row to the next one, once that row is deleted."""
+
+    def __init__(self):
+        self._db = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
+        self._db.row_factory = lambda _, row: dict(zip(("id", "user_id", "memory"), row, strict=True))
+        self._db.execute("CREATE TABLE m (id INTEGER PRIMARY KEY, user_id TEXT, memory TEXT)")
+
+    def add(self, text, user_id):
+        return {"id": self._db.execute("INSERT INTO m VALUES (NULL, ?, ?)", (user_id, text)).lastrowid}
+
+    def get_all(self, user_id):
+        return self._db.execute("SELECT * FROM m WHERE user_id = ?", (user_id,)).fetchall()
+
+    search = get_all
+
+    def delete(self, memory_id):
+        self._db.execute("DELETE FROM m WHERE id = ?", (memory_id,))
+
+    def delete_all(self, user_id):
+        self._db.execute("DELETE FROM m WHERE user_id = ?", (user_id,))
+
+
+class TableWithGet(Table):
+    def get(self, memory_id):
+        return self._db.execute("SELECT * FROM m WHERE id = ?", (memory_id,)).fetchone()
+
+
+class TableWithBareGet(Table):
+    def get(self, memory_id):
+        return (TableWithGet.get(self, memory_id) or {}).get("memory")
+
+
+class DeletesUsers(Table):
+    def delete(self, user_id):
+        self.delete_all(user_id)
+
+
+class Lagging(Store):
+    def _of(self, user_id):
+        return [row for row in super()._of(user_id) if row["memory"] != "late"]
+
+    def delete(self, memory_id):
+        """Does not see a row that is not indexed, and says nothing."""
+
+
+@pytest.mark.parametrize("zero", ["0", 0])
+@pytest.mark.parametrize("names_subject", [True, False])
+def test_the_id_zero_never_stands_for_everyone(zero, names_subject):
+    class FiltersIfTrue(Store):
+        def _of(self, user_id):
+            return super()._of(user_id) if user_id else list(self.rows.values())
+
+        def get_all(self, user_id=None):
+            return [row if names_subject else {"id": row["id"]} for row in self._of(user_id)]
+
+    memory = wrap(store := FiltersIfTrue())
+    memory.add("tea", user_id=zero)
+    memory.add("milk", user_id="1")
+    receipt = memory.forget(zero, **SOON)
+    assert "milk" in texts(store)
+    assert receipt.complete == (names_subject and texts(store) == ["milk"])
+
+
+def test_the_number_zero_is_erased_where_it_is_an_id():
+    memory = wrap(store := Store())
+    memory.add("tea", user_id=0)
+    assert (memory.forget(0).complete, texts(store)) == (True, [])
+
+
+@pytest.mark.parametrize("kind", [Table, TableWithGet, TableWithBareGet, DeletesUsers])
+def test_an_erasure_leaves_the_row_that_took_a_recorded_rows_number(kind):
+    memory = wrap(table := kind())
+    memory.add("tea", user_id="ada")
+    Table.delete(table, memory.add("expired", user_id="ada")["id"])
+    table.add("milk", "2")
+    assert memory.forget("ada", **SOON).verdict != "still_present"
+    assert governor(memory).recheck("ada", **SOON).verdict != "still_present"
+    assert (table.get_all("ada"), len(table.get_all("2"))) == ([], 1)
+
+
+@pytest.mark.parametrize("kind", [Table, TableWithGet, TableWithBareGet])
+@pytest.mark.parametrize("gone", ["delete", "delete_all", "expired"])
+def test_retention_leaves_the_row_that_took_an_old_rows_number(kind, gone):
+    memory = wrap(table := kind())
+    key = memory.add("tea", user_id="ada")["id"]
+    {"delete": memory.delete, "expired": table.delete}.get(gone, lambda _: memory.delete_all("ada"))(key)
+    table.add("milk", "bob")
+    time.sleep(0.01)
+    verdict = governor(memory).apply_retention([RetentionRule(1e-9)]).verdict
+    assert len(table.get_all("bob")) == 1
+    assert verdict == ("unknown" if gone == "expired" else "verified")
+
+
+@pytest.mark.parametrize("kind", [Table, TableWithGet])
+def test_one_memory_is_erased_under_its_present_owner(kind):
+    memory = wrap(table := kind())
+    for user in "abcde":
+        memory.delete(memory.add("tea", user_id=user)["id"])
+    receipt = memory.forget_memory(memory.add("milk", user_id="bob")["id"])
+    assert (receipt.verdict, receipt.certificate.subject_id, table.get_all("bob")) == ("verified", "bob", [])
+
+
+def test_a_soft_delete_is_still_present():
+    class HidesRows(Store):
+        hidden = False
+
+        def get(self, memory_id):
+            return self.rows.get(memory_id)
+
+        def get_all(self, user_id=None):
+            return [] if self.hidden else self._of(user_id)
+
+        def delete_all(self, user_id=None):
+            self.hidden = True
+
+    memory = wrap(HidesRows())
+    memory.add("tea", user_id="u1")
+    assert memory.forget("u1", **SOON).verdict == "still_present"
+
+
+@dataclass
+class Row:
+    id: str
+
+
+@pytest.mark.parametrize("shape", [lambda key: {"id": key}, Row, lambda key: {"data": {"id": key}}, str])
+def test_an_adds_id_is_expected_in_the_listing_whatever_the_answers_shape(shape):
+    class Shaped(Lagging):
+        def add(self, text, user_id=None):
+            key = uuid4().hex
+            self.rows[key] = {"id": key, "memory": text, "user_id": user_id, "run_id": None}
+            return shape(key)
+
+    memory = wrap(Shaped())
+    memory.add("tea", user_id="u1")
+    assert memory.forget("u1").complete
+    memory.add("tea", user_id="u2")
+    memory.add("late", user_id="u2")
+    assert codes(memory.forget("u2")) == {"not_listed"}
+
+
+@pytest.mark.parametrize(("kept", "verdict"), [("milk", "verified"), ("late", "unknown")])
+def test_a_narrow_delete_accounts_only_for_what_was_listed(kept, verdict):
+    memory = wrap(Lagging())
+    memory.add("coffee", user_id="u1", run_id="b")
+    memory.add("tea", user_id="u1", run_id="a")
+    memory.add(kept, user_id="u1", run_id="b")
+    memory.delete_all(user_id="u1", run_id="a")
+    assert memory.forget("u1").verdict == verdict
+
+
+def test_a_reset_accounts_for_all_that_was_written_before_it():
+    class Resets(Table):
+        def reset(self):
+            self._db.execute("DELETE FROM m")
+
+    memory = wrap(Resets())
+    memory.add("tea", user_id="u1")
+    memory.reset()
+    assert memory.forget("u1").complete
+
+
+def test_two_tables_in_one_database_are_two_stores():
+    def bound(kind, table):
+        return Adapter(
+            kind,
+            calls={"add": "write"},
+            delete=Table.delete_all,
+            copies=[Copy("rows", Table.get_all)],
+            location=lambda _: "postgresql://db/app",
+        ).bind(table)
+
+    tables = {"notes": Table(), "chats": Table()}
+    for kind, table in tables.items():
+        with governor(client := wrap(table, name=kind, adapter=bound(kind, table).adapter)):
+            client.add("tea", "u1")
+    assert codes(Governor(stores={"notes": bound("notes", tables["notes"])}).forget("u1")) == {"not_read"}
+    assert Governor(stores={kind: bound(kind, table) for kind, table in tables.items()}).forget("u1").complete
+
+
+@pytest.mark.parametrize("apart", ["path", "key", None])
+def test_two_services_at_one_url_are_two_stores_if_their_data_is(tmp_path, monkeypatch, apart):
+    app, rows = FastAPI(), {}
+
+    @app.post("/{path}/{verb}")
+    async def serve(path: str, verb: str, request: Request):
+        where = {"path": path, "key": request.headers["authorization"]}.get(apart)
+        own = rows.setdefault((where, (body := await request.json())["subject_id"]), [])
+        own[:] = {"add": [*own, body.get("text")], "delete": []}.get(verb, own)
+        return own if verb == "get_all" else {"ok": True}
+
+    def settings(name):
+        monkeypatch.setenv("KEY", "same" if apart == "path" else name)
+        folder = name if apart == "path" else "v1"
+        paths = {verb: f"/{folder}/{verb}" for verb in ("add", "search", "delete", "get_all")}
+        return {name: {"kind": "http", "url": url, "api_key_env": "KEY", **paths}}
+
+    with serve_asgi(app) as url:
+        admin = None
+        for name in ("notes", "chats"):
+            with sidecar(tmp_path, settings(name)) as running:
+                admin, body = admin or running.admin, {"text": "tea", "subject_id": "u1"}
+                httpx.post(f"{running.url}/v1/wrap/add", json=body, headers=admin).raise_for_status()
+        with sidecar(tmp_path, settings("notes")) as running:
+            assert running.governor.forget("u1").verdict == ("unknown" if apart else "verified")
