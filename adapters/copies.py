@@ -23,6 +23,7 @@ class Doubt(StrEnum):
     UNCLAIMED = "unclaimed"
     UNSCRUBBED_FILES = "unscrubbed_files"
     REPLACED_PARTS = "replaced_parts"
+    OTHER_ID = "other_id"
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,11 @@ class SubjectQuery:
     """Of selected memories: those that no recorded delete has removed."""
     shown: set[ObjectId] = field(default_factory=set)
     """Of selected memories: those that a read has shown."""
+    under_other_ids: set[ObjectId] = field(default_factory=set)
+    """The known objects that the store's last read showed under another id. Nothing of them is purged."""
 
     def ids(self, kind: str) -> set[str]:
-        return {obj.id for obj in self.known if obj.kind == kind}
+        return {obj.id for obj in self.known - self.under_other_ids if obj.kind == kind}
 
 
 class Control(NamedTuple):

@@ -9,7 +9,7 @@ import re
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 _UUID = re.compile(rb"-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}")
@@ -46,9 +46,7 @@ def holds(path: Path, ids: set[str], live_rows: Iterable[tuple[bytes, bytes]] = 
 
     `live_rows` gives the key and body of each live row. An id that someone else's row cites is no trace.
     """
-    traces = (
-        {found for each in _with_journals(path) for found in _scan(each) if found in ids} if ids else set()
-    )
+    traces = ids.intersection(_scan_with_journals(path)) if ids else set()
     if not traces:
         return False
     for key, body in live_rows:
@@ -62,24 +60,27 @@ def uuids(data: bytes) -> Iterator[str]:
     return (data[match.start() - _HEAD : match.end()].decode("latin-1") for match in _UUID.finditer(data))
 
 
-def _with_journals(path: Path) -> list[Path]:
-    return [path, *(each for end in ("-wal", "-journal") if (each := Path(f"{path}{end}")).exists())]
+def _journals(path: Path) -> list[Path]:
+    """Return where the file's journals may be. Any writer's commit may remove one at any moment."""
+    return [Path(f"{path}{end}") for end in ("-wal", "-journal")]
 
 
 def _state(path: Path) -> object:
-    change_counter = os.pread(_handle(path), 4, 24)
-    return change_counter, [
-        (at.st_ino, at.st_size, at.st_ctime_ns) for at in map(os.stat, _with_journals(path))
-    ]
+    change_counter, statuses = os.pread(_handle(path), 4, 24), [path.stat()]
+    for journal in _journals(path):
+        with suppress(FileNotFoundError):
+            statuses.append(journal.stat())
+    return change_counter, [(at.st_ino, at.st_size, at.st_ctime_ns) for at in statuses]
 
 
-def _scan(path: Path) -> Iterator[str]:
-    try:
-        handle = _handle(path)
-    except FileNotFoundError:
-        if path.name.endswith(("-wal", "-journal")):
-            return
-        raise
+def _scan_with_journals(path: Path) -> Iterator[str]:
+    yield from _scan(_handle(path))
+    for journal in _journals(path):
+        with suppress(FileNotFoundError), journal.open("rb") as file:  # SQLite holds no lock on a journal.
+            yield from _scan(file.fileno())
+
+
+def _scan(handle: int) -> Iterator[str]:
     for start in range(0, os.fstat(handle).st_size, _BLOCK):
         yield from uuids(os.pread(handle, _BLOCK + 36, start))
 

@@ -8,7 +8,7 @@ which the ledger never saw is an orphan, and may be anyone's. Other collections 
 import json
 import secrets
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,37 @@ class History:
                 )
         return str(self._select(query, inode)[0]["id"])
 
+    def folder_suffix(self, folder_id: str, folder: Path) -> str:
+        """Return what tells a folder from its copies, which have its id. The first one seen has no suffix."""
+        inode, query = str(folder.stat().st_ino), "SELECT inode FROM quietus_folders WHERE id = ?"
+        marked = self._select("SELECT 1 FROM sqlite_master WHERE name = 'quietus_folders'")
+        if not marked or not self._select(query, folder_id):
+            with self._connect() as connection, _writing(connection):
+                connection.execute(
+                    "CREATE TABLE IF NOT EXISTS quietus_folders (id TEXT PRIMARY KEY, inode TEXT)"
+                )
+                connection.execute("INSERT OR IGNORE INTO quietus_folders VALUES (?, ?)", (folder_id, inode))
+        return "" if self._select(query, folder_id)[0]["inode"] == inode else f"/{inode}"
+
+    def mark_written_for(
+        self, subject: str, users: set[str], texts: Collection[Any], is_new: Callable[[object], bool]
+    ) -> None:
+        """Mark the turns that an add for the subject has stored under another id.
+
+        `users` are the other ids that its memories got. If it made none, its turns are known by their text.
+        """
+        if users:
+            turns = [row for user in users for row in self._turns(user)]
+        elif any(is_new(row["created_at"]) for row in self._turns(subject)):
+            return
+        else:
+            turns = self._select(
+                f"SELECT * FROM messages WHERE content {_AMONG}", json.dumps(texts, default=str)
+            )
+        if ids := [row["id"] for row in turns if is_new(row["created_at"])]:
+            with self._connect() as connection, _writing(connection):
+                marks.add(connection, ids, self._written_for(subject))
+
     def has_rows(self) -> bool:
         return bool(self._select("SELECT 1 FROM history UNION ALL SELECT 1 FROM messages LIMIT 1"))
 
@@ -154,7 +185,8 @@ class History:
         known = query.ids("memory")
         memories = self._attributor(query.attribute, known).memories
         doubt = Doubt.ORPHANS if memories.orphans else Doubt.UNCLAIMED if memories.unclear else None
-        return self._versions_of(memories.own | known, doubt)
+        own = memories.own - {each.id for each in query.under_other_ids}
+        return self._versions_of(own | known, doubt)
 
     def find_selected_versions(self, query: SubjectQuery) -> ReadResult:
         """Find the selected memories' history, under every spelling of their ids that callers used."""
@@ -170,12 +202,22 @@ class History:
         turns = self._turns(query.subject)
         whose = self._attributor(query.attribute, query.ids("memory")).turns(turns, query.subject)
         rows = [row for row in turns if whose[row["id"]] is Whose.OURS]
-        doubt = Doubt.UNCLAIMED if Whose.UNCLEAR in whose.values() else None
+        # A turn that another collection has purged meanwhile has lost its marks too, and so looks unclear.
+        unclear = [key for key in whose if whose[key] is Whose.UNCLEAR]
+        still_there = unclear and self._select(
+            f"SELECT 1 FROM messages WHERE id {_AMONG}", json.dumps(unclear)
+        )
+        with self._connect() as connection:
+            renamed = marks.is_on_a_turn(connection, self._written_for(query.subject))
+        doubt = Doubt.UNCLAIMED if still_there else Doubt.OTHER_ID if renamed else None
         return ReadResult(rows, [ObjectId("message", row["id"]) for row in rows], doubt)
 
     def purge_messages(self, query: SubjectQuery) -> None:
         ids = [row["id"] for row in self.find_messages(query).rows]
         self._delete(f"DELETE FROM messages WHERE id {_AMONG}", json.dumps(ids))
+
+    def _written_for(self, subject: str) -> str:
+        return marks.digest("written for", self.collection.id, subject)
 
     def _attributor(self, attribute: Attribute, known: Collection[str] = ()) -> Attributor:
         return Attributor(self._connect, self._live, self.collection, attribute, known=known)

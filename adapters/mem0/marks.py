@@ -115,6 +115,11 @@ def on(connection: sqlite3.Connection, ids: Iterable[str]) -> dict[str, set[str]
     return found
 
 
+def is_on_a_turn(connection: sqlite3.Connection, mark: str) -> bool:
+    query = f"SELECT 1 FROM quietus_marks WHERE mark = ? AND row IN (SELECT {_key_of('id')} FROM messages)"
+    return _exist(connection) and bool(connection.execute(query, (mark,)).fetchall())
+
+
 @dataclass(frozen=True)
 class Neighbour:
     """Another id under which rows were marked. It may be the same collection, at another address."""

@@ -169,7 +169,7 @@ class StoreReader:
                 with suppress(Exception):  # It is hidden, and the next erasure tries again.
                     copy.control.remove(leftover)
         yield result
-        if copy is self.classes[0] and self.needs_accounting and not result.doubt:
+        if copy is self.classes[0] and self.needs_accounting and result.doubt in (None, Doubt.OTHER_ID):
             yield self._ask_by_id(ref, query, set(result.objects))
 
     def _ask_by_id(self, ref: SubjectRef, query: SubjectQuery, listed: set[ObjectId]) -> ReadResult:

@@ -52,6 +52,8 @@ _SENTENCES = {
     "rows. Use embedded Qdrant, or a server",
     ReasonCode.REPLACED_PARTS: "the client's history, vector store or files were replaced or moved after it "
     "was wrapped. Put them back, or wrap the client once its parts are final, then forget again",
+    ReasonCode.OTHER_ID: "what was written for this subject is stored under another id, as when a subclass's "
+    "`add` changes `user_id`. If that id is this person's too, forget again with it as an alias",
 }
 
 

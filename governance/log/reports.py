@@ -58,6 +58,7 @@ class ReasonCode(StrEnum):
     UNCLAIMED = "unclaimed"
     UNSCRUBBED_FILES = "unscrubbed_files"
     REPLACED_PARTS = "replaced_parts"
+    OTHER_ID = "other_id"
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,12 @@ def local_files(vector_store: Any, provider: str, config: Any) -> list[Path] | N
     return [Path(path).resolve() for path in paths or filter(None, [getattr(config, "path", None)])]
 
 
+def relative_paths(vector_store: Any) -> list[Path]:
+    """Return the backend's paths that lead elsewhere when the working directory changes."""
+    paths = (Path(path) for layer in layers_of(vector_store) for path in _paths(layer))
+    return [path for path in paths if not path.is_absolute()]
+
+
 def layers_of(part: Any, depth: int = _DEEPEST) -> Iterator[Any]:
     """Yield a vector store, its driver's client, and the transports inside that."""
     if not hasattr(part, "__dict__"):

@@ -1,7 +1,7 @@
 """Mem0's two vector collections, memories and entities: reading a subject's rows, and removing them."""
 
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -73,19 +73,32 @@ class Collections:
     def get(self, object_id: ObjectId) -> dict[str, Any] | None:
         if object_id.kind not in KINDS:
             raise NotImplementedError
-        vector_store = self.vector_store(object_id.kind)
-        row = vector_store.get(vector_id=object_id.id) if vector_store else None
-        return (row.payload or {}) if row else None
+        return self.by_id(object_id.kind, [object_id.id]).get(object_id.id)
+
+    def by_id(self, kind: str, ids: Collection[str]) -> vectors.Payloads:
+        return {**self.stored(kind, ids), **self.loaded(kind, ids)}
+
+    def loaded(self, kind: str, ids: Collection[str]) -> vectors.Payloads:
+        """Return the rows that the client itself finds by these ids."""
+        vector_store = self.vector_store(kind)
+        rows = {key: vector_store.get(vector_id=key) for key in ids if vector_store}
+        return {key: row.payload or {} for key, row in rows.items() if row}
+
+    def stored(self, kind: str, ids: Collection[str]) -> vectors.Payloads:
+        """Return these rows from embedded Qdrant's file, which also has what other processes wrote."""
+        return embedded.stored_by_id(self._collection(kind), ids) if (embedded := self.embedded) else {}
+
+    def remove(self, kind: str, ids: Collection[str]) -> None:
+        for_each(lambda key: self.vector_store(kind).delete(vector_id=key), self.loaded(kind, ids))
+        if embedded := self.embedded:
+            embedded.remove_by_id(self._collection(kind), ids)
 
     def rows(self, kind: str, query: SubjectQuery) -> vectors.Payloads:
         return vectors.without_controls(self._listed(kind, query))
 
     def selected_memories(self, query: SubjectQuery) -> vectors.Payloads:
         """Fetch the selected memories by id. Only UUIDs are asked for: some backends raise on other ids."""
-        ids = filter(vectors.UUID.fullmatch, set(map(as_minted, query.ids("memory"))))
-        vector_store = self.vector_store("memory")
-        rows = {key: vector_store.get(vector_id=key) for key in ids}
-        return {key: row.payload or {} for key, row in rows.items() if row}
+        return self.by_id("memory", set(filter(vectors.UUID.fullmatch, map(as_minted, query.ids("memory")))))
 
     def find_selected(self, query: SubjectQuery) -> ReadResult:
         rows = self.selected_memories(query)
@@ -100,13 +113,17 @@ class Collections:
 
     def unlink(self, query: SubjectQuery) -> None:
         """Remove the selected memories from each entity, and delete an entity that no other memory cites."""
-        entities, ids = self.vector_store("entity"), query.ids("memory")
-        for key, row in self._linked(query).items():
-            if others := [each for each in row["linked_memory_ids"] if each not in ids]:
-                vector = self._client.embedding_model.embed(row["data"], "update")
-                entities.update(vector_id=key, vector=vector, payload={**row, "linked_memory_ids": others})
-            else:
-                entities.delete(vector_id=key)
+        entities, ids, embedded = self.vector_store("entity"), query.ids("memory"), self.embedded
+        linked = self._linked(query)
+        with embedded.unlinking(self._collection("entity"), linked, ids) if embedded else nullcontext():
+            for key, row in (self.loaded("entity", linked) if embedded else linked).items():
+                if others := [each for each in row["linked_memory_ids"] if each not in ids]:
+                    vector = self._client.embedding_model.embed(row["data"], "update")
+                    entities.update(
+                        vector_id=key, vector=vector, payload={**row, "linked_memory_ids": others}
+                    )
+                else:
+                    entities.delete(vector_id=key)
 
     def listing_works(self, kind: str, query: SubjectQuery | None = None) -> bool:
         may_write, deadline = (query.may_write, query.deadline) if query else (True, None)
@@ -155,14 +172,26 @@ class Collections:
         objects = [ObjectId(kind, key) for key in rows]
         if kind == "memory":
             objects += self._history.updates_made_elsewhere(rows)
+            query.under_other_ids = self._under_other_ids(query, rows)
+            doubt = doubt or (Doubt.OTHER_ID if query.under_other_ids else None)
         return ReadResult([{"id": key, **row} for key, row in rows.items()], objects, doubt, controls)
 
+    def _under_other_ids(self, query: SubjectQuery, listed: Collection[str]) -> set[ObjectId]:
+        """Return the subject's recorded memories that the store has, and not under the subject's id."""
+        ids = {each.id for each in query.known if each.kind == "memory"}.difference(listed)
+        # An untested backend may leave the user out of its answer, or raise on an id that it lacks.
+        own = [query.subject] if self.is_exact else [query.subject, None]
+        with nullcontext() if self.is_exact else suppress(Exception):
+            rows = self.by_id("memory", set(filter(vectors.UUID.fullmatch, ids)))
+            return {ObjectId("memory", key) for key, row in rows.items() if vectors.owner(row) not in own}
+        return query.under_other_ids
+
     def _linked(self, query: SubjectQuery) -> vectors.Payloads:
-        if not (entities := self.vector_store("entity")):
-            return {}
-        rows = self.rows("entity", query) if query.subject else vectors.listing(entities, None)
-        ids = query.ids("memory")
-        return {key: row for key, row in rows.items() if ids.intersection(row.get("linked_memory_ids") or ())}
+        ids, rows = query.ids("memory"), {}
+        if entities := self.vector_store("entity"):
+            rows = self.rows("entity", query) if query.subject else vectors.listing(entities, None)
+        stored = embedded.citing(self._collection("entity"), ids) if (embedded := self.embedded) else {}
+        return stored | {key: row for key, row in rows.items() if vectors.cites(row, ids)}
 
 
 def for_each(delete: Callable[[str], object], keys: Collection[str]) -> None:

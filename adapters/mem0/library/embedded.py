@@ -10,22 +10,27 @@ import pickle
 import secrets
 import sys
 import threading
-from base64 import b64decode
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from ...store import UnsupportedStore
 from .. import files
 from . import vectors
 
+_Points = list[tuple[str, Any]]
+"""Points in a file, each with its row's key."""
+_KEY_PROTOCOLS = (3, 4, 5)
+"""A row's key is the point's pickled id. Older versions of Qdrant used Python's default protocol."""
 _guarding = threading.Lock()
 
 
 class EmbeddedQdrant:
     def __init__(self, local: Any) -> None:
         self._local = local
-        self.folder = Path(local.location).resolve() if local.persistent else None
+        self.folder = _pinned_folder(local)
         with _guarding:
             if not hasattr(local, "_quietus_lock"):
                 _guard(local)
@@ -33,8 +38,7 @@ class EmbeddedQdrant:
 
     @classmethod
     def behind(cls, vector_store: Any) -> "EmbeddedQdrant | None":
-        local = getattr(getattr(vector_store, "client", None), "_client", None)
-        return cls(local) if type(local).__name__ == "QdrantLocal" else None
+        return cls(local) if (local := _local_of(vector_store)) else None
 
     def identity(self) -> str:
         """Return a random id that is kept with the data."""
@@ -61,10 +65,35 @@ class EmbeddedQdrant:
 
     def remove(self, collection: str, subject: str) -> None:
         with self._lock:
-            keys = [(key,) for key, _ in self._points(collection, subject)]
-            if keys and (path := self._file(collection)):
-                with closing(files.connect(path)) as connection:
-                    connection.executemany("DELETE FROM points WHERE id = ?", keys)
+            self._write(collection, self._points(collection, subject), [])
+
+    def stored_by_id(self, collection: str, ids: Collection[str]) -> vectors.Payloads:
+        """Return the payloads of these points in the file, whether or not they are loaded."""
+        return {str(point.id): point.payload or {} for _, point in self._points_by_id(collection, ids)}
+
+    def remove_by_id(self, collection: str, ids: Collection[str]) -> None:
+        with self._lock:
+            self._write(collection, self._points_by_id(collection, ids), [])
+
+    def citing(self, collection: str, memories: Collection[str]) -> vectors.Payloads:
+        """Return the payloads of the entities in the file that are linked to any of these memories."""
+        points = self._select(collection, "instr(point, ?)", [(key.encode(),) for key in memories])
+        rows = {str(point.id): point.payload or {} for _, point in points}
+        return {key: row for key, row in rows.items() if vectors.cites(row, memories)}
+
+    @contextmanager
+    def unlinking(self, collection: str, entities: Collection[str], memories: set[str]) -> Iterator[None]:
+        """Unlink the entities in the file, once the block has unlinked the loaded ones.
+
+        The file's own links decide whether an entity stays, since another process may have added some.
+        """
+        with self._lock:
+            points = self._points_by_id(collection, entities)
+            yield
+            for _, point in points:
+                links = point.payload.get("linked_memory_ids") or ()
+                point.payload["linked_memory_ids"] = [each for each in links if each not in memories]
+            self._write(collection, points, [each for each in points if each[1].payload["linked_memory_ids"]])
 
     def holding(self, collections: list[str], ids: set[str]) -> list[str]:
         with self._lock:
@@ -77,21 +106,83 @@ class EmbeddedQdrant:
                 files.vacuum(path)
 
     def _file(self, collection: str) -> Path | None:
-        path = self.folder / "collection" / collection / "storage.sqlite" if self.folder else None
+        path = _file_in(self.folder, collection) if self.folder else None
         return path if path and (path.exists() or self.has(collection)) else None
 
-    def _points(self, collection: str, subject: str) -> list[tuple[str, Any]]:
+    def _points(self, collection: str, subject: str) -> _Points:
         number = vectors.as_number(subject)
         owners = [subject] if number is None else [subject, number]
         pickled_number = None if number is None else pickle.dumps(number, 2)[2:-1]
+        points = self._select(
+            collection, "instr(point, ?) OR instr(point, ?)", [(subject.encode(), pickled_number)]
+        )
+        return [(key, point) for key, point in points if (point.payload or {}).get("user_id") in owners]
+
+    def _points_by_id(self, collection: str, ids: Collection[str]) -> _Points:
+        keys = [
+            (b64encode(pickle.dumps(key, protocol)).decode(),) for key in ids for protocol in _KEY_PROTOCOLS
+        ]
+        return self._select(collection, "id = ?", keys)
+
+    def _select(self, collection: str, condition: str, values: Collection[tuple[object, ...]]) -> _Points:
         with self._lock:
-            if not (path := self._file(collection)):
+            if not (values and (path := self._file(collection))):
                 return []
             with closing(files.connect(path)) as connection:
-                query = "SELECT id, point FROM points WHERE instr(point, ?) OR instr(point, ?)"
-                rows = connection.execute(query, (subject.encode(), pickled_number)).fetchall()
-        points = ((key, pickle.loads(point)) for key, point in rows)  # As Qdrant loads this same file.
-        return [(key, point) for key, point in points if (point.payload or {}).get("user_id") in owners]
+                query = f"SELECT id, point FROM points WHERE {condition}"
+                rows = dict(row for each in values for row in connection.execute(query, each))
+        return [(key, pickle.loads(point)) for key, point in rows.items()]  # As Qdrant loads this same file.
+
+    def _write(self, collection: str, old: _Points, new: _Points) -> None:
+        if old and (path := self._file(collection)):
+            with closing(files.connect(path)) as connection, connection:
+                connection.execute("BEGIN IMMEDIATE")
+                connection.executemany("DELETE FROM points WHERE id = ?", [(key,) for key, _ in old])
+                rows = [(key, pickle.dumps(point)) for key, point in new]
+                connection.executemany("INSERT INTO points VALUES (?, ?)", rows)
+
+
+def folder_behind(vector_store: Any) -> Path | None:
+    """Return the folder that an embedded Qdrant has open, or None for any other vector store."""
+    return _pinned_folder(local) if (local := _local_of(vector_store)) else None
+
+
+def _local_of(vector_store: Any) -> Any:
+    local = getattr(getattr(vector_store, "client", None), "_client", None)
+    return local if type(local).__name__ == "QdrantLocal" else None
+
+
+def _pinned_folder(local: Any) -> Path | None:
+    """Find the folder once, and keep Qdrant to it: it resolves its path for each new collection."""
+    if local.persistent and not hasattr(local, "_quietus_folder"):
+        folder = _open_folder(local)
+        local.location, local._quietus_folder = str(folder), folder
+    return getattr(local, "_quietus_folder", None)
+
+
+def _open_folder(local: Any) -> Path:
+    """Return the folder whose files are open. The path given may lead elsewhere by now."""
+    given = Path(local.location).resolve()
+    if local.closed:
+        return given
+    opened = {
+        name: Path(each.storage.storage.execute("PRAGMA database_list").fetchone()[2]).resolve()
+        for name, each in list(local.collections.items())
+    }
+    for folder in (given, *(path.parent.parent.parent for path in opened.values())):
+        with suppress(OSError):
+            if os.path.samestat((folder / ".lock").stat(), os.fstat(local._flock_file.fileno())) and all(
+                _file_in(folder, name).resolve() == path for name, path in opened.items()
+            ):
+                return folder
+    raise UnsupportedStore(
+        "the files that embedded Qdrant has open are not in one folder that Quietus can find. "
+        "Open the client again, with an absolute `path`"
+    )
+
+
+def _file_in(folder: Path, collection: str) -> Path:
+    return folder / "collection" / collection / "storage.sqlite"
 
 
 def _live_rows(path: Path) -> Iterator[tuple[bytes, bytes]]:

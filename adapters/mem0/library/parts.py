@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...store import UnsupportedStore
-from . import backend, vectors
+from . import backend, embedded, vectors
 
 _WHERE = re.compile(
     r"\w+_name|(\w*_)?(host|ur[il]|path|endpoint|namespace|keyspace)|conninfo|location|tenant|database"
@@ -37,9 +37,9 @@ class Parts:
         self._memories = _Seen.of(client.vector_store, 0)
         self._entities: _Seen | None = None
         self._settings = self._current_settings()
-        local = (vars(layer) for layer in backend.layers_of(client.vector_store))
-        folders = [Path(each["location"]).resolve() for each in local if each.get("persistent") is True]
-        self._vector_files = {path: _inode(path) for path in folders}
+        folder = embedded.folder_behind(client.vector_store)
+        self._vector_files = {path: _inode(path) for path in [folder] if path}
+        self._relative = {path: path.absolute() for path in backend.relative_paths(client.vector_store)}
         self._history_files = {path: _inode(path) for path in [self.history_file] if path}
         self._same_entities()
 
@@ -57,6 +57,7 @@ class Parts:
                 and self._same_entities()
                 and self._current_settings() == self._settings
                 and _same_files(self._vector_files)
+                and all(path.absolute() == was for path, was in self._relative.items())
             )
         return True
 
@@ -106,6 +107,7 @@ class _Seen(NamedTuple):
 
     @classmethod
     def of(cls, store: Any, resets: int) -> "_Seen":
+        embedded.folder_behind(store)  # It makes the location absolute, also in a client that a reset made.
         layers = list(backend.layers_of(store)) or [store]
         where = {
             f"{depth}.{name}": value

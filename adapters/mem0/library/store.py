@@ -11,17 +11,18 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from ...calls import Call, Effect, ObjectId, Outcome, Status
+from ...calls import Call, Effect, ObjectId, Outcome, Status, as_minted
 from ...copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery, UnclaimedRow
 from ...loop import HomeLoop
 from ...methods import Arguments, MethodStore
 from ...store import NOT_COVERED, InMemory, Owners, UnsupportedStore
 from .. import files
 from ..history import History
-from . import backend, signing_in, vectors
+from . import backend, overrides, signing_in, vectors
 from .calls import EFFECTS, describe
 from .collections import Collections, for_each
 from .embedded import EmbeddedQdrant
@@ -58,6 +59,8 @@ class Mem0Library(MethodStore):
         self.replica, self.volatile = self._history.identity(), not file
         if embedded := self._vectors.embedded:
             self.location = f"{embedded.identity()}/{client.collection_name}"
+            if embedded.folder:
+                self.replica += self._history.folder_suffix(embedded.identity(), embedded.folder)
         else:
             self.location = vectors.address(settings.provider, settings.config)
         self._sign_in()
@@ -77,18 +80,31 @@ class Mem0Library(MethodStore):
         return subject.strip()
 
     def describe(self, method: str, given: Arguments, defaults: Arguments) -> Call:
-        return describe(method, given, defaults, self.foreign_arguments(method, given, "mem0"))
+        foreign = self.foreign_arguments(method, given, "mem0")
+        call = describe(method, given, defaults, foreign)
+        if call.effect is Effect.WRITE and foreign is not None:
+            return replace(call, reading=overrides.OverriddenAdd(datetime.now(UTC), given.get("messages")))
+        return call
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
         if call.effect is Effect.RESET:
             EmbeddedQdrant.behind(self.client.vector_store)  # A reset may make a new, unlocked client.
             if not self.has_moved():
                 self._sign_in()
-        return super().outcome(call, answer)
+        outcome = super().outcome(call, answer)
+        if call.effect is Effect.WRITE and call.subjects and self._is_overridden("add"):
+            with suppress(Exception):  # The add has succeeded, and an erasure asks for each id again.
+                return self._as_stored(call, answer, outcome)
+        return outcome
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
         rows = {obj: self.client.vector_store.get(vector_id=obj.id) for obj in objects}
-        return {obj: vectors.owner(row.payload) for obj, row in rows.items() if row}
+        stored = self._vectors.stored("memory", [as_minted(obj.id) for obj, row in rows.items() if not row])
+        return {
+            obj: vectors.owner(row.payload if row else stored[as_minted(obj.id)])
+            for obj, row in rows.items()
+            if row or as_minted(obj.id) in stored
+        }
 
     def get_object(self, object_id: ObjectId) -> FetchedRow | None:
         if (row := self._vectors.get(object_id)) is None:
@@ -101,7 +117,7 @@ class Mem0Library(MethodStore):
         """Delete from the backend itself, since Mem0's `delete` would copy the text to the history."""
         if self._vectors.get(object_id) is None:
             return False
-        self._vectors.vector_store(object_id.kind).delete(vector_id=object_id.id)
+        self._vectors.remove(object_id.kind, [object_id.id])
         return True
 
     def has_older_rows(self, attribute: Attribute) -> bool | None:
@@ -138,7 +154,10 @@ class Mem0Library(MethodStore):
         return () if self._parts.history_has_moved() else self._history.made_here(objects)
 
     def has_own_copies(self) -> bool:
-        return self._history.has_rows()
+        if self._history.has_rows():
+            return True
+        embedded = self._vectors.embedded  # Its folder may be a copy, which no other replica reads.
+        return bool(embedded and embedded.folder and vectors.page(self.client.vector_store, None, 1))
 
     def add(self, text: Any, subject: str, **options: Any) -> Any:
         return self.client.add(text, user_id=subject, **options)
@@ -169,9 +188,13 @@ class Mem0Library(MethodStore):
         if self.has_moved():  # Mem0's own delete would copy the text to a history that Quietus cannot read.
             self._vectors.purge("memory", query)
         elif self.lists_completely or self._vectors.filters_exactly(query.subject):
-            self.resolve(self.client.delete_all(user_id=query.subject))
+            ids = self._vectors.rows("memory", query) if self._is_overridden("delete_all") else ()
+            try:
+                self._call_override("delete_all", ids, user_id=query.subject)
+            finally:
+                self.resolve(overrides.mem0s_own(self.client, "delete_all")(user_id=query.subject))
         else:
-            for_each(lambda key: self.resolve(self.client.delete(key)), self._vectors.rows("memory", query))
+            for_each(self._delete_memory, self._vectors.rows("memory", query))
         return Outcome(Status.APPLIED)
 
     def memory_copies(self) -> Sequence[CopyClass]:
@@ -184,10 +207,10 @@ class Mem0Library(MethodStore):
 
     def delete_memories(self, query: SubjectQuery) -> Outcome:
         for memory_id in self._vectors.selected_memories(query):
-            if self.has_moved():
+            if self.has_moved() or not self._vectors.loaded("memory", [memory_id]):
                 self.delete_object(ObjectId("memory", memory_id))
             else:
-                self.resolve(self.client.delete(memory_id))
+                self._delete_memory(memory_id)
         return Outcome(Status.APPLIED)
 
     def purge_orphans(self, attribute: Attribute) -> int:
@@ -204,6 +227,41 @@ class Mem0Library(MethodStore):
 
     def claim(self, subject: str, rows: Collection[UnclaimedRow], *, ours: bool) -> None:
         self._history.claim(subject, rows, ours=ours)
+
+    def _is_overridden(self, method: str) -> bool:
+        return self.foreign_arguments(method, {}, "mem0") is not None
+
+    def _call_override(self, method: str, ids: Collection[str], *args: Any, **options: Any) -> None:
+        if self._is_overridden(method) and (override := overrides.confined(self.client, method, ids)):
+            with suppress(overrides.OutOfReachError):
+                self.resolve(override(*args, **options))
+
+    def _delete_memory(self, key: str) -> None:
+        try:
+            self._call_override("delete", [key], key)
+        finally:
+            if not self._is_overridden("delete") or self._vectors.loaded("memory", [key]):
+                self.resolve(overrides.mem0s_own(self.client, "delete")(key))
+
+    def _as_stored(self, call: Call, answer: Any, outcome: Outcome) -> Outcome:
+        """Drop the other people's memories that an override named, and mark turns that it gave another id."""
+        add = (
+            call.reading
+            if isinstance(call.reading, overrides.OverriddenAdd)
+            else overrides.OverriddenAdd(None, None)
+        )
+        subject, named = call.subjects[0], outcome.objects or ()
+        rows = self._vectors.by_id("memory", [each.id for each in named if vectors.UUID.fullmatch(each.id)])
+        made = add.made(answer, rows)
+        users = {user for row in made.values() if (user := vectors.owner(row))}
+        if users != {subject}:
+            self._history.mark_written_for(subject, users - {subject}, add.texts(), add.may_have_written)
+        others = {key for key, row in rows.items() if key not in made and vectors.owner(row) != subject}
+        return (
+            replace(outcome, objects=tuple(each for each in named if each.id not in others))
+            if others
+            else outcome
+        )
 
     def _sign_in(self) -> None:
         collection = signing_in.collection_of(
@@ -239,7 +297,7 @@ class Mem0Library(MethodStore):
         return replace(result, doubt=Doubt.REPLACED_PARTS) if self.has_moved() else result
 
     def _find_bytes(self, query: SubjectQuery) -> ReadResult:
-        ids = {obj.id for obj in query.known}
+        ids = {obj.id for obj in query.known - query.under_other_ids}
         holding = ["history"] if self._history.holds(ids) else []
         if embedded := self._vectors.embedded:
             return ReadResult(holding + embedded.holding(self._vectors.names, ids))
@@ -270,4 +328,6 @@ def _live(client: Any, ids: set[str]) -> set[str]:
         if len(ids) > _MAX_LOOKUPS_BY_ID
         else set()
     )
-    return listed | {key for key in ids - listed if vector_store.get(vector_id=key)}
+    loaded = listed | {key for key in ids - listed if vector_store.get(vector_id=key)}
+    embedded = EmbeddedQdrant.behind(vector_store)
+    return loaded.union(embedded.stored_by_id(client.collection_name, ids - loaded) if embedded else ())

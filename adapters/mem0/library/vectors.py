@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from typing import Any
 
 Payloads = dict[str, dict[str, Any]]
@@ -50,6 +51,10 @@ def without_controls(rows: Payloads) -> Payloads:
     return {key: row for key, row in rows.items() if not is_control(row)}
 
 
+def cites(entity: dict[str, Any], memories: Collection[str]) -> bool:
+    return any(each in memories for each in entity.get("linked_memory_ids") or ())
+
+
 def address(provider: str, config: Any) -> str:
     """Return the settings that locate the store, without credentials, which may change."""
     settings = {**vars(config), **getattr(getattr(config, "client", None), "init_options", {})}
@@ -64,9 +69,11 @@ def address(provider: str, config: Any) -> str:
 
 
 def page(vector_store: Any, filters: dict[str, Any] | None, size: int = _FIRST_PAGE) -> Payloads:
-    answer = vector_store.list(filters=filters, top_k=size)
-    rows = answer[0] if answer and isinstance(answer[0], list | tuple) else answer
-    return {str(row.id): row.payload or {} for row in rows}
+    return {str(row.id): row.payload or {} for row in rows_in(vector_store.list(filters=filters, top_k=size))}
+
+
+def rows_in(answer: Any) -> Any:
+    return answer[0] if answer and isinstance(answer[0], list | tuple) else answer
 
 
 def owner(payload: dict[str, Any] | None) -> str | None:

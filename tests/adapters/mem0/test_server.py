@@ -222,3 +222,28 @@ def test_a_route_means_what_it_does_to_the_server(line, effect, subjects):
     path, _, query = target.partition("?")
     call = adapter.Mem0Server(Api("http://127.0.0.1", {}), None).call(Request(method, path, query, {}, b""))
     assert (call and call.effect, call and call.subjects) == (effect, subjects)
+
+
+def answer_entities_with(server, status, body):
+    answer = server.answer
+    server.answer = lambda *request: (status, body) if request[1] == "/entities" else answer(*request)
+
+
+@pytest.mark.parametrize(("memories", "complete"), [(9_999, True), (10_000, False)])
+def test_a_baseline_is_incomplete_once_the_server_may_have_stopped_scanning(
+    server, start, memories, complete
+):
+    answer_entities_with(server, 200, [{"id": "u1", "type": "user", "total_memories": memories}])
+    baseline = start()[0].baseline()
+    assert baseline.complete == complete
+    assert ("TooManyMemoriesToListUsers" in str(baseline.stores[0].problems)) != complete
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_server_that_does_not_list_its_users_has_a_baseline_of_the_known_ones(server, start, status):
+    answer_entities_with(server, status, {"detail": "No."})
+    governor, client = start()
+    add(client)
+    server.memory.add("Older", user_id="u2")
+    [coverage] = governor.baseline().stores
+    assert (coverage.scope != "everyone", coverage.subjects, coverage.problems) == (True, 1, [])

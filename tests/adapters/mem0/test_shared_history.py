@@ -1,5 +1,6 @@
 """Rows in the history file that may be another person's, or another collection's."""
 
+import itertools
 import sqlite3
 import uuid
 from contextlib import closing
@@ -10,6 +11,9 @@ import pytest
 from kit.mem0 import files_holding, open_mem0, shut
 from kit.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from kit.sidecar import sidecar
+from quietus.adapters.copies import Attribution, SubjectQuery
+from quietus.adapters.mem0.history import History
+from quietus.adapters.mem0.marks import Mem0Collection
 from quietus.governance import Governor, NotFoundError
 from quietus.governance.log.entries import parse_entry
 from quietus.wrap import LegalHoldError, governor, wrap
@@ -259,3 +263,19 @@ def test_older_history_that_the_ledger_has_in_another_collection_is_left(collect
     add(ours, OURS)
     assert not ours.forget("1", timeout=2).complete
     assert turns(file) == versions(file) == [THEIRS]
+
+
+def test_a_turn_that_its_collection_purges_during_a_read_is_not_unclaimed(collection, file, tmp_path):
+    theirs = wrap(collection("b"), ledger=tmp_path / "theirs")
+    add(theirs, THEIRS)
+    reads = itertools.count()
+
+    def connect():
+        if next(reads) == 1:  # The turns have been read, and their marks have not.
+            assert theirs.forget("1").complete
+        return closing(sqlite3.connect(file))
+
+    history = History(file, connect, lambda ids: set())
+    history.collection = Mem0Collection("ours", "ours", True, lambda user: False)
+    query = SubjectQuery("1", lambda kind, ids: Attribution(set(), set(ids)), 0)
+    assert history.find_messages(query).doubt is None
