@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,12 +11,14 @@ from typing import Any
 from .answers import field_of, id_of, read_listing
 from .calls import Call, Effect, ObjectId, Outcome, Status, error_class
 from .copies import CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery
-from .id_forms import for_each_form, id_forms, refuses_type
+from .id_forms import WRONG_TYPE, for_each_form, id_forms, refuses_type
 from .loop import HomeLoop
 from .methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id, may_take, parameters
 from .store import NOT_COVERED, InMemory, Store, UnsupportedStore
 
-_PERSON = re.compile("user|subject|owner|customer|person|account|tenant")
+_NAMES_A_MEMORY = re.compile(
+    "^(id_?|mid|key|pk|uuid)$|mem(?!ber)|item|doc|row|record|note|point|entry|fact|object"
+)
 
 
 @dataclass(frozen=True)
@@ -214,9 +216,11 @@ class DescribedStore(MethodStore):
 
     def _owner_of(self, row: Any) -> str | None:
         """Return the subject that a row names, if it names one."""
+        return id_text(subject) if (subject := self._subject_of(row)) is not None and is_id(subject) else None
+
+    def _subject_of(self, row: Any) -> Any:
         name = self.adapter.subject
-        subject = field_of(row, name) if isinstance(name, str) else self._subject_in(row)
-        return id_text(subject) if subject is not None and is_id(subject) else None
+        return field_of(row, name) if isinstance(name, str) else self._subject_in(row)
 
     def _may_delete_unlisted(self, memory: ObjectId, query: SubjectQuery) -> bool:
         if not self.gets_by_id:
@@ -252,10 +256,10 @@ class DescribedStore(MethodStore):
             found = self.get_object(memory) if self.gets_by_id else None
             if found and _is_selected(found, memory, query):
                 rows[memory] = found.row
-            elif (found.subject is None if found else not (self.gets_by_id or self.rows_expire)) and (
-                memory in query.may_be_anothers & query.live and memory not in query.shown
-            ):
-                doubt = doubt or Doubt.NOT_LISTED
+            elif memory in query.may_be_anothers & query.live:
+                cannot_ask = not (self.gets_by_id or self.rows_expire or memory in query.shown)
+                if cannot_ask or (found and found.subject is None):
+                    doubt = doubt or Doubt.NOT_LISTED
         query.shown.update(rows)
         return ReadResult(list(rows.values()), list(rows), doubt)
 
@@ -285,16 +289,24 @@ class DescribedStore(MethodStore):
 
     def _change(self, change: Callable[[Any, Any], Any], query: SubjectQuery) -> None:
         """Apply a delete or a purge to each form of the id. The read-back finds any form that fails."""
-        forms = [form for form in id_forms(query.subject) if form or self._is_a_filter(form)]
-        for_each_form(lambda form: self.resolve(change(self.client, form)), forms)
+        forms = id_forms(query.subject)
+        with suppress(*WRONG_TYPE) if 0 in forms else nullcontext():
+            for_each_form(lambda form: self.resolve(change(self.client, form)), list(filter(None, forms)))
+        if 0 in forms:
+            self._change_under_zero(change)
 
-    def _is_a_filter(self, form: object) -> bool:
+    def _change_under_zero(self, change: Callable[[Any, Any], Any]) -> None:
+        """Remove what is left under the number 0. A delete may take that for no filter, so it comes last."""
         with suppress(Exception):
-            results = [self._read(copy, form) for copy in self.adapter.copies]
-            return any(each.rows for each in results) and all(
-                self._filters_by(form, each) for each in results
-            )
-        return False
+            results = [self._read(copy, 0) for copy in self.adapter.copies]
+            if not any(each.rows for each in results) or not all(self._filters_by(0, e) for e in results):
+                return
+            memories, delete_one = results[0], self.adapter.delete_memory
+            if delete_one and memories.rows and len(memories.objects) == len(memories.rows):
+                for row in memories.rows:
+                    self.resolve(delete_one(self.client, id_of(row)))
+            elif all(self._subject_of(row) == 0 for each in results for row in each.rows):
+                self.resolve(change(self.client, 0))
 
 
 def _is_selected(found: FetchedRow, memory: ObjectId, query: SubjectQuery) -> bool:
@@ -351,7 +363,7 @@ def mem0_like(client: Any) -> Store | None:
         return None
     listing = Copy("memories", lambda client, subject: client.get_all(user_id=subject))
     delete = getattr(client, "delete", None)
-    deletes_one = callable(delete) and not any(map(_PERSON.search, parameters(delete)[0][:1]))
+    deletes_one = callable(delete) and all(map(_NAMES_A_MEMORY.search, parameters(delete)[0][:1]))
     store = Adapter(
         "custom",
         calls={

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID, uuid4
 
-_WRONG_TYPE = (TypeError, AttributeError, ValueError)
+WRONG_TYPE = (TypeError, AttributeError, ValueError)
 
 
 def id_forms(text: str) -> list[object]:
@@ -29,7 +29,7 @@ def for_each_form(
     for form in forms:
         try:
             answers.append(call(form))
-        except _WRONG_TYPE as error:
+        except WRONG_TYPE as error:
             if (form is forms[-1] and not answers) or not can_ignore(form, error):
                 raise
     return answers
@@ -46,6 +46,6 @@ def refuses_type(read: Callable[[object], object], form: object, error: Exceptio
     number = 2**30 + secrets.randbits(30)
     try:
         read(uuid4() if isinstance(form, UUID) else number if isinstance(form, int) else str(number))
-    except _WRONG_TYPE as again:
+    except WRONG_TYPE as again:
         return type(again) is type(error)
     return False

@@ -12,6 +12,7 @@ from .erasure.run import ErasureRun
 from .erasure.scope import Scope
 from .history.timeline import Timeline
 from .log.reports import ReasonCode
+from .state.sightings import record_sighting
 from .stores.person import Person
 from .stores.store_set import StoreSet
 
@@ -48,6 +49,11 @@ def export(store_set: StoreSet, person: Person, timeout: float) -> Export:
             seen = share.before[copy.name] if share else None
             copies.append({"name": copy.name, "rows": list(seen.rows if seen else ()), "reason": copy.reason})
             complete &= not seen or seen.code not in (ReasonCode.FAILED, ReasonCode.TIMED_OUT)
+        if share:
+            found = {
+                each.name: each.found for each in store.copies if each.found and each.name not in residue
+            }
+            record_sighting(share.governed, person.refs, found)
         stores.append({"name": store.name, "kind": store.kind, "instance": store.instance, "copies": copies})
 
     def record(transaction: Transaction) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
-from ..adapters.calls import Effect, ObjectId
+from ..adapters.calls import Effect, ObjectId, may_be_reused
 from ..ledger.transaction import View
 from .actor import actor_fields
 from .concurrency import wait_for_all
@@ -129,7 +129,9 @@ class Retention:
         """Return the subject's log and expired memories, after asking what their queued writes made."""
         with self._ledger.read() as view:
             log = SubjectLog.read(view, [owner])
-        expired = list(filter(self._has_expired, log.live_memories()))
+            known = (each for at in self._stores for each in known_objects(view, owner, at.place).items())
+            numbered = {reference for reference, each in known if may_be_reused(each)}
+        expired = list(filter(self._has_expired, log.live_memories(numbered)))
         queued = [each.first_write.intent for each in expired if each.first_write.is_queued]
         if not (queued and follow_queued):
             return log, expired

@@ -31,6 +31,7 @@ from ..log.entries import (
     place_of,
     read_trail,
 )
+from ..state.sightings import record_sighting
 from ..stores.governed import GovernedStore, known_objects
 from ..stores.store_set import StoreSet
 from ..subjects import ANYBODY, NOBODY, SubjectId, SubjectRef, subject_ref, subject_text
@@ -138,6 +139,7 @@ class Survey:
         deadline = time.monotonic() + self._timeout
         query = SubjectQuery(subject, governed.attribute_to(ref), deadline, may_write=False, known=known)
         contents = self._in_time(partial(read_contents, governed.store, query))
+        record_sighting(governed, [ref], {"memories": len(contents.objects) + len(contents.nameless)})
         return Reading(subject, ref, since, contents, subject in self._listed)
 
 

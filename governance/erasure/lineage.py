@@ -4,10 +4,11 @@ It follows from the log, at any remove. Such a memory counts as erased only unde
 receipt: a plain delete leaves its history. With nothing derived, looking costs one query.
 """
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ...adapters.calls import Effect, Status
+from ...adapters.calls import Effect, ObjectId, Status, may_be_reused
 from ...ledger.transaction import View
 from ..log.entries import WriteEntry, of_type, read_trail
 from ..log.reports import Derived, DerivedMemory
@@ -39,20 +40,48 @@ class Descendant:
 
 def descendants(view: View, refs: Sequence[SubjectRef], unsealed: Collection[str] = ()) -> list[Descendant]:
     """Return each derived memory, with its state. `unsealed` are sources that only a store has shown."""
-    sources = view.source_objects(refs) | set(unsealed)
-    seen, found, logs = set(sources), dict[Key, Descendant](), dict[SubjectRef, SubjectLog]()
+    own = view.source_objects(refs) | set(unsealed)
+    found, logs = dict[tuple[Key, int], Descendant](), dict[SubjectRef, SubjectLog]()
+    numbers = _RowNumbers(view)
+
+    def is_source(reference: str, intent: WriteEntry) -> bool:
+        """Whether the reference stood for the person's memory, or a descendant, when the write cited it."""
+        if not (maker := numbers.last_maker(reference, intent.index)):
+            return True
+        if reference in own and not set(refs).isdisjoint(maker.subjects):
+            return True
+        return any(e.reference == reference and maker.index <= e.write < intent.index for e in found.values())
+
+    sources = own
     while sources:
-        made: set[str] = set()
+        before = set(found)
         for intent in _derived_writes(view, sources):
-            for owner in (each for each in intent.subjects if each not in refs):
+            cites = any(is_source(each, intent) for each in sources.intersection(intent.derives_from))
+            for owner in (each for each in intent.subjects if cites and each not in refs):
                 log = logs[owner] = logs.get(owner) or SubjectLog.read(view, [owner])
-                for each in _made_by(view, owner, log.writes[intent.index]):
-                    made.update(filter(None, [each.reference]))
-                    if each.key not in found or found[each.key].write < each.write:
-                        found[each.key] = each
-        sources = made - seen
-        seen |= made
-    return [_with_state(view, logs[found[key].owner], found[key]) for key in sorted(found)]
+                found |= {(e.key, e.write): e for e in _made_by(view, owner, log.writes[intent.index])}
+        sources = {reference for key in found.keys() - before if (reference := found[key].reference)}
+    latest = {key: each for (key, _), each in sorted(found.items())}
+    states = (_with_state(view, logs[each.owner], each, numbers) for each in latest.values())
+    return list(filter(None, states))
+
+
+class _RowNumbers:
+    """Who has had each id that a store may give out again."""
+
+    def __init__(self, view: View) -> None:
+        self._view, self._logs = view, dict[str, SubjectLog | None]()
+
+    def last_maker(self, reference: str, before: float = math.inf) -> WriteEntry | None:
+        """Return the last add that was given this id. None if no add was, or if the id is never reused."""
+        if reference not in self._logs:
+            vault, key = self._view.vault, self._view.vault.id_behind(reference)
+            reused = key and may_be_reused(ObjectId("memory", key))
+            owners = vault.owners("memory", [key]).get(key, ()) if key and reused else ()
+            self._logs[reference] = (
+                SubjectLog.read(self._view, list(map(SubjectRef, owners))) if owners else None
+            )
+        return log.last_maker(reference, before) if (log := self._logs[reference]) else None
 
 
 def remaining(found: Iterable[Descendant]) -> list[Descendant]:
@@ -91,9 +120,17 @@ def _made_by(view: View, owner: SubjectRef, write: LoggedWrite) -> Iterator[Desc
         yield Descendant(owner, intent.place, reference, intent.index)
 
 
-def _with_state(view: View, log: SubjectLog, each: Descendant) -> Descendant:
+def _with_state(view: View, log: SubjectLog, each: Descendant, numbers: _RowNumbers) -> Descendant | None:
+    """Return the descendant with its state, or None if it has gone and its number is another memory's."""
     if receipt := log.proof_of_erasure(each.place, each.reference, each.write):
         return replace(each, state="erased", receipt=receipt.id)
+    successor = numbers.last_maker(each.reference) if each.reference else None
+    if successor and successor.index > each.write and successor.place == each.place:
+        between = (e.intent for index, e in log.writes.items() if each.write < index < successor.index)
+        deletes = (e for e in between if e.effect.destroys and e.effect is not Effect.UPDATE)
+        deleted = any(each.reference in e.objects or e.effect is Effect.DELETE_SUBJECT for e in deletes)
+        # Without a delete, the owner's later add may have been merged into the same row.
+        return None if deleted or each.owner not in successor.subjects else replace(each, state="no_id")
     if holds_on(view, [each.owner], [each.reference] if each.reference else None):
         return replace(each, state="held")
     return each if each.reference else replace(each, state="no_id")

@@ -68,9 +68,8 @@ def _current_owner(governed: GovernedStore, memory: ObjectId, owners: list[Subje
         if found and found.subject and (ref := subject_ref(governed.ledger, found.subject)) in owners:
             return ref
     with governed.ledger.read() as view:
-        reference, writes = view.vault.reference(*memory), SubjectLog.read(view, owners).writes.values()
-    makers = (each.intent.subjects[0] for each in reversed(writes) if reference in (each.made or ()))
-    return next(makers, owners[0])
+        maker = SubjectLog.read(view, owners).last_maker(view.vault.reference(*memory))
+    return maker.subjects[0] if maker else owners[0]
 
 
 def _subject_behind(governed: GovernedStore, owner: SubjectRef, objects: Collection[ObjectId]) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from ...adapters.calls import ObjectId, error_class, may_be_reused
-from ...adapters.copies import Attribution, CopyClass, Doubt, ReadResult, SubjectQuery
+from ...adapters.copies import Attribution, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery
 from ..backoff import backoff_attempts
 from ..log.entries import ControlEntry, InventoryEntry, of_type
 from ..log.reports import ReasonCode
@@ -58,6 +58,8 @@ class StoreReader:
         self.found_for: set[SubjectRef] = set()
         self.absent: set[str] = set()
         """The references of the recorded objects that the store, asked by id, does not have."""
+        self._gone: set[ObjectId] = set()
+        """Those objects, and the past ones that the store does not have."""
         self._unlisted: set[ObjectId] = set()
         """The subject's objects that only asking by id has shown."""
         self._recorded: dict[str, tuple[SubjectRef, ObjectId]] = {}
@@ -173,12 +175,13 @@ class StoreReader:
             yield self._ask_by_id(ref, query, set(result.objects))
 
     def _ask_by_id(self, ref: SubjectRef, query: SubjectQuery, listed: set[ObjectId]) -> ReadResult:
-        store, rows = self._governed.store, {}
-        for key, (owner, each) in self._recorded.items() if store.gets_by_id else ():
-            # A row that has left the listing may be merely hidden, as by a soft delete.
-            settled = key in self.absent or (each in self._shown and store.lists_completely)
-            wanted = each in self._unlisted or not settled
-            if owner != ref or each in listed or not wanted:
+        """Ask for each known memory that the listing lacks: it may be skipped, or hidden by a soft delete."""
+        store, rows, doubt = self._governed.store, {}, None
+        live = {each: key for key, (owner, each) in self._recorded.items() if owner == ref}
+        past = () if store.lists_completely else (each for each in query.known if each.kind == "memory")
+        for each in sorted({*live, *past} - listed) if store.gets_by_id else ():
+            settled = each in self._gone or (each in self._shown and store.lists_completely)
+            if settled and each not in self._unlisted:
                 continue
             try:
                 found = store.get_object(each)
@@ -186,23 +189,39 @@ class StoreReader:
                 if each in self._unlisted:
                     raise
                 continue
-            if found is None or found.subject not in (None, query.subject):
-                self.absent.add(key)
-            elif found.subject is not None or each in self._unlisted or self._is_ours(key):
+            is_ours = found and each in live and self._is_ours(live[each])
+            if found and (found.subject == query.subject or (found.subject is None and is_ours)):
                 rows[each] = found.row
                 self._unlisted.add(each)
+            elif found and self._may_be_ours(ref, each, found, query.subject, bool(is_ours)):
+                doubt = Doubt.NOT_LISTED
+            else:
+                self._gone.add(each)
+                self.absent.update([live[each]] if each in live else ())
         self._shown.update(rows)
         self.found_for.update([ref] * bool(rows))
-        return ReadResult(list(rows.values()), list(rows))
+        return ReadResult(list(rows.values()), list(rows), doubt)
+
+    def _may_be_ours(
+        self, ref: SubjectRef, each: ObjectId, found: FetchedRow, subject: str, is_ours: bool
+    ) -> bool:
+        """Whether a row that does not name the subject may be theirs all the same."""
+        if found.subject is None:
+            return self._owners(each) in ([], [ref])
+        return is_ours or found.subject.strip().casefold() == subject.strip().casefold()
 
     def _is_ours(self, key: str) -> bool:
         """Whether the id was given out by this very store, and can be nobody's but this subject's."""
-        governed, (ref, each) = self._governed, self._recorded[key]
-        if may_be_reused(each):
-            return False
-        with governed.ledger.read() as view:
-            owners = view.vault.owners(each.kind, [each.id], governed.place).get(each.id)
-        return owners == [ref] and self._writers[key] <= self._same_clients
+        ref, each = self._recorded[key]
+        return (
+            not may_be_reused(each)
+            and self._owners(each) == [ref]
+            and self._writers[key] <= self._same_clients
+        )
+
+    def _owners(self, each: ObjectId) -> list[str]:
+        with self._governed.ledger.read() as view:
+            return view.vault.owners(each.kind, [each.id], self._governed.place).get(each.id, [])
 
     def _needs_control(self, copy: CopyClass, ref: SubjectRef) -> bool:
         log, place = self._log, self._governed.place

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import to_builtins
 
-from ...adapters.store import Store
+from ...adapters.store import InMemory, Store
 from ...ledger.transaction import Transaction, View
 from ..log.reports import CopyReport, Derived, Kind, StoreReport, Verdict
 from ..receipts.filing import file_receipt, require_signed
@@ -125,6 +125,8 @@ def _not_covered(run: ErasureRun, view: View, derived: Derived | None, decision:
     for governed in run.stores:
         yield from governed.store.not_covered
         yield from ["rows_declared_to_expire"] * governed.store.rows_expire
+        if governed.store.in_memory is InMemory.UNKNOWN and governed.process_copy.instance:
+            yield "older_rows_in_forks"
         yield from governed.store.memory_not_covered if run.scope.selection else ()
     if derived and derived.remaining and not derived.requested:
         yield "derived_memories"

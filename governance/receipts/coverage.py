@@ -16,6 +16,10 @@ _EXPLANATIONS = {
         "Memories that the store no longer listed. Its operator states that they expire by themselves."
     ),
     "rows_beyond_the_listing": "Any copy of the memory that the store keeps and does not list.",
+    "older_rows_in_forks": (
+        "If the store is kept in a program's memory: what other processes of that program had of it "
+        "before Quietus recorded it."
+    ),
     "database_server_storage": "Deleted text that may linger in the database server's files and logs.",
     "database_storage": "Deleted text that may linger in the database's files, logs and indexes.",
     "server_logs": "The logs of the store's server.",

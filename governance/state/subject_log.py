@@ -5,8 +5,9 @@ erased something. Erasure, retention, lineage, drift and the timeline all ask it
 """
 
 import dataclasses
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -23,6 +24,7 @@ from ..log.entries import (
     InventoryEntry,
     LogEntry,
     OutcomeEntry,
+    ReadmissionEntry,
     ReceiptEntry,
     SurveyEntry,
     WriteEntry,
@@ -195,8 +197,16 @@ class SubjectLog:
                 return receipt
         return None
 
-    def live_memories(self) -> list[LiveMemory]:
-        """Return what adds have made and no receipt has verified gone. A plain delete leaves a history."""
+    def last_maker(self, reference: str, before: float = math.inf) -> WriteEntry | None:
+        """Return the last add before an index whose answer named an object."""
+        adds = (each for each in reversed(self.writes.values()) if each.intent.effect is Effect.WRITE)
+        return next((e.intent for e in adds if e.intent.index < before and reference in (e.made or ())), None)
+
+    def live_memories(self, numbered: Container[str] = ()) -> list[LiveMemory]:
+        """Return what adds have made and no receipt has verified gone. A plain delete leaves a history.
+
+        An add that is given one of the `numbered` references again has made a new memory.
+        """
         named: dict[tuple[str, str], LiveMemory] = {}
         nameless = []
         for index, write in self.writes.items():
@@ -207,6 +217,8 @@ class SubjectLog:
                 if write.made is None and not self.was_erased(place, None, index):
                     nameless.append(LiveMemory(None, write, set(intent.tags)))
                 for reference in write.made or ():
+                    if reference in numbered:
+                        named.pop((place, reference), None)
                     if not self.was_erased(place, reference, index):
                         named.setdefault((place, reference), LiveMemory(reference, write, set()))
             for reference in write.objects if intent.tags else ():
@@ -236,7 +248,10 @@ class SubjectLog:
                         found[reference or intent.index][intent.client] = each
                 elif intent.effect is Effect.DELETE and status is Status.APPLIED and intent.objects:
                     for reference in intent.objects:
-                        if not found[reference].pop(intent.client, None) or not found[reference]:
+                        # With several owners, another client's delete may be of another store's row.
+                        if not found[reference].pop(intent.client, None) and len(intent.subjects) == 1:
+                            found[reference].clear()
+                        if not found[reference]:
                             del found[reference]
                 elif intent.effect is Effect.DELETE and status is not Status.REJECTED and not intent.client:
                     last_unnamed_delete = intent.index
@@ -343,7 +358,11 @@ class SubjectLog:
 
     @cached_property
     def last_reports(self) -> dict[str, tuple[int, StoreReport]]:
-        """By instance: the last first-hand report on the whole person, and its receipt's index."""
+        """By instance: the last first-hand report on the whole person, and its receipt's index.
+
+        A readmission ends what was verified: the person may be written again, and nobody watches for that.
+        """
+        since = max((each.index for each in of_type(self.entries, ReadmissionEntry)), default=-1)
         return {
             instance: (receipt.index, dataclasses.replace(report, instance=instance))
             for receipt in self.receipts
@@ -351,6 +370,7 @@ class SubjectLog:
             for report in receipt.stores
             for instance in receipt.read
             if base_of(instance) == report.instance
+            and (receipt.index > since or report.verdict is not Verdict.VERIFIED)
         }
 
     @cached_property

@@ -130,7 +130,8 @@ def test_a_client_of_the_users_own_may_be_in_memory_too(ledger):
     with worker(store=store) as other:
         assert "forked" in store.forget("ada").downstream_error
         other("bool(store.add('tea', user_id='bob'))")
-        assert store.forget("ada").complete
+        receipt = store.forget("ada")
+        assert (receipt.complete, "older_rows_in_forks" in receipt.not_covered) == (True, True)
         assert other("store.get_all(user_id='ada')") in ([], {"results": []})
 
 

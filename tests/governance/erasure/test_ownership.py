@@ -3,16 +3,18 @@
 import sqlite3
 import time
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 import httpx
 import pytest
+import time_machine
 from fastapi import FastAPI, Request
 
 from kit.sidecar import serve_asgi, sidecar
 from kit.stores import Store, texts
 from quietus.governance import Governor, RetentionRule
-from quietus.wrap import Adapter, Copy, governor, wrap
+from quietus.wrap import Adapter, Copy, governor, provenance, wrap
 
 SOON = {"timeout": 0.3}
 
@@ -227,3 +229,98 @@ def test_two_services_at_one_url_are_two_stores_if_their_data_is(tmp_path, monke
                 httpx.post(f"{running.url}/v1/wrap/add", json=body, headers=admin).raise_for_status()
         with sidecar(tmp_path, settings("notes")) as running:
             assert running.governor.forget("u1").verdict == ("unknown" if apart else "verified")
+
+
+def test_a_delete_that_takes_zero_for_everyone_is_not_sent_it():
+    class DeletesAllIfFalse(Table):
+        delete = None
+
+        def delete_all(self, user_id=None):
+            self._db.execute("DELETE FROM m WHERE user_id = ? OR ?", (user_id, not user_id))
+
+    memory = wrap(table := DeletesAllIfFalse())
+    memory.add("tea", user_id="0")
+    memory.add("milk", user_id="1")
+    assert (memory.forget("0").complete, len(table.get_all("1"))) == (True, 1)
+
+
+def test_a_delete_whose_argument_may_be_a_user_is_not_given_a_memorys_id():
+    class DeletesUids(Table):
+        def delete(self, uid):
+            self.delete_all(uid)
+
+    memory = wrap(table := DeletesUids())
+    key = memory.add("tea", user_id="7")["id"]
+    memory.add("milk", user_id=str(key))
+    assert (codes(memory.forget_memory(key)), len(table.get_all(str(key)))) == ({"whole_subjects_only"}, 1)
+
+
+def test_a_new_row_with_an_old_rows_number_is_young():
+    memory = wrap(table := Table())
+    memory.delete(memory.add("tea", user_id="ada")["id"])
+    with time_machine.travel(datetime.now(UTC) + timedelta(days=2)):
+        memory.add("milk", user_id="ada")
+        governor(memory).apply_retention([RetentionRule(1)])
+    assert len(table.get_all("ada")) == 1
+
+
+@pytest.mark.parametrize("reused", ["source", "derived", None])
+def test_lineage_does_not_follow_a_number_to_another_memory(reused):
+    memory = wrap(table := Table())
+    key = memory.add("tea", user_id="ada")["id"]
+    if reused == "source":
+        memory.delete(key)
+        key = memory.add("milk", user_id="bob")["id"]
+    with provenance(derives_from=[key]):
+        summary = memory.add("a summary", user_id="team")["id"]
+    if reused == "derived":
+        memory.delete(summary)
+        memory.add("unrelated", user_id="team")
+    assert (memory.forget("ada", derived=True).complete, len(table.get_all("team"))) == (True, bool(reused))
+
+
+@pytest.mark.parametrize("case", ["older", "deleted before", "names nobody", "other spelling"])
+def test_a_row_that_can_still_be_fetched_is_never_verified(case):
+    class SoftDeletes(TableWithGet):
+        hidden = frozenset()
+
+        def add(self, text, user_id):
+            return super().add(text, user_id.lower())
+
+        def get(self, memory_id):
+            row = super().get(memory_id)
+            return row and ({"memory": row["memory"]} if case == "names nobody" else row)
+
+        def get_all(self, user_id):
+            return [row for row in super().get_all(user_id.lower()) if row["id"] not in self.hidden]
+
+        def delete(self, memory_id):
+            self.hidden |= {int(memory_id)}
+
+        def delete_all(self, user_id):
+            self.hidden |= {row["id"] for row in self.get_all(user_id)}
+
+    memory, user = wrap(table := SoftDeletes()), "Ada" if case == "other spelling" else "ada"
+    key = (table if case == "older" else memory).add("tea", user_id=user)["id"]
+    if case == "deleted before":
+        memory.delete(key)
+    assert not any(memory.forget(user, timeout=0.1).complete for _ in range(2))
+
+
+def test_a_delete_in_another_store_accounts_for_no_row_of_this_one():
+    one, other = wrap(Table()), wrap(Table())
+    one.add("tea", user_id="ada")
+    other.delete(other.add("milk", user_id="bob")["id"])
+    assert not other.forget("ada").complete
+
+
+@pytest.mark.parametrize("sign", ["drift", "baseline", "export", "readmit"])
+def test_an_old_receipt_is_not_cited_once_it_may_be_out_of_date(sign):
+    here, there = wrap(Store(), name="here"), wrap(store := Store(), name="there")
+    there.add("tea", user_id="ada")
+    assert there.forget("ada").complete
+    assert here.forget("ada").complete
+    store.add("tea", user_id="ada")
+    getattr(governor(there), sign)(["ada"] if sign in ("drift", "baseline") else "ada")
+    assert codes(here.forget("ada")) == {"not_read"}
+    assert there.forget("ada").complete
