@@ -9,10 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from .calls import ObjectId
+from .calls import ObjectId, error_class
 from .copies import Doubt, ReadResult
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+_NOT_FOUND = re.compile("not ?found|no ?result|no ?such|does ?not ?exist", re.IGNORECASE)
 _LISTS = ("results", "memories", "data", "items")
 _HIT_LISTS = (*_LISTS, "edges", "nodes", "episodes")
 _ERRORS = frozenset({"error", "errors", "detail", "warning", "warnings", "partial", "timed_out"})
@@ -57,6 +58,25 @@ def objects_made(answer: Any) -> tuple[ObjectId, ...] | None:
         for row in answer
     ]
     return None if None in ids else tuple([ObjectId("memory", str(each)) for each in ids])
+
+
+def read_fetched(answer: Any) -> Any:
+    """Return the row in the answer to a request by id, or None if the answer says that there is none."""
+    if not isinstance(answer, Mapping) or "id" in answer:
+        return answer or None
+    if lists := [rows for name in _LISTS if isinstance(rows := answer.get(name), list)]:
+        return next(iter(lists[0]), None)
+    return None if any(_NOT_FOUND.search(str(answer.get(key))) for key in _ERRORS) else answer or None
+
+
+def says_not_found(error: Exception) -> bool:
+    """Whether an error of a request by id means that there is no such row, as ORMs and SDKs say it."""
+    named = f"{error_class(error)} {error}" if type(error) is ValueError else error_class(error)
+    return (
+        isinstance(error, LookupError)
+        or named.endswith(" 404")
+        or (not isinstance(error, OSError | ImportError) and bool(_NOT_FOUND.search(named)))
+    )
 
 
 def id_of(row: Any) -> Any:

@@ -76,6 +76,8 @@ class SubjectQuery:
     may_write: bool = True
     known: set[ObjectId] = field(default_factory=set)
     """The subject's objects, past and present: from the ledger, and from each class read so far."""
+    owner_values: set[str] = field(default_factory=set)
+    """What the subject's listed rows gave as their owner, which may be a key in place of the id."""
     may_be_anothers: frozenset[ObjectId] = frozenset()
     """Of selected memories: those whose id the store may have given to somebody else."""
     live: frozenset[ObjectId] = frozenset()

@@ -8,8 +8,8 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
-from .answers import field_of, id_of, read_listing
-from .calls import Call, Effect, ObjectId, Outcome, Status, error_class
+from .answers import field_of, id_of, read_fetched, read_listing, says_not_found
+from .calls import Call, Effect, ObjectId, Outcome, Status
 from .copies import CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery
 from .id_forms import WRONG_TYPE, for_each_form, id_forms, refuses_type
 from .loop import HomeLoop
@@ -76,6 +76,7 @@ class Adapter:
 
 class DescribedStore(MethodStore):
     memory_not_covered = ("rows_beyond_the_listing",)
+    get_raises_if_absent = False
 
     def __init__(self, client: Any, adapter: Adapter) -> None:
         super().__init__(client)
@@ -88,6 +89,7 @@ class DescribedStore(MethodStore):
         self.in_memory = InMemory.NOTHING if self.location else InMemory.UNKNOWN
         self.rows_expire, self.gets_by_id = adapter.rows_expire, adapter.get_memory is not None
         self.deletes_by_id = adapter.delete_memory is not None
+        self._id_types: set[type] = set()
         self._own_loop = HomeLoop()
         _require_subject_argument(client, adapter)
         writes = (
@@ -122,6 +124,11 @@ class DescribedStore(MethodStore):
                 effect = Effect.DELETE
         anybody = (unread or not (subjects or objects)) and effect is not Effect.ADMIN
         return Call(method, effect, subjects, objects, content(given) if effect.adds else b"", anybody)
+
+    def outcome(self, call: Call, answer: Any) -> Outcome:
+        if isinstance(answer, Mapping) and "id" in answer:
+            self._id_types.add(type(answer["id"]))
+        return super().outcome(call, answer)
 
     def copies(self) -> Sequence[CopyClass]:
         return [
@@ -168,7 +175,7 @@ class DescribedStore(MethodStore):
 
     def get_object(self, object_id: ObjectId) -> FetchedRow | None:
         assert self.adapter.get_memory
-        rows = filter(None, self._by_id(self.adapter.get_memory, object_id))
+        rows = filter(None, map(read_fetched, self._by_id(self.adapter.get_memory, object_id)))
         return next((FetchedRow(row, self._owner_of(row)) for row in rows), None)
 
     def delete_object(self, object_id: ObjectId) -> bool:
@@ -202,17 +209,29 @@ class DescribedStore(MethodStore):
         return None
 
     def _by_id(self, call: Callable[[Any, Any], Any], object_id: ObjectId) -> list[Any]:
-        """Call a function with each form of an object's id. An object that is not found gives False."""
+        """Call a function with an object's id, in each type that the store has given ids in.
+
+        A guessed type may fail a query, and with it the application's transaction. An object that is not
+        found gives False.
+        """
 
         def answer(form: object) -> Any:
             try:
                 return self.resolve(call(self.client, form))
             except Exception as error:
-                if isinstance(error, LookupError) or error_class(error).endswith(" 404"):
+                if says_not_found(error):
                     return False
                 raise
 
-        return for_each_form(answer, id_forms(object_id.id))
+        forms = id_forms(object_id.id)
+        if given := [form for form in forms if type(form) in self._id_types]:
+            return list(map(answer, given))
+        try:
+            return [answer(forms[0])]
+        except WRONG_TYPE:
+            if len(forms) == 1:
+                raise
+            return for_each_form(answer, forms[1:])
 
     def _owner_of(self, row: Any) -> str | None:
         """Return the subject that a row names, if it names one."""
@@ -234,6 +253,7 @@ class DescribedStore(MethodStore):
         for result in for_each_form(read, id_forms(query.subject), partial(refuses_type, read)):
             if result not in results:  # A store that takes 42 for "42" gives the same rows twice.
                 results.append(result)
+                query.owner_values.update(filter(None, map(self._owner_of, result.rows)))
         return ReadResult(
             [row for result in results for row in result.rows],
             [obj for result in results for obj in result.objects],
@@ -264,7 +284,10 @@ class DescribedStore(MethodStore):
         return ReadResult(list(rows.values()), list(rows), doubt)
 
     def _read(self, copy: Copy, subject: object) -> ReadResult:
-        return read_listing(self.resolve(copy.find(self.client, subject)))
+        result = read_listing(self.resolve(copy.find(self.client, subject)))
+        if copy is self.adapter.copies[0]:
+            self._id_types |= {type(id_of(row)) for row in result.rows}
+        return result
 
     def _read_form(self, copy: Copy, form: object) -> ReadResult:
         """Read under one form of an id, without the rows of others that a misread form brings."""
@@ -351,7 +374,8 @@ def _says_none_deleted(answer: object) -> bool:
 
 def _takes_one_id(method: Any) -> bool:
     """Whether a `get` or a `delete` is Mem0's, by id. Another client's may take a user or a URL."""
-    return callable(method) and parameters(method)[0][:1] in (("memory_id",), ("id",))
+    names, defaults = parameters(method) if callable(method) else ((), {})
+    return names[:1] in (("memory_id",), ("id",)) and defaults.keys() >= set(names[1:])
 
 
 def mem0_like(client: Any) -> Store | None:

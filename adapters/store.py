@@ -56,6 +56,8 @@ class Store(ABC):
     client_id_lasts = False
     """The `client_id` is a credential, so it is the same after a restart."""
     gets_by_id = False
+    get_raises_if_absent = True
+    """`get_object` may raise for an object that is not there, so a failure says nothing either way."""
     deletes_by_id = False
     replica: str = ""
     """Tells apart clients of one location that each keep copies of their own."""

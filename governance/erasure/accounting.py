@@ -5,7 +5,7 @@ or be another store's. This module gathers what is known of each one, and `verdi
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..log.entries import DeletedByIdEntry, InventoryEntry, WriteEntry, of_type
@@ -24,6 +24,9 @@ class Accounts:
     clients_are_keys: bool
     """A client is a credential, so another client is no mere restart of this one."""
 
+    listed_once: set[str | None]
+    """The references that were listed, though perhaps as another client's row with the same id."""
+
     @classmethod
     def of(cls, log: SubjectLog, governed: GovernedStore) -> "Accounts":
         place, client, keys = governed.place, governed.client, governed.store.client_id_lasts
@@ -35,14 +38,12 @@ class Accounts:
             for each in log.recorded_objects(place)
             if each.index > max(since, deleted.get(each.reference or "", -1))
         ]
-        writers: dict[str | None, set[str | None]] = defaultdict(set)
+        unseen, same_clients, listed = [], {client: -1}, set[str | None]()
+        readers_of = _readers(recorded, inventories)
         for each in recorded:
-            writers[each.reference].add(each.client)
-        unseen, same_clients = [], {client: -1}
-        for each in recorded:
-            # Two stores that number their rows alike give out the same ids. Each must show its own.
-            ambiguous = each.reference is not None and len(writers[each.reference]) > 1
-            readers = {one.client for one in inventories if _showed(one, each, ambiguous)}
+            readers = readers_of[each]
+            if not readers and any(_showed(one, each) for one in inventories):
+                listed.add(each.reference)
             if keys and each.reference is None:  # Rows without ids can only be counted.
                 later = (one for one in inventories if one.since > each.index)
                 readers |= {one.client for one in later if sum(one.found.values()) >= len(recorded)}
@@ -50,7 +51,7 @@ class Accounts:
                 unseen.append(each)
             elif client in readers and each.reference:
                 same_clients[each.client] = max(each.index, same_clients.get(each.client, -1))
-        return cls(unseen, same_clients, keys)
+        return cls(unseen, same_clients, keys, listed)
 
     def observed(
         self,
@@ -65,20 +66,48 @@ class Accounts:
             by_other_key = self.clients_are_keys and each.client and each.client not in self.same_clients
             if each.reference is None and each.client not in rivals and not by_other_key:
                 continue  # With no id it cannot be missed. `SubjectLog.has_unseen_objects` covers it.
+            writer_gone = each.client not in rivals and is_gone(each)
+            if each.deleted_by_another and writer_gone:
+                continue
             was_reset = (
                 reset and reset.index > each.index and reset.client in (each.client, *self.same_clients)
             )
             yield UnseenObject(
                 same_client=each.client in self.same_clients,
-                writer_gone=each.client not in rivals and is_gone(each),
+                writer_gone=writer_gone,
                 absent_by_id=each.reference in absent,
+                was_listed=each.reference in self.listed_once,
                 later_write_seen=self.same_clients.get(each.client, -1) > each.index,
                 proven_since=proven_at > each.index,
                 may_be_deleted=each.may_be_deleted or bool(was_reset) or each.reference is None,
             )
 
 
-def _showed(inventory: InventoryEntry, recorded: RecordedObject, ambiguous: bool) -> bool:
+def _readers(
+    recorded: Sequence[RecordedObject], inventories: Sequence[InventoryEntry]
+) -> dict[RecordedObject, set[str | None]]:
+    """Return the clients whose reads have shown each object.
+
+    Two stores that number their rows alike give out the same ids. So while different adds with one id
+    are unseen, each client must show its own.
+    """
+    readers: dict[RecordedObject, set[str | None]] = {each: set() for each in recorded}
+    for inventory in inventories:
+        shown = [each for each in recorded if _showed(inventory, each)]
+        adds: dict[str | None, set[object]] = defaultdict(set)
+        for each in (each for each in shown if not readers[each]):
+            adds[each.reference].update([each.client] * (not each.deleted_by_another))
+        for each in shown:
+            if (
+                inventory.client == each.client
+                or each.reference is None
+                or adds[each.reference] <= {each.client}
+            ):
+                readers[each].add(inventory.client)
+    return readers
+
+
+def _showed(inventory: InventoryEntry, recorded: RecordedObject) -> bool:
     if set(recorded.subjects).isdisjoint(inventory.subjects):  # It was of another of the person's ids.
         return False
     if inventory.missed is None:  # A version 1 inventory says only whether it showed anything.
@@ -87,6 +116,4 @@ def _showed(inventory: InventoryEntry, recorded: RecordedObject, ambiguous: bool
         return False
     if recorded.reference is None:
         return inventory.shown and inventory.client == recorded.client
-    return recorded.reference not in inventory.missed and (
-        inventory.client == recorded.client or not ambiguous
-    )
+    return recorded.reference not in inventory.missed

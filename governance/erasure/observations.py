@@ -58,6 +58,8 @@ class UnseenObject:
     """The client that wrote it no longer exists, so no erasure can be made through that."""
     absent_by_id: bool = False
     """The store was asked for it by id, and does not have it."""
+    was_listed: bool = False
+    """A listing has shown its id, which another client was given too."""
     later_write_seen: bool = False
     """A later write of the same client's has turned up, so the store is not lagging behind this one."""
     proven_since: bool = False

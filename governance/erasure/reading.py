@@ -15,6 +15,7 @@ from ...adapters.copies import Attribution, CopyClass, Doubt, FetchedRow, ReadRe
 from ..backoff import backoff_attempts
 from ..log.entries import ControlEntry, InventoryEntry, of_type
 from ..log.reports import ReasonCode
+from ..state.holds import all_holds
 from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore, known_objects
 from ..subjects import SubjectRef, subject_ref
@@ -25,6 +26,7 @@ from .reasons import Reason
 from .scope import Scope
 
 _CONTROL_SECONDS = 3
+_SAMPLE = 25
 
 
 class StoreReader:
@@ -60,6 +62,10 @@ class StoreReader:
         """The references of the recorded objects that the store, asked by id, does not have."""
         self._gone: set[ObjectId] = set()
         """Those objects, and the past ones that the store does not have."""
+        self._doubted: set[ObjectId] = set()
+        """The objects that the store has under another owner, or under none."""
+        self._unseen: set[str | None] = set()
+        """The references of the live objects that no earlier read has shown."""
         self._unlisted: set[ObjectId] = set()
         """The subject's objects that only asking by id has shown."""
         self._recorded: dict[str, tuple[SubjectRef, ObjectId]] = {}
@@ -86,6 +92,7 @@ class StoreReader:
         for recorded in self._log.recorded_objects(governed.place):
             if recorded.reference:
                 self._writers.setdefault(recorded.reference, set()).add(recorded.client)
+        self._unseen = {each.reference for each in Accounts.of(self._log, governed).unseen}
         for ref, objects in known.items():
             self.queries[ref].known.update(objects.values())
             self._recorded.update((key, (ref, each)) for key, each in objects.items() if key in self._writers)
@@ -141,10 +148,13 @@ class StoreReader:
 
     def to_delete_by_id(self, ref: SubjectRef) -> Iterator[tuple[str, ObjectId]]:
         """Yield the objects that the listing missed, and that are shown to be this subject's, here."""
-        accounts = Accounts.of(self._log, self._governed)
-        unasked = {each.reference for each in accounts.unseen}.intersection(self.missed) - self.absent
+        unasked = self._unseen.intersection(self.missed) - self.absent
+        with self._governed.ledger.read() as view:
+            if all_holds(view):  # A row that nobody has seen may have been given to the held person since.
+                unasked.clear()
         for key, (owner, each) in self._recorded.items():
-            if owner == ref and (each in self._unlisted or (key in unasked and self._is_ours(key))):
+            is_ours = each in self._unlisted or (key in unasked and self._is_ours(key))
+            if owner == ref and is_ours and each not in self._doubted:
                 yield key, each
 
     def _most_rows_without_ids(self) -> int:
@@ -179,22 +189,30 @@ class StoreReader:
         store, rows, doubt = self._governed.store, {}, None
         live = {each: key for key, (owner, each) in self._recorded.items() if owner == ref}
         past = () if store.lists_completely else (each for each in query.known if each.kind == "memory")
-        for each in sorted({*live, *past} - listed) if store.gets_by_id else ():
+        unseen = {each for each in live if live[each] in self._unseen} - self._shown
+        # A soft delete is the store's habit, so some of the other ids are enough to show it.
+        others = sorted({*live, *past} - listed - unseen, key=lambda each: (each not in self._shown, each))
+        for each in (
+            sorted({*unseen, *self._unlisted, *others[:_SAMPLE]} & query.known - listed)
+            if store.gets_by_id
+            else ()
+        ):
             settled = each in self._gone or (each in self._shown and store.lists_completely)
             if settled and each not in self._unlisted:
                 continue
             try:
                 found = store.get_object(each)
             except Exception:
-                if each in self._unlisted:
+                if each in self._unlisted or not store.get_raises_if_absent:
                     raise
                 continue
             is_ours = found and each in live and self._is_ours(live[each])
             if found and (found.subject == query.subject or (found.subject is None and is_ours)):
                 rows[each] = found.row
                 self._unlisted.add(each)
-            elif found and self._may_be_ours(ref, each, found, query.subject, bool(is_ours)):
-                doubt = Doubt.NOT_LISTED
+            elif found and self._may_be_ours(ref, each, found, query, bool(is_ours)):
+                doubt = Doubt.NOT_LISTED if found.subject is None else Doubt.OTHER_ID
+                self._doubted.add(each)
             else:
                 self._gone.add(each)
                 self.absent.update([live[each]] if each in live else ())
@@ -203,12 +221,17 @@ class StoreReader:
         return ReadResult(list(rows.values()), list(rows), doubt)
 
     def _may_be_ours(
-        self, ref: SubjectRef, each: ObjectId, found: FetchedRow, subject: str, is_ours: bool
+        self, ref: SubjectRef, each: ObjectId, found: FetchedRow, query: SubjectQuery, is_ours: bool
     ) -> bool:
         """Whether a row that does not name the subject may be theirs all the same."""
         if found.subject is None:
             return self._owners(each) in ([], [ref])
-        return is_ours or found.subject.strip().casefold() == subject.strip().casefold()
+        if is_ours or found.subject.strip().casefold() == query.subject.strip().casefold():
+            return True
+        # Once the listing is empty, only the last receipt remembers that the subject's rows had this owner.
+        _, report = self._log.last_reports.get(self._governed.instance, (-1, None))
+        was_doubted = report and ReasonCode.OTHER_ID in report.reason_codes and self._owners(each) == [ref]
+        return bool(was_doubted) or found.subject in query.owner_values
 
     def _is_ours(self, key: str) -> bool:
         """Whether the id was given out by this very store, and can be nobody's but this subject's."""

@@ -134,7 +134,13 @@ class StoreErasure:
             ownerless = chosen.owner == ANYBODY
             if store.deletes_memories and not self.cancelled and (self.shows_data or not ownerless):
                 objects, operation = tuple(chosen.objects[self.governed]), MEMORY_ERASURES[self._scope.kind]
-                call = Call(operation, Effect.DELETE, objects=objects, anybody=ownerless)
+                call = Call(
+                    operation,
+                    Effect.DELETE,
+                    self._new_owners(objects, chosen.subject),
+                    objects,
+                    anybody=ownerless,
+                )
                 try:  # It passes the gate like anyone's delete, so a hold stops it.
                     send = partial(store.delete_memories, self._queries[chosen.owner])
                     self.delete_outcomes = [self._send(call, send, actor, recorded=True)]
@@ -175,6 +181,14 @@ class StoreErasure:
             hopeless = self.inventory_failure or self.delete_error or not late
             if not (late or failed) or (hopeless and attempt >= _ATTEMPTS):
                 return
+
+    def _new_owners(self, objects: Sequence[ObjectId], subject: str) -> tuple[str, ...]:
+        """Return whoever else the store says owns these objects now, so that their holds count too."""
+        store, owners = self.governed.store, set[str | None]()
+        for each in objects if store.gets_by_id else ():
+            with suppress(Exception):  # The read-back will say what is wrong with the store.
+                owners.add(found.subject if (found := store.get_object(each)) else None)
+        return tuple(sorted(filter(None, owners - {subject})))
 
     def _delete_subject(self, ref: SubjectRef, query: SubjectQuery) -> Outcome:
         """Delete by id what the listing missed, since the store's delete of a subject may miss it too."""

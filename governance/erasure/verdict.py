@@ -140,7 +140,7 @@ def _every_object_is_accounted_for(
     for each in store.unseen:
         # A store's `get` may be a search too, which misses what has not been indexed yet.
         up_to_date = each.later_write_seen or each.proven_since or store.control_seen
-        if not (each.may_be_deleted or (each.absent_by_id and up_to_date)):
+        if not (each.may_be_deleted or each.was_listed or (each.absent_by_id and up_to_date)):
             return Reason(ReasonCode.WRITTEN_SINCE if _was_written_since(seen) else ReasonCode.NOT_LISTED)
     return None
 

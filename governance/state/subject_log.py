@@ -95,6 +95,8 @@ class RecordedObject:
     subjects: tuple[SubjectRef, ...]
     client: str | None
     process: str | None = None
+    deleted_by_another: bool = False
+    """Another client has deleted its id, which may have been a row of another store's."""
     may_be_deleted: bool = False
     """A delete that names no object came after it, in a version 1 ledger, which read nothing first."""
 
@@ -251,6 +253,8 @@ class SubjectLog:
                         # With several owners, another client's delete may be of another store's row.
                         if not found[reference].pop(intent.client, None) and len(intent.subjects) == 1:
                             found[reference].clear()
+                        for client, each in found[reference].items():
+                            found[reference][client] = dataclasses.replace(each, deleted_by_another=True)
                         if not found[reference]:
                             del found[reference]
                 elif intent.effect is Effect.DELETE and status is not Status.REJECTED and not intent.client:

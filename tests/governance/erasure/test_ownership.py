@@ -1,5 +1,6 @@
 """An id alone does not show whose a row is, or that a store is the same store."""
 
+import gc
 import sqlite3
 import time
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from fastapi import FastAPI, Request
 from kit.sidecar import serve_asgi, sidecar
 from kit.stores import Store, texts
 from quietus.governance import Governor, RetentionRule
-from quietus.wrap import Adapter, Copy, governor, provenance, wrap
+from quietus.wrap import Adapter, Copy, LegalHoldError, governor, provenance, wrap
 
 SOON = {"timeout": 0.3}
 
@@ -324,3 +325,106 @@ def test_an_old_receipt_is_not_cited_once_it_may_be_out_of_date(sign):
     getattr(governor(there), sign)(["ada"] if sign in ("drift", "baseline") else "ada")
     assert codes(here.forget("ada")) == {"not_read"}
     assert there.forget("ada").complete
+
+
+class TextIds(TableWithGet):
+    """SQLite refuses a `UUID` object. In PostgreSQL that would also abort the transaction."""
+
+    def __init__(self):
+        super().__init__()
+        self._db.executescript("DROP TABLE m; CREATE TABLE m (id TEXT, user_id TEXT, memory TEXT)")
+
+    def add(self, text, user_id):
+        self._db.execute("INSERT INTO m VALUES (?, ?, ?)", (key := str(uuid4()), user_id, text))
+        return {"id": key}
+
+    def give_to(self, user_id):
+        self._db.execute("UPDATE m SET user_id = ?", (user_id,))
+
+
+class NoResultFoundError(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    "none", [None, NoResultFoundError(), ValueError("id not found"), {"error": "Not found"}, {"results": []}]
+)
+def test_a_memory_is_asked_for_in_its_own_type_and_may_be_missing_in_any_usual_way(none):
+    class Says(TextIds):
+        def get(self, memory_id):
+            if not (row := super().get(memory_id)) and isinstance(none, Exception):
+                raise none
+            return row or none
+
+    memory = wrap(Says())
+    keys = [memory.add(text, user_id="ada")["id"] for text in ("tea", "milk")]
+    assert memory.forget_memory(keys[0]).verdict == "verified"
+    assert memory.forget("ada").complete
+
+
+def test_a_get_that_fails_is_no_proof():
+    class Down(TextIds):
+        def get(self, memory_id):
+            raise ConnectionError
+
+    memory = wrap(table := Down())
+    memory.add("tea", user_id="ada")
+    assert (codes(memory.forget("ada", **SOON)), table.get_all("ada")) == ({"failed"}, [])
+
+
+@pytest.mark.parametrize("gets", [True, False])
+def test_a_row_that_was_given_to_a_held_person_stays(gets):
+    table = TextIds() if gets else type("NoGet", (TextIds,), {"get": None})()
+    memory = wrap(table)
+    key = memory.add("tea", user_id="guest")["id"]
+    table.give_to("bob")
+    hold = governor(memory).holds.add("bob", reason="a dispute")
+    assert memory.forget("guest", **SOON).verdict == "unknown"
+    if gets:
+        with pytest.raises(LegalHoldError):
+            memory.forget_memory(key)
+        governor(memory).holds.release(hold.id)
+        assert codes(memory.forget("guest", **SOON)) == {"other_id"}
+    assert len(table.get_all("bob")) == 1
+
+
+def test_a_hidden_row_that_names_its_owner_by_a_key_is_not_verified():
+    class ByKey(TableWithGet):
+        hidden = False
+
+        def add(self, text, user_id):
+            return super().add(text, "17")
+
+        def get_all(self, user_id):
+            return [] if self.hidden else super().get_all("17")
+
+        def delete_all(self, user_id):
+            self.hidden = True
+
+    memory = wrap(ByKey())
+    memory.add("tea", user_id="ada")
+    assert [memory.forget("ada", **SOON).verdict for _ in range(2)] == ["unknown", "unknown"]
+
+
+@pytest.mark.parametrize("delete", ["delete_all", "delete"])
+def test_a_table_whose_numbers_are_reused_is_one_store_to_each_new_client(delete):
+    def client():
+        gc.collect()
+        (table := Table())._db = shared
+        return wrap(table)
+
+    shared = Table()._db
+    client().delete(client().add("tea", user_id="bob")["id"])
+    key = client().add("tea", user_id="ada")["id"]
+    getattr(client(), delete)(key if delete == "delete" else "ada")
+    client().add("milk", user_id="ada")
+    assert client().forget("ada").complete
+
+
+def test_few_memories_are_asked_for_by_id_however_many_were_listed():
+    memory = wrap(table := TextIds())
+    for _ in range(60):
+        memory.add("tea", user_id="ada")
+    table._db.set_trace_callback((statements := []).append)
+    assert memory.forget("ada").complete
+    assert 0 < sum("WHERE id" in each for each in statements) <= 25
