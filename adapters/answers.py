@@ -47,12 +47,12 @@ def read_listing(answer: Any) -> ReadResult:
 
 def objects_made(answer: Any) -> tuple[ObjectId, ...] | None:
     """Return the memories that an add's answer names, or None if the answer does not name them all."""
-    if type(answer) is not list:
-        inner = [each for name in _LISTS if isinstance(each := field_of(answer, name), list | Mapping)]
+    if not isinstance(answer, list | tuple):
+        # An answer with an id of its own is a row, whose lists are its columns, unless they are `results`.
+        names = _LISTS if id_of(answer) is None else _LISTS[: isinstance(answer, Mapping)]
+        inner = [each for name in names if isinstance(each := field_of(answer, name), list | Mapping)]
         lists = [each for each in inner if isinstance(each, list)]
-        answer = lists[0] if lists else answer if isinstance(answer, list | tuple) else [answer]
-        if inner and not lists and id_of(answer[0]) is None:
-            answer = inner[:1]
+        answer = lists[0] if lists else inner[:1] if inner and id_of(answer) is None else [answer]
     ids = [
         row if isinstance(row, UUID) or (isinstance(row, str) and _UUID.fullmatch(row)) else id_of(row)
         for row in answer

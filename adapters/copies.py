@@ -18,6 +18,7 @@ class Doubt(StrEnum):
     WHOLE_SUBJECTS_ONLY = "whole_subjects_only"
     NOT_BY_ID = "not_by_id"
     NOT_LISTED = "not_listed"
+    UNCOMMITTED = "uncommitted"
     AMBIGUOUS_ID = "ambiguous_id"
     ORPHANS = "orphans"
     UNCLAIMED = "unclaimed"
@@ -76,6 +77,7 @@ class SubjectQuery:
     may_write: bool = True
     known: set[ObjectId] = field(default_factory=set)
     """The subject's objects, past and present: from the ledger, and from each class read so far."""
+    had_rows: bool = False
     owner_values: set[str] = field(default_factory=set)
     """What the subject's listed rows gave as their owner, which may be a key in place of the id."""
     may_be_anothers: frozenset[ObjectId] = frozenset()

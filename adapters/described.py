@@ -1,24 +1,21 @@
 """`Adapter` and `Copy`, with which a user describes any client, and the store that is built from them."""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from .answers import field_of, id_of, read_fetched, read_listing, says_not_found
 from .calls import Call, Effect, ObjectId, Outcome, Status
 from .copies import CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery
-from .id_forms import WRONG_TYPE, for_each_form, id_forms, refuses_type
+from .id_forms import for_each_form, id_forms, may_be_wrong_type, refuses_type
 from .loop import HomeLoop
-from .methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id, may_take, parameters
+from .methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id, may_take
 from .store import NOT_COVERED, InMemory, Store, UnsupportedStore
-
-_NAMES_A_MEMORY = re.compile(
-    "^(id_?|mid|key|pk|uuid)$|mem(?!ber)|item|doc|row|record|note|point|entry|fact|object"
-)
+from .transactions import open_transactions
 
 
 @dataclass(frozen=True)
@@ -46,6 +43,8 @@ class Adapter:
     """Where the store keeps a subject's data. With no Copy to read back, every receipt is `unknown`."""
     subject: str | Callable[[Arguments], Any] = "user_id"
     """The argument that names the subject, or a function that finds the id in a call's arguments by name."""
+    subject_type: type[str | int | UUID] | None = None
+    """The type in which the client takes a subject's id. Without it, each type that fits an id is tried."""
     object_id: str = "memory_id"
     """The argument of an update or a delete that names a memory, by the `id` in its add's answer."""
     delete_memory: Callable[[Any, Any], Any] | None = None
@@ -66,6 +65,8 @@ class Adapter:
         for method, effect in self.calls.items():
             if effect not in list(Effect):
                 raise ValueError(f"calls[{method!r}] must be one of {', '.join(Effect)}")
+        if self.subject_type not in (None, str, int, UUID):
+            raise ValueError("subject_type must be str, int or UUID")
         if len({copy.name for copy in self.copies}) < len(self.copies):
             raise ValueError("each Copy needs a name of its own")
 
@@ -90,6 +91,9 @@ class DescribedStore(MethodStore):
         self.rows_expire, self.gets_by_id = adapter.rows_expire, adapter.get_memory is not None
         self.deletes_by_id = adapter.delete_memory is not None
         self._id_types: set[type] = set()
+        self._subject_types: set[type] = set()
+        self._uncommitted: list[object] = []
+        """The transactions that a delete has left open."""
         self._own_loop = HomeLoop()
         _require_subject_argument(client, adapter)
         writes = (
@@ -109,6 +113,7 @@ class DescribedStore(MethodStore):
         subject = self._subject_in({**defaults, **given})
         people, keys = _each(subject), _each(None if effect is Effect.WRITE else given.get(adapter.object_id))
         subjects = tuple(map(id_text, people))
+        self._subject_types.update(map(type, people))
         objects = tuple(ObjectId("memory", id_text(key)) for key in keys)
         # A function that finds the subject has seen the unnamed arguments too.
         unread = (UNNAMED in given and isinstance(adapter.subject, str)) or not all(map(is_id, people + keys))
@@ -171,6 +176,7 @@ class DescribedStore(MethodStore):
             with suppress(Exception):
                 if self._may_delete_unlisted(memory := ObjectId("memory", key), query):
                     self._by_id(delete, memory)
+        self._note_transactions(query)
         return Outcome(Status.APPLIED)
 
     def get_object(self, object_id: ObjectId) -> FetchedRow | None:
@@ -228,8 +234,8 @@ class DescribedStore(MethodStore):
             return list(map(answer, given))
         try:
             return [answer(forms[0])]
-        except WRONG_TYPE:
-            if len(forms) == 1:
+        except Exception as error:
+            if len(forms) == 1 or not may_be_wrong_type(error):
                 raise
             return for_each_form(answer, forms[1:])
 
@@ -249,15 +255,21 @@ class DescribedStore(MethodStore):
 
     def _find(self, copy: Copy, query: SubjectQuery) -> ReadResult:
         results: list[ReadResult] = []
+        still_open = open_transactions(self.client) if self._uncommitted else []
+        self._uncommitted = [each for each in self._uncommitted if any(each is one for one in still_open)]
         read = partial(self._read_form, copy)
-        for result in for_each_form(read, id_forms(query.subject), partial(refuses_type, read)):
+        for result in for_each_form(read, self._forms_of(query.subject), partial(refuses_type, read)):
             if result not in results:  # A store that takes 42 for "42" gives the same rows twice.
                 results.append(result)
+                query.had_rows |= bool(result.rows)
                 query.owner_values.update(filter(None, map(self._owner_of, result.rows)))
         return ReadResult(
             [row for result in results for row in result.rows],
             [obj for result in results for obj in result.objects],
-            next((result.doubt for result in results if result.doubt), None),
+            next(
+                (each.doubt for each in results if each.doubt),
+                Doubt.UNCOMMITTED if self._uncommitted else None,
+            ),
         )
 
     def _find_selected(self, copy: Copy, query: SubjectQuery) -> ReadResult:
@@ -312,11 +324,24 @@ class DescribedStore(MethodStore):
 
     def _change(self, change: Callable[[Any, Any], Any], query: SubjectQuery) -> None:
         """Apply a delete or a purge to each form of the id. The read-back finds any form that fails."""
-        forms = id_forms(query.subject)
-        with suppress(*WRONG_TYPE) if 0 in forms else nullcontext():
+        forms = self._forms_of(query.subject)
+        try:
             for_each_form(lambda form: self.resolve(change(self.client, form)), list(filter(None, forms)))
+        except Exception as error:
+            if 0 not in forms or not may_be_wrong_type(error):
+                raise
         if 0 in forms:
             self._change_under_zero(change)
+        self._note_transactions(query)
+
+    def _note_transactions(self, query: SubjectQuery) -> None:
+        if query.had_rows:
+            self._uncommitted = open_transactions(self.client)
+
+    def _forms_of(self, subject: str) -> list[object]:
+        """Return the forms of an id that the client may know. A guess can abort its transaction."""
+        forms, types = id_forms(subject), {self.adapter.subject_type, *self._subject_types}
+        return [each for each in forms if not self.adapter.subject_type or type(each) in types] or forms[:1]
 
     def _change_under_zero(self, change: Callable[[Any, Any], Any]) -> None:
         """Remove what is left under the number 0. A delete may take that for no filter, so it comes last."""
@@ -370,42 +395,3 @@ def _says_none_deleted(answer: object) -> bool:
     if isinstance(answer, Mapping) and len(answer) == 1:
         [answer] = answer.values()
     return isinstance(answer, int) and not answer
-
-
-def _takes_one_id(method: Any) -> bool:
-    """Whether a `get` or a `delete` is Mem0's, by id. Another client's may take a user or a URL."""
-    names, defaults = parameters(method) if callable(method) else ((), {})
-    return names[:1] in (("memory_id",), ("id",)) and defaults.keys() >= set(names[1:])
-
-
-def mem0_like(client: Any) -> Store | None:
-    """Return a store for a client that is shaped like Mem0, or None for any other client.
-
-    Such a client has `add`, `search`, `delete_all` and optionally `get_all`, which take `user_id=`.
-    """
-    if not all(callable(getattr(client, method, None)) for method in ("add", "search", "delete_all")):
-        return None
-    listing = Copy("memories", lambda client, subject: client.get_all(user_id=subject))
-    delete = getattr(client, "delete", None)
-    deletes_one = callable(delete) and all(map(_NAMES_A_MEMORY.search, parameters(delete)[0][:1]))
-    store = Adapter(
-        "custom",
-        calls={
-            **dict.fromkeys(("get", "get_all", "search", "history", "close", "aclose"), "read"),
-            "add": "write",
-            "update": "update",
-            "delete": "delete",
-            "delete_all": "delete_subject",
-            "reset": "reset",
-        },
-        delete=lambda client, subject: client.delete_all(user_id=subject),
-        delete_memory=(lambda client, key: client.delete(key)) if deletes_one else None,
-        get_memory=(lambda client, key: client.get(key))
-        if _takes_one_id(getattr(client, "get", None))
-        else None,
-        copies=[listing] if callable(getattr(client, "get_all", None)) else [],
-        add=lambda client, text, subject, **options: client.add(text, user_id=subject, **options),
-        search=lambda client, query, subject, **options: client.search(query, user_id=subject, **options),
-    ).bind(client)
-    store.default_name, store.deletes_by_id = type(client).__name__, _takes_one_id(delete)
-    return store

@@ -7,7 +7,14 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID, uuid4
 
-WRONG_TYPE = (TypeError, AttributeError, ValueError)
+_DATABASE_ERRORS = {"ProgrammingError", "DataError", "StatementError"}
+
+
+def may_be_wrong_type(error: Exception) -> bool:
+    """Whether an error may be Python's or a database driver's complaint about an argument's type."""
+    names = {each.__name__ for each in type(error).__mro__}
+    by_database = names & _DATABASE_ERRORS and not names & {"OperationalError", "InternalError"}
+    return isinstance(error, TypeError | AttributeError | ValueError) or bool(by_database)
 
 
 def id_forms(text: str) -> list[object]:
@@ -29,8 +36,9 @@ def for_each_form(
     for form in forms:
         try:
             answers.append(call(form))
-        except WRONG_TYPE as error:
-            if (form is forms[-1] and not answers) or not can_ignore(form, error):
+        except Exception as error:
+            is_last_hope = form is forms[-1] and not answers
+            if is_last_hope or not may_be_wrong_type(error) or not can_ignore(form, error):
                 raise
     return answers
 
@@ -46,6 +54,6 @@ def refuses_type(read: Callable[[object], object], form: object, error: Exceptio
     number = 2**30 + secrets.randbits(30)
     try:
         read(uuid4() if isinstance(form, UUID) else number if isinstance(form, int) else str(number))
-    except WRONG_TYPE as again:
+    except Exception as again:
         return type(again) is type(error)
     return False

@@ -3,7 +3,8 @@
 import pkgutil
 from typing import Any
 
-from .described import Adapter, mem0_like
+from .described import Adapter
+from .mem0_like import mem0_like
 from .store import Store, UnsupportedStore
 
 _HOW_TO_DESCRIBE = """Quietus does not know {name}. Describe it:

@@ -40,6 +40,8 @@ _SENTENCES = {
     ReasonCode.WHOLE_SUBJECTS_ONLY: "Quietus cannot delete one memory from this store. Forget its subject",
     ReasonCode.NOT_BY_ID: "this class cannot be searched for one memory: its rows lack the id, "
     "or the memory's subject is not known. Forget the subject",
+    ReasonCode.UNCOMMITTED: "the client's delete left its transaction open, so others still see the data. "
+    "Commit it, then forget again",
     ReasonCode.AMBIGUOUS_ID: "asked for this id as a number, the store gave rows that name nobody, and may "
     "be everyone's. Have its rows name their subject, then forget again",
     ReasonCode.ORPHANS: "deletes that Quietus did not see left history that may be this subject's. "

@@ -4,7 +4,7 @@ The fence and the holds are checked in the transaction that appends the intent.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -83,10 +83,11 @@ def _targets(governed: GovernedStore, call: Call) -> tuple[Targets, bool]:
     if unowned:
         ledger.flush()
         with ledger.read() as view:
-            for each in call.objects:
-                for owner in view.vault.owners(each.kind, [each.id], governed.place).get(each.id, ()):
-                    targets[SubjectRef(owner)].append(StoredObject(*each))
-                    unowned.discard(each)
+            known = {e: view.vault.owners(e.kind, [e.id], governed.place).get(e.id, ()) for e in call.objects}
+        for each, past_owners in known.items():
+            for owner in _present_owners(governed, each, past_owners) if call.effect.adds else past_owners:
+                targets[SubjectRef(owner)].append(StoredObject(*each))
+                unowned.discard(each)
     by_filter = call.selection is not None
     may_reach_anyone = bool(unowned) or by_filter or call.anybody
     if unowned or by_filter:
@@ -101,6 +102,16 @@ def _targets(governed: GovernedStore, call: Call) -> tuple[Targets, bool]:
     if call.anybody or ((unowned or by_filter) and not call.subjects):
         targets[ANYBODY] = []
     return targets or {NOBODY: []}, may_reach_anyone and (call.anybody or not call.subjects)
+
+
+def _present_owners(governed: GovernedStore, each: ObjectId, owners: Sequence[str]) -> Sequence[str]:
+    """Return the one of an id's owners whom the store names, so that what is added is not the others' too."""
+    if len(owners) > 1:
+        with suppress(Exception):  # The call itself will tell its caller what is wrong with the store.
+            subject = governed.store.owners([each]).get(each)
+            if subject and (ref := subject_ref(governed.ledger, subject)) in owners:
+                return [ref]
+    return owners
 
 
 def _append_intent(

@@ -53,6 +53,7 @@ class ReasonCode(StrEnum):
     HIDDEN_ERRORS = "hidden_errors"
     WHOLE_SUBJECTS_ONLY = "whole_subjects_only"
     NOT_BY_ID = "not_by_id"
+    UNCOMMITTED = "uncommitted"
     AMBIGUOUS_ID = "ambiguous_id"
     ORPHANS = "orphans"
     UNCLAIMED = "unclaimed"

@@ -52,7 +52,10 @@ def _has_unrecorded_rows(view: View, log: SubjectLog, fork: ForkEntry, older: Co
 def _has_ended(given: Sequence[GovernedStore], fork: ForkEntry) -> bool:
     """A process that may be merely paused still counts, if its client is known to keep rows in memory."""
     ledger = given[0].ledger
-    openings = {each.process_copy.opening for each in given if each.instance == base_of(fork.instance)}
+    # A folder that was restored has a new instance at its old place.
+    is_own, base = fork.process == ledger.liveness.name(), base_of(fork.instance)
+    readers = (each for each in given if each.instance == base or (is_own and each.place == fork.place))
+    openings = {each.process_copy.opening for each in readers}
     if openings and fork.opening not in openings:
         return True
     if fork.in_memory is InMemory.UNKNOWN:

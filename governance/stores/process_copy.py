@@ -30,7 +30,15 @@ class _Process:
     token = family = secrets.token_hex(4)
     """A fork gets a new token, and keeps the family."""
     has_forked = False
-    """This process has forked, or is a fork."""
+
+    @classmethod
+    def may_have_relatives(cls) -> bool:
+        """Whether this process is a fork, or has forked and still has a child."""
+        with suppress(ChildProcessError):
+            if cls.has_forked and hasattr(os, "waitid") and cls.token == cls.family:
+                os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            return cls.has_forked
+        return False
 
 
 class _Fork(threading.local):
@@ -50,7 +58,8 @@ class ProcessCopy:
         """The log index of the last write that went through this copy, here or before the fork."""
         self.start_answering: Callable[[], None] | None = None
         """Set by whoever can answer erasures for the client."""
-        self._crossed_fork = False
+        # A client that is wrapped after a fork may have been opened, and have loaded its rows, before it.
+        self._crossed_fork = store.in_memory is InMemory.ALL_ROWS and _Process.may_have_relatives()
         self._ancestors: list[str] = []
         self._since: int | None = None
         self._answers: bool | None = None
@@ -72,11 +81,11 @@ class ProcessCopy:
     @property
     def instance(self) -> str | None:
         """The name by which receipts know this copy, or None if no other process can have one."""
-        return self._name(_Process.token) if self._is_one_of_several else None
+        return self._name(_Process.token) if self._crossed_fork else None
 
     def use(self) -> None:
         """Record the copy, if a fork calls for that, and start answering erasures for it."""
-        if self._is_one_of_several and self._answers != (answers := self.start_answering is not None):
+        if self._crossed_fork and self._answers != (answers := self.start_answering is not None):
             self._record_own(answers=answers)
             if self.start_answering:
                 self.start_answering()
@@ -85,11 +94,6 @@ class ProcessCopy:
         self.start_answering = None
         if self._answers:
             self._record_own(answers=False)
-
-    @property
-    def _is_one_of_several(self) -> bool:
-        # A client that is wrapped after the fork may have been opened, and have loaded its rows, before it.
-        return self._crossed_fork or (_Process.has_forked and self._in_memory is InMemory.ALL_ROWS)
 
     @property
     def _may_hold_data(self) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from ...calls import ObjectId
-from ...copies import ReadResult, SubjectQuery
+from ...copies import Doubt, ReadResult, SubjectQuery
 from ...http.api import Api, ListShifted, StrangeAnswer, having, require_time, rows
 
 Row = dict[str, Any]
@@ -121,7 +121,19 @@ class Reads:
         return ReadResult([obj._asdict() for obj in found], found)
 
     def batch_items(self) -> ReadResult:
-        return ReadResult([item for _, theirs, _ in self.open_batches() for item in theirs])
+        found = [item for _, theirs, _ in self.open_batches() for item in theirs]
+        return ReadResult(found, doubt=Doubt.OTHER_ID if self._has_items_in_reused_threads() else None)
+
+    def _has_items_in_reused_threads(self) -> bool:
+        """Whether a batch that was written for the subject names a thread id that has a new owner."""
+        for name in self.query.ids("batch"):
+            batch = self._get("batches/{}", name)
+            if batch is not None and batch.get("status") not in ENDED:
+                items = self._cursored("batches/{}/items", "items", "item_id", name)
+                threads = self.query.ids("thread") & {item.get("thread_id") for item in items}
+                if any(map(self._is_someone_elses, threads)):
+                    return True
+        return False
 
     def open_batches(self) -> Iterator[tuple[Row, list[Row], int]]:
         """Yield each unfinished batch that has the subject's items, with those items and the batch's size."""

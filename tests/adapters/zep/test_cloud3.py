@@ -113,6 +113,22 @@ def test_a_reused_thread_id_is_left_to_its_new_owner(zep, keeper, app):
     assert list(zep.users) == ["u2"]
 
 
+def test_what_a_reused_thread_left_behind_is_its_new_owners(zep, keeper, app):
+    for user in ("u1", "u2"):
+        app.fill(user)
+        app.http.delete("threads/t1")
+    keeper.forget("u1", timeout=0.5)
+    assert len(zep.rows["episodes"]) == 1
+
+
+def test_a_draft_for_a_thread_that_has_a_new_owner_is_not_verified(zep, keeper, app):
+    app.fill()
+    app(f"batches/{app('batches')['batch_id']}/items", items=[{"thread_id": "t1", "content": "Berlin"}])
+    app.http.delete("threads/t1")
+    app.fill("u2")
+    assert "other_id" in keeper.forget("u1").downstream_error
+
+
 @pytest.mark.parametrize("target", ["user", "graph"])
 @pytest.mark.parametrize("lost", [False, pytest.param(True, marks=slow)])
 def test_a_clone_is_still_present_until_it_is_deleted(zep, store, keeper, app, target, lost):

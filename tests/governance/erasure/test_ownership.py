@@ -5,13 +5,15 @@ import sqlite3
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import httpx
+import psycopg
 import pytest
 import time_machine
 from fastapi import FastAPI, Request
 
+from kit import needs
 from kit.sidecar import serve_asgi, sidecar
 from kit.stores import Store, texts
 from quietus.governance import Governor, RetentionRule
@@ -428,3 +430,53 @@ def test_few_memories_are_asked_for_by_id_however_many_were_listed():
     table._db.set_trace_callback((statements := []).append)
     assert memory.forget("ada").complete
     assert 0 < sum("WHERE id" in each for each in statements) <= 25
+
+
+def test_a_rows_own_list_is_not_taken_for_the_memories_that_were_made():
+    class Cites(TextIds):
+        get = None
+
+        def add(self, text, user_id):
+            return {**super().add(text, user_id), "data": self.get_all("bob")}
+
+    (table := Cites()).add("milk", "bob")
+    memory = wrap(table)
+    memory.add("tea", user_id="ada")
+    assert (memory.forget("ada").complete, len(table.get_all("bob"))) == (True, 1)
+
+
+def test_a_delete_that_is_not_committed_is_not_verified():
+    memory = wrap(table := Table())
+    memory.add("tea", user_id="ada")
+    table._db.execute("BEGIN")
+    assert [codes(memory.forget("ada")) for _ in range(2)] == [{"uncommitted"}] * 2
+    table._db.execute("COMMIT")
+    assert memory.forget("ada").complete
+
+
+@pytest.mark.parametrize(("column", "subject"), [("integer", 42), ("text", "42"), ("text", str(UUID(int=7)))])
+@pytest.mark.parametrize("autocommit", [True, False])
+def test_postgresql_is_asked_in_the_type_of_its_column(column, subject, autocommit):
+    class OnPostgres:
+        def __init__(self, connection):
+            self._db = connection
+            connection.execute(f"CREATE TEMP TABLE m (user_id {column})")
+
+        def add(self, text, user_id):
+            self._db.execute("INSERT INTO m VALUES (%b)", (user_id,))
+
+        def get_all(self, user_id):
+            return self._db.execute("SELECT * FROM m WHERE user_id = %b", (user_id,)).fetchall()
+
+        search = get_all
+
+        def delete_all(self, user_id):
+            self._db.execute("DELETE FROM m WHERE user_id = %b", (user_id,))
+            self._db.commit()
+
+    if not autocommit:
+        OnPostgres.delete_all.__annotations__["user_id"] = type(subject) | None
+    with psycopg.connect(needs.postgres_url(), autocommit=autocommit) as connection:
+        memory = wrap(OnPostgres(connection))
+        memory.add("tea", user_id=subject)
+        assert (memory.forget(subject, timeout=2).complete, memory.get_all(subject)) == (True, [])
