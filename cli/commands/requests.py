@@ -4,32 +4,29 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from ...governance import InvalidInputError
 from ...governance.config.deployment import configured_resolver
 from ...governance.receipts.ids import IdReport, unseen_ids_warning
-from ...governance.requests.desk import Desk
-from ...governance.requests.intake.lists import import_list, read_map
-from ...governance.requests.intake.tables import MAX_BYTES, ListError
+from ...governance.requests.intake.tables import ListError
 from ...governance.requests.model import Request, RequestStatus
 from ...governance.requests.output import Folder
-from ...governance.requests.processing import Answer, Resolver
+from ...governance.requests.processing import Answer
 from ...governance.validation import DEFAULT_TIMEOUT
 from ..command import Target, command
-from ..inputs import read_start
 from ..options import TimeoutOption
 from ..output import Output
 from ..status import Status
+from . import request_lists
+from .request_lists import MapOption, RegulationOption, map_resolver, refuse_list
 
 commands = Typer(help="Answer erasure and access requests.")
+commands.add_typer(request_lists.commands)
 
 Reference = Annotated[str, Argument(metavar="REF", help="The request's reference.")]
-MapOption = Annotated[str | None, Option("--map", metavar="FILE", help="A list of emails and their ids.")]
-RegulationOption = Annotated[str, Option(metavar="GDPR|CCPA", help="Sets the due date, unless a row does.")]
-
 _EXITS = {
     RequestStatus.STILL_PRESENT: Status.STILL_PRESENT,
     RequestStatus.UNKNOWN: Status.UNKNOWN,
@@ -38,40 +35,6 @@ _EXITS = {
     RequestStatus.UNMATCHED: Status.NO_PROOF,
 }
 """A run exits with the status of the first of these states that any request is in."""
-
-
-@command(commands, "import")
-def import_(
-    out: Output,
-    target: Target,
-    file: Annotated[str, Argument(metavar="FILE", help="A CSV or xlsx list.")],
-    map_file: MapOption = None,
-    date_order: Annotated[Literal["dmy", "mdy"] | None, Option(help="How to read 03/04/2026.")] = None,
-    encoding: Annotated[str | None, Option(metavar="NAME", help="Of a CSV file, such as cp1252.")] = None,
-    regulation: RegulationOption = "GDPR",
-) -> None:
-    """Enter a list of requests: all of its rows, or none."""
-    with target.ledger_only() as governor:
-        desk, name = governor.requests, map_file
-        try:
-            resolver, name = _map_resolver(map_file), file
-            with out.progress("Importing") as advance:
-                intake = import_list(
-                    desk,
-                    read_start(file, MAX_BYTES),
-                    file,
-                    date_order=date_order,
-                    encoding=encoding,
-                    regulation=regulation,
-                    progress=advance,
-                )
-        except ListError as error:
-            _refuse(out, str(name), error)
-            return
-        if resolver:
-            _resolve_all(out, desk, resolver)
-        out.document(vars(intake))
-        out.line(f"{intake.new:,} new, {intake.known:,} entered before. Next: quietus requests run --dry-run")
 
 
 @command(commands)
@@ -88,9 +51,9 @@ def run(
         raise InvalidInputError("give --out DIR for the certificates, or --dry-run")
     deployment = target.deployment
     try:
-        resolver = _map_resolver(map_file) or configured_resolver(deployment.config)
+        resolver = map_resolver(map_file) or configured_resolver(deployment.config)
     except ListError as error:
-        _refuse(out, str(map_file), error)
+        refuse_list(out, str(map_file), error)
         return
     with target.with_stores() as governor:
         desk, files = (
@@ -187,32 +150,6 @@ def close(out: Output, target: Target, reference: Reference) -> None:
     """Close a request that matched nobody as "no data held"."""
     with target.ledger_only() as governor:
         _show(out, governor.requests.close_unmatched(reference))
-
-
-def _map_resolver(name: str | None) -> Resolver | None:
-    if name is None:
-        return None
-    ids = read_map(read_start(name, MAX_BYTES), name)
-    return lambda email: ids.get(email, [])
-
-
-def _resolve_all(out: Output, desk: Desk, resolver: Resolver) -> None:
-    waiting = [request for request in desk.list() if not request.status.closed]
-    with out.progress("Matching emails") as advance:
-        for done, request in enumerate(waiting):
-            advance(done, len(waiting))
-            ids = resolver(request.email.casefold()) if request.email else ()
-            if set(ids) - set(request.subject_ids):
-                desk.resolve(request.reference, *request.subject_ids, *ids)
-
-
-def _refuse(out: Output, name: str, error: ListError) -> None:
-    for line, problem in error.rows:
-        out.note(f"{name}, line {line}: {problem}")
-    out.note("quietus: nothing was changed. Correct these rows, and try again.")
-    rows = [{"line": line, "problem": problem} for line, problem in error.rows]
-    out.document({"error": {"code": error.code, "message": str(error), "rows": rows}})
-    out.status = Status.BAD_INPUT
 
 
 def _report_run(

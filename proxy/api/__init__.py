@@ -1,6 +1,7 @@
 """Quietus's own HTTP routes. Each topic is a module with a `router`.
 
-- `memories`, `erasure`, `receipts`, `requests`, `holds`, `subjects`, `retention`, `audit`: the topics.
+- `memories`, `erasure`, `receipts`, `requests`, `request_lists`, `documents`, `holds`,
+  `subjects`, `retention`, `audit`: the topics.
 - `auth`, `inputs`, `errors`: checking a caller, parsing a request, and reporting a refusal.
 - `schemas`: response models that are derived from governance's types.
 - `work`: running the governor's blocking work.
@@ -14,10 +15,22 @@ from fastapi_offline import FastAPIOffline
 from ...governance import Governor
 from ...governance.auth import Access
 from ..settings import ServeSettings
-from . import audit, erasure, errors, holds, memories, receipts, requests, retention, subjects
+from . import (
+    audit,
+    documents,
+    erasure,
+    errors,
+    holds,
+    memories,
+    receipts,
+    request_lists,
+    requests,
+    retention,
+    subjects,
+)
 from .inputs import require_exact_input
 
-_TOPICS = (memories, erasure, receipts, requests, holds, subjects, retention, audit)
+_TOPICS = (memories, erasure, receipts, request_lists, documents, requests, holds, subjects, retention, audit)
 
 
 def build_api(governor: Governor, settings: ServeSettings) -> FastAPI:

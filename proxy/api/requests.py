@@ -1,38 +1,30 @@
 """The request desk. A request names a person, so every route needs the role `admin`."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from datetime import date
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import fastapi
-from fastapi import APIRouter, Path, Response
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi import APIRouter, Path
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from ...governance import Governor, Preview
 from ...governance.config.deployment import configured_resolver
-from ...governance.receipts.certificate import certificate_page
 from ...governance.receipts.ids import IdReport
-from ...governance.requests.desk import Intake, RequestConflictError
-from ...governance.requests.intake.lists import import_list
-from ...governance.requests.intake.tables import ListError
-from ...governance.requests.model import Request, RequestKind, RequestStatus
+from ...governance.requests.model import Request, RequestStatus
 from ...governance.requests.processing import Answer
 from ...governance.subjects import MAX_ALIASES
 from . import receipts
 from .auth import Admin
 from .erasure import RecheckOptions
-from .errors import Error, documented
+from .errors import documented
 from .inputs import Body, Subject, end_of_path
 from .schemas import model_of
-from .subjects import ExportDocument, exported
 from .work import TheConfig, TheGovernor, to_its_end
 
 router = APIRouter(tags=["requests"], responses=documented({409: "The request does not allow that."}))
-
-_RAW_FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 
 class AboutRequest(Body):
@@ -59,19 +51,6 @@ class Extension(AboutRequest):
 class Run(RecheckOptions):
     references: list[str] = Field(default=[], min_length=1, description="Left out, every open request.")
     dry_run: bool = False
-
-
-class Fetch(AboutRequest, RecheckOptions):
-    pass
-
-
-class BadRow(BaseModel):
-    line: int
-    problem: str
-
-
-class BadList(Error):
-    rows: list[BadRow] = Field(default=[], description="Present if the file was read, and rows are bad.")
 
 
 if TYPE_CHECKING:
@@ -125,38 +104,6 @@ async def request_status(actor: Admin, governor: TheGovernor, body: AboutRequest
     return await _state(governor, actor, partial(governor.requests.get, body.reference))
 
 
-@router.post(
-    "/v1/wrap/requests/import",
-    response_model=Intake,
-    responses={422: {"model": BadList, "description": "Bad input. No row was taken."}},
-    openapi_extra={"requestBody": {"required": True, "content": _RAW_FILE}},
-)
-async def import_requests(
-    actor: Admin,
-    governor: TheGovernor,
-    http: fastapi.Request,
-    filename: str = "list.csv",
-    date_order: Literal["dmy", "mdy"] | None = None,
-    encoding: str | None = None,
-    regulation: str = "GDPR",
-) -> JSONResponse:
-    """Import a CSV or xlsx file of up to 50 MB, which is sent as the body.
-
-    Either every row is taken, or none is and `rows` names the bad ones. Imported requests wait until
-    someone runs them.
-    """
-    read = partial(import_list, governor.requests, await http.body(), filename)
-    try:
-        intake = await to_its_end(
-            governor, actor, partial(read, date_order=date_order, encoding=encoding, regulation=regulation)
-        )
-    except ListError as error:
-        rows = [{"line": line, "problem": problem} for line, problem in error.rows]
-        detail = "the list has bad rows, so none was taken"
-        return JSONResponse({"code": error.code, "detail": detail, "rows": rows}, 422)
-    return JSONResponse(asdict(intake))
-
-
 @router.post("/v1/wrap/requests/run", response_model=list[RequestAnswer])
 async def run_requests(actor: Admin, governor: TheGovernor, config: TheConfig, body: Run) -> JSONResponse:
     """Answer open requests. A 200 says only that they were tried: read each request's `status`."""
@@ -189,41 +136,6 @@ async def extend_request(actor: Admin, governor: TheGovernor, body: Extension) -
 async def close_request(actor: Admin, governor: TheGovernor, body: AboutRequest) -> RequestState:
     """Close a request that matched nobody as "no data held"."""
     return await _state(governor, actor, partial(governor.requests.close_unmatched, body.reference))
-
-
-@router.post("/v1/wrap/requests/export", response_model=ExportDocument)
-async def fetch_export(actor: Admin, governor: TheGovernor, config: TheConfig, body: Fetch) -> Response:
-    """Return an access request's export, and close the request. Asking again makes a new export."""
-
-    def fetch() -> Response:
-        desk, resolver = governor.requests, configured_resolver(config)
-        request = desk.get(body.reference)
-        if request.kind is not RequestKind.ACCESS:
-            raise RequestConflictError("only an access request has an export")
-        for answer in desk.run(
-            [body.reference], resolver=resolver, timeout=body.timeout, deliver=lambda _: None
-        ):
-            if not (answer.export and answer.export.complete):
-                raise RequestConflictError(f"there is no export yet: {answer.problem}")
-            return exported(answer.export)
-        if not request.subject_ids:
-            raise RequestConflictError("this request is closed, and names nobody")
-        first, *aliases = request.subject_ids
-        return exported(governor.export(first, aliases=aliases, timeout=body.timeout))
-
-    return await to_its_end(governor, actor, fetch)
-
-
-@router.get(
-    "/v1/wrap/receipts/{certificate_id}/certificate",
-    response_class=Response,
-    responses={200: {"content": {"text/html": {}}}},
-)
-def certificate(_: Admin, governor: TheGovernor, certificate_id: str) -> HTMLResponse:
-    """Return a receipt as a printable page."""
-    page = certificate_page(governor.ledger, governor.receipt(certificate_id))
-    policy = "default-src 'none'; style-src 'unsafe-inline'"
-    return HTMLResponse(page, headers={"content-security-policy": policy, "cache-control": "no-store"})
 
 
 async def _state(governor: Governor, actor: str | None, work: Callable[[], Request]) -> RequestState:

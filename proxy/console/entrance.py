@@ -14,7 +14,7 @@ def sign_in_form(visit: Visit) -> Response:
     return redirect() if visit.request.app.state.settings.no_auth else visit.show("sign_in")
 
 
-@pages.post("/sign-in", form=sign_in_form)
+@pages.post("/sign-in", form="/sign-in")
 def sign_in(visit: Visit) -> Response:
     token = visit.text("token").strip()
     visit.request.app.state.access.authorize(token, Role.ADMIN, f"POST {ROOT}/sign-in")
@@ -22,7 +22,7 @@ def sign_in(visit: Visit) -> Response:
     return response
 
 
-@pages.post("/sign-out", form=sign_in_form)
+@pages.post("/sign-out", form="/sign-in")
 def sign_out(visit: Visit) -> Response:
     visit.session.end(response := redirect("/sign-in"))
     return response

@@ -1,12 +1,17 @@
-"""What every page shares: the sign-in check, the CSRF check, readable errors and security headers."""
+"""What every page shares: the sign-in check, the CSRF check, readable errors and security headers.
+
+A GET changes nothing. A POST ends in a redirect or a download, even if it is refused, so that Back and
+reload work.
+"""
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
@@ -15,14 +20,19 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
-from ...governance import Governor
+from ...governance import Governor, InvalidInputError
 from ...governance.auth import ForbiddenError, Role, UnauthenticatedError
+from ...governance.config.model import Config
 from ...governance.receipts.coverage import explained
 from ...ledger import QuietusError
 from ..api.work import TheGovernor, to_its_end
 from ..refusals import status_of
 from .session import ROOT, Session
+from .state import PARAMETER, opened_state, sealed_state
+from .words import plain, plain_error
 
+_LONGEST_LINK = 6000
+_NEVER_HANDED_ON = ("csrf", "token")
 _HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; "
     "base-uri 'none'; frame-ancestors 'none'",
@@ -46,6 +56,19 @@ _templates = Environment(
 _templates.globals["url"] = url
 _templates.filters["explained"] = explained
 
+_templates.filters["plain"] = plain
+
+
+class Problem(NamedTuple):
+    """Why a page or a form was refused."""
+
+    message: str
+    status: int
+
+    @classmethod
+    def of(cls, error: QuietusError) -> "Problem":
+        return cls(plain_error(error), status_of(error))
+
 
 @dataclass
 class Visit:
@@ -53,10 +76,27 @@ class Visit:
     governor: Governor
     session: Session
     fields: Mapping[str, Any]
-    """A POST's form, or a GET's query."""
+    """A POST's form, or a GET's query with the fields that the last page handed on."""
+    handed_on: Mapping[str, Any] = field(default_factory=dict)
+    """Only what the console itself sealed into the link, which no other site can forge."""
     actor: str | None = None
     admitted: bool = False
-    error: QuietusError | None = None
+    problem: Problem | None = None
+
+    @property
+    def config(self) -> Config:
+        config: Config = self.request.app.state.settings.config
+        return config
+
+    def link(self, path: str = "", /, **values: Any) -> str:
+        """Return a page's URL, with values that the URL does not show. A `notice` is shown at its top."""
+        return url(path, **{PARAMETER: sealed_state(self.governor.ledger, values)})
+
+    def go(self, path: str = "", /, **values: Any) -> Response:
+        """Redirect to `link`."""
+        if len(link := self.link(path, **values)) > _LONGEST_LINK:
+            raise InvalidInputError("that is too much text for one form")
+        return RedirectResponse(link, HTTPStatus.SEE_OTHER)
 
     def text(self, name: str) -> str:
         value = self.fields.get(name)
@@ -67,7 +107,7 @@ class Visit:
 
     def show(self, template: str, **values: Any) -> Response:
         page = _templates.get_template(f"{template}.html").render(visit=self, **values)
-        status = status_of(self.error) if self.error else 200
+        status = self.problem.status if self.problem else 200
         return HTMLResponse(page.encode(errors="backslashreplace"), status)
 
 
@@ -79,17 +119,18 @@ class Pages:
         self.router, self._public = APIRouter(prefix=ROOT, include_in_schema=False), public
 
     def get(self, path: str) -> Callable[[Page], Page]:
-        return partial(self._add, "GET", path, _refusal)
+        return partial(self._add, "GET", path, "")
 
-    def post(self, path: str, *, form: Page) -> Callable[[Page], Page]:
-        """Register a form's handler. If the handler refuses, the page `form` is shown with the reason."""
+    def post(self, path: str, *, form: str) -> Callable[[Page], Page]:
+        """Register a form's handler. If the handler refuses, the page at `form` is shown with the reason."""
         return partial(self._add, "POST", path, form)
 
-    def _add(self, method: str, path: str, form: Page, page: Page) -> Page:
+    def _add(self, method: str, path: str, form: str, page: Page) -> Page:
         async def endpoint(request: Request, governor: TheGovernor) -> Response:
             async with request.form() as posted:
-                fields = posted if method == "POST" else request.query_params
-                visit = Visit(request, governor, Session(request, governor.ledger), fields)
+                state = opened_state(governor.ledger, request.query_params.get(PARAMETER, ""))
+                fields = posted if method == "POST" else {**request.query_params, **state}
+                visit = Visit(request, governor, Session(request, governor.ledger), fields, state)
                 response = await run_in_threadpool(self._check_access, visit, f"{method} {ROOT}{path}")
                 response = response or await to_its_end(
                     governor, visit.actor, partial(_answer, visit, page, form)
@@ -116,17 +157,22 @@ class Pages:
             visit.session.end(response)
             return response
         except QuietusError as error:
-            visit.error = error
+            visit.problem = Problem.of(error)
             return _refusal(visit)
         return None
 
 
-def _answer(visit: Visit, page: Page, form: Page) -> Response:
-    for attempt in (page, form):
-        try:
-            return attempt(visit)
-        except QuietusError as error:
-            visit.error = visit.error or error
+def _answer(visit: Visit, page: Page, form: str) -> Response:
+    if "problem" in visit.handed_on:
+        visit.problem = Problem(*visit.handed_on["problem"])
+    try:
+        return page(visit)
+    except QuietusError as error:
+        visit.problem = visit.problem or Problem.of(error)
+    if visit.request.method == "POST":
+        typed = {name: visit.text(name) for name in visit.fields if name not in _NEVER_HANDED_ON}
+        with suppress(InvalidInputError):
+            return visit.go(form, **{**typed, "problem": visit.problem})
     return _refusal(visit)
 
 
@@ -138,10 +184,10 @@ def redirect(path: str = "", **query: object) -> Response:
     return RedirectResponse(url(path, **query), HTTPStatus.SEE_OTHER)
 
 
-def download(name: str, text: str, media_type: str = "application/json") -> Response:
-    plain = re.sub(r"[^A-Za-z0-9.-]", "_", name)
-    disposition = f'attachment; filename="{plain}"'
-    body = text.encode(errors="backslashreplace")
+def download(name: str, text: str | bytes, media_type: str = "application/json") -> Response:
+    safe = re.sub(r"[^A-Za-z0-9.-]", "_", name)
+    disposition = f'attachment; filename="{safe}"'
+    body = text if isinstance(text, bytes) else text.encode(errors="backslashreplace")
     return Response(body, headers={"content-disposition": disposition}, media_type=media_type)
 
 

@@ -2,8 +2,7 @@
 
 from fastapi import Response
 
-from ...governance.receipts.certificate import certificate_page
-from .pages import Pages, Visit, download
+from .pages import Pages, Visit
 
 pages = Pages()
 
@@ -11,19 +10,6 @@ pages = Pages()
 @pages.get("/receipt")
 def receipt(visit: Visit) -> Response:
     return visit.show("receipt", receipt=visit.governor.receipt(visit.text("id")))
-
-
-@pages.get("/certificate.json")
-def certificate(visit: Visit) -> Response:
-    found = visit.governor.receipt(visit.text("id"))
-    return download(f"{found.certificate.certificate_id}.json", found.to_json())
-
-
-@pages.get("/certificate.html")
-def certificate_as_page(visit: Visit) -> Response:
-    found = visit.governor.receipt(visit.text("id"))
-    page = certificate_page(visit.governor.ledger, found)
-    return download(f"{found.certificate.certificate_id}.html", page, "text/html")
 
 
 @pages.get("/ledger")

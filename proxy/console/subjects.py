@@ -17,13 +17,13 @@ def erase_form(visit: Visit) -> Response:
     return visit.show("erase", preview=None)
 
 
-@pages.post("/erase/preview", form=erase_form)
+@pages.post("/erase/preview", form="/erase")
 def preview(visit: Visit) -> Response:
     found = visit.governor.forget(visit.text("subject_id"), aliases=visit.lines("aliases"), dry_run=True)
     return visit.show("erase", preview=found)
 
 
-@pages.post("/erase", form=erase_form)
+@pages.post("/erase", form="/erase")
 def erase(visit: Visit) -> Response:
     if not (manifest := visit.text("manifest")):
         raise InvalidInputError("preview the erasure first")
@@ -42,7 +42,7 @@ def timeline_form(visit: Visit) -> Response:
     return visit.show("timeline", events=None)
 
 
-@pages.post("/timeline", form=timeline_form)
+@pages.post("/timeline", form="/timeline")
 def timeline(visit: Visit) -> Response:
     events = visit.governor.timeline(visit.text("subject_id"))
     receipts = {
@@ -64,14 +64,14 @@ def _holds_page(visit: Visit, *, warning: str | None = None, released: Hold | No
     return visit.show("holds", holds=standing, warning=warning, released=released)
 
 
-@pages.post("/holds", form=holds)
+@pages.post("/holds", form="/holds")
 def place_hold(visit: Visit) -> Response:
     subject, tag = visit.text("subject_id") or None, visit.text("tag") or None
     hold = visit.governor.holds.add(subject, tag=tag, reason=visit.text("reason"))
     return _holds_page(visit, warning=NOBODY_FOUND) if hold.data_found is False else redirect("/holds")
 
 
-@pages.post("/holds/release", form=holds)
+@pages.post("/holds/release", form="/holds")
 def release_hold(visit: Visit) -> Response:
     hold = visit.governor.holds.release(visit.text("hold"))
     return _holds_page(visit, released=hold) if hold.starts else redirect("/holds")

@@ -2,52 +2,21 @@ import html
 import re
 import sqlite3
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import date
 
-import httpx
 import pytest
 
 from kit.api import entries
-from kit.sidecar import serve_asgi
+from kit.console import Browser, hidden, worker
 from kit.stores import Store
-from quietus.governance import Governor, provenance
-from quietus.governance.auth import Access, Role
+from quietus.governance import provenance
+from quietus.governance.auth import Role
 from quietus.governance.requests.model import Submission
-from quietus.ledger import Ledger
 from quietus.ledger.admin.rotation import rotate
 from quietus.ledger.keys.keyring import KeyKind
-from quietus.proxy.app import Sidecar
 from quietus.proxy.console.session import ROOT, SESSION_COOKIE, sealed
-from quietus.proxy.metrics import Metrics
-from quietus.proxy.settings import ServeSettings
 from quietus.wrap import verify_receipt, wrap
-
-
-class Browser(httpx.Client):
-    def __init__(self, url):
-        super().__init__(base_url=url, follow_redirects=True, verify=False)
-
-    def open(self, path="", **query):
-        return self.get(ROOT + path, params=query)
-
-    def submit(self, path, files=None, **fields):
-        csrf = hidden(self.open("/holds"), "csrf")
-        return self.post(ROOT + path, data={"csrf": csrf, **fields}, files=files)
-
-
-def hidden(page, name):
-    return re.search(f'name="{name}" value="([^"]+)"', page.text)[1]
-
-
-@contextmanager
-def worker(folder, store, **settings):
-    with Governor(Ledger(folder / "ledger"), {"main": store}) as governor:
-        app = Sidecar(governor, ServeSettings(**settings), {}, Metrics())
-        with serve_asgi(app) as url, Browser(url) as browser:
-            browser.governor, browser.store, browser.access = governor, store, Access(governor.ledger)
-            browser.folder = folder
-            yield browser
 
 
 @pytest.fixture(scope="module")

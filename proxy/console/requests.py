@@ -1,26 +1,21 @@
 """The pages for requests: listing them, uploading more, and acting on one."""
 
 from math import ceil
-from typing import Literal
 
 from fastapi import Response
-from starlette.datastructures import UploadFile
 
-from ...governance import InvalidInputError
 from ...governance.config.deployment import configured_resolver
 from ...governance.requests.desk import RequestConflictError
-from ...governance.requests.intake.lists import import_list
 from ...governance.requests.model import RequestKind
 from ...governance.requests.processing import Answer
 from .pages import Pages, Visit, download, redirect
 
 PAGE_SIZE = 50
-_DATE_ORDERS: dict[str, Literal["dmy", "mdy"]] = {"dmy": "dmy", "mdy": "mdy"}
 
 pages = Pages()
 
 
-@pages.get("")
+@pages.get("/requests")
 def requests(visit: Visit) -> Response:
     everything = visit.governor.requests.list()
     waiting = [each for each in everything if not each.status.closed]
@@ -37,26 +32,6 @@ def requests(visit: Visit) -> Response:
     return visit.show("requests", groups=groups, group=group, rows=rows, page=page, last=last)
 
 
-@pages.get("/upload")
-def upload_form(visit: Visit) -> Response:
-    return visit.show("upload", intake=None)
-
-
-@pages.post("/upload", form=upload_form)
-def upload(visit: Visit) -> Response:
-    if not isinstance(sent := visit.fields.get("list"), UploadFile) or not sent.filename:
-        raise InvalidInputError("choose a file")
-    intake = import_list(
-        visit.governor.requests,
-        sent.file.read(),
-        sent.filename,
-        date_order=_DATE_ORDERS.get(visit.text("date_order")),
-        encoding=visit.text("encoding").strip() or None,
-        regulation=visit.text("regulation") or "GDPR",
-    )
-    return visit.show("upload", intake=intake)
-
-
 @pages.get("/request")
 def request(visit: Visit) -> Response:
     return _show(visit)
@@ -68,12 +43,12 @@ def _show(visit: Visit, answer: Answer | None = None, *, dry_run: bool = False) 
     return visit.show("request", request=shown, receipts=receipts, answer=answer, dry_run=dry_run)
 
 
-@pages.post("/request/preview", form=request)
+@pages.post("/request/preview", form="/request")
 def preview(visit: Visit) -> Response:
     return _show(visit, _run(visit, dry_run=True), dry_run=True)
 
 
-@pages.post("/request/run", form=request)
+@pages.post("/request/run", form="/request")
 def run(visit: Visit) -> Response:
     answer = _run(visit, dry_run=False)
     if answer.export and answer.request.status.closed:
@@ -81,7 +56,7 @@ def run(visit: Visit) -> Response:
     return _show(visit, answer) if answer.problem else _back(visit)
 
 
-@pages.post("/request/export", form=request)
+@pages.post("/request/export", form="/request")
 def export_again(visit: Visit) -> Response:
     asked = visit.governor.requests.get(visit.text("reference"))
     if asked.kind is not RequestKind.ACCESS or not asked.subject_ids:
@@ -90,19 +65,19 @@ def export_again(visit: Visit) -> Response:
     return download(f"{asked.reference}-export.json", visit.governor.export(first, aliases=aliases).to_json())
 
 
-@pages.post("/request/resolve", form=request)
+@pages.post("/request/resolve", form="/request")
 def resolve(visit: Visit) -> Response:
     visit.governor.requests.resolve(visit.text("reference"), *visit.lines("subject_ids"))
     return _back(visit)
 
 
-@pages.post("/request/extend", form=request)
+@pages.post("/request/extend", form="/request")
 def extend(visit: Visit) -> Response:
     visit.governor.requests.extend(visit.text("reference"), reason=visit.text("reason"))
     return _back(visit)
 
 
-@pages.post("/request/close", form=request)
+@pages.post("/request/close", form="/request")
 def close(visit: Visit) -> Response:
     visit.governor.requests.close_unmatched(visit.text("reference"))
     return _back(visit)
