@@ -228,8 +228,10 @@ class Governor:
         [subject] = self.store_set.ids(subject_id)
         return receipts_of(self.ledger, subject, Person.named(self.ledger, self.store_set, [subject]).refs)
 
-    def receipt(self, certificate_id: str) -> Receipt:
-        return receipt_by_id(self.ledger, certificate_id)
+    def receipt(self, certificate_id: str, subject_id: SubjectId | None = None) -> Receipt:
+        """Return one receipt. Given an id that it is for, it names that id even after the watch has ended."""
+        subject = None if subject_id is None else self.store_set.ids(subject_id)[0]
+        return receipt_by_id(self.ledger, certificate_id, subject)
 
     def doctor(self, *, timeout: float = DEFAULT_TIMEOUT) -> list[Checkup]:
         """Write, see, erase and read back a throwaway subject in each store."""

@@ -72,12 +72,12 @@ def fetch_receipt(ledger: Ledger, view: View, entry: ReceiptEntry, subject: str 
     return _Stored.read(ledger, view, entry, subject).checked(_Keys.read(ledger, view))
 
 
-def receipt_by_id(ledger: Ledger, certificate_id: str) -> Receipt:
+def receipt_by_id(ledger: Ledger, certificate_id: str, subject: str | None = None) -> Receipt:
     with ledger.read() as view:
         if certificate_id.isascii() and (entry := read_fact(view, f"receipt/{certificate_id}", ReceiptEntry)):
             if entry.id != certificate_id:
                 raise damaged(f"entry {entry.index} is not the receipt that was asked for")
-            return fetch_receipt(ledger, view, entry)
+            return fetch_receipt(ledger, view, entry, subject)
     raise NotFoundError("the ledger has no receipt with this id")
 
 

@@ -10,12 +10,12 @@ pages = Pages()
 
 @pages.get("/certificate.json")
 def certificate(visit: Visit) -> Response:
-    found = visit.governor.receipt(visit.text("id"))
+    found = visit.governor.receipt(visit.text("id"), visit.text("subject_id") or None)
     return download(f"{found.certificate.certificate_id}.json", found.to_json())
 
 
 @pages.get("/certificate.html")
 def certificate_as_page(visit: Visit) -> Response:
-    found = visit.governor.receipt(visit.text("id"))
+    found = visit.governor.receipt(visit.text("id"), visit.text("subject_id") or None)
     page = certificate_page(visit.governor.ledger, found)
     return download(f"{found.certificate.certificate_id}.html", page, "text/html")
