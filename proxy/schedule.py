@@ -20,7 +20,8 @@ from ..governance.config.deployment import configured_resolver
 from ..governance.config.model import Config
 from ..governance.jobs.rechecks import due, try_second_look
 from ..governance.jobs.webhooks import Outbox
-from ..governance.requests.model import Request, RequestKind, RequestStatus
+from ..governance.requests.model import WAITING, Request, RequestKind, RequestStatus
+from ..governance.requests.processing import Answer
 from ..governance.state.lease import Lease
 from ..ledger import QuietusError
 from .logs import log_fault
@@ -78,25 +79,26 @@ class Schedule:
     def _run_requests(self) -> None:
         """Run the open requests. One that is stuck is tried less often: each try may file a receipt."""
         desk, before, now, tried = self._governor.requests, self._tried, time.monotonic(), {}
-        for request in filter(self._can_advance, desk.list()):
+        for request in filter(self._can_advance, desk.list(status=WAITING)):
             if self._stop.is_set():
                 return
             state = request.reference, request.status, request.subject_ids
             tries, not_before = tried[state] = before.get(state, (0, now))
             if now >= not_before or request.status is RequestStatus.HELD:
-                _succeeds("requests", partial(self._run_request, request.reference))
+                answers: list[Answer] = []
+                run = self._governor.requests.run([request.reference], resolver=self._resolver)
+                _succeeds("requests", partial(answers.extend, run))
+                if any(each.waits_for for each in answers):  # That try read no store, and filed no receipt.
+                    continue
                 pause = backoff_pause(tries + 1, self._config.schedule.requests_seconds, 24 * _LONGEST_RETRY)
                 tried[state] = tries + 1, now + pause
         self._tried = tried
-
-    def _run_request(self, reference: str) -> None:
-        list(self._governor.requests.run([reference], resolver=self._resolver))
 
     def _can_advance(self, request: Request) -> bool:
         """An access request waits for someone to fetch its export, and a list for someone to run it."""
         if not (request.scheduled or request.status in _BEGUN):
             return False
-        if request.status is RequestStatus.UNMATCHED:
+        if request.status is RequestStatus.UNMATCHED or not request.subject_ids:
             return bool(request.email and self._resolver)
         return request.kind is RequestKind.ERASURE and not request.status.closed
 

@@ -276,6 +276,13 @@ class RequestEntry(LogEntry, frozen=True):
     scheduled: bool
     resolved: int
     list_id: str | None = field(default=None, name="list")
+    step: str | None = None
+    ids_fixed: bool | None = None
+
+    @property
+    def has_fixed_ids(self) -> bool:
+        """Whether somebody has said which ids the request is about. Version 1 shows that by `resolved`."""
+        return bool(self.resolved) if self.ids_fixed is None else self.ids_fixed
 
 
 class ListEntry(LogEntry, frozen=True):

@@ -3,34 +3,51 @@
 import builtins
 import hashlib
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from typing import Any
 
 from dateutil.relativedelta import relativedelta
 
-from ...ledger import QuietusError
 from ...ledger.transaction import Transaction, View
 from ..actor import actor_fields
 from ..errors import InvalidInputError, NotFoundError
 from ..log.entries import RequestEntry
+from ..stores.person import Person
 from ..stores.store_set import StoreSet
 from ..subjects import SubjectId, alias_texts
 from ..validation import require_text
-from .model import Request, RequestKind, RequestStatus, Submission, reference_text
-from .processing import Answer, Resolver, answer
-from .register import Register
+from .decisions import Changes, Decision
+from .decisions import RequestConflictError as RequestConflictError
+from .listing import Filter, count, select
+from .model import (
+    WAITING,
+    PastStep,
+    Regulation,
+    Request,
+    RequestKind,
+    RequestStatus,
+    Resolver,
+    Submission,
+    one_of,
+    reference_text,
+    require_received,
+)
+from .processing import Answer, Run, desk_lease
+from .register import Register, status_of
 
 MAX_ROWS = 100_000
 _PART = 500
 
 
-class RequestConflictError(QuietusError):
-    """The reference is another request's, or the request is past this step."""
+@dataclass(frozen=True)
+class Matches:
+    """How many of the open requests with an email have an id after a look-up, and how many have none."""
 
-    code = "request_conflict"
+    matched: int
+    unmatched: int
 
 
 @dataclass(frozen=True)
@@ -130,48 +147,99 @@ class Desk:
         with self._ledger.read() as view:
             return self._register.request(view, self._find(view, reference))
 
-    def list(self) -> builtins.list[Request]:
-        """Return every request, by due date."""
-        requests = (request for _, request in self._register.entries())
-        return sorted(requests, key=lambda request: (request.due, request.reference))
+    def list(
+        self,
+        *,
+        status: str | Iterable[str] | None = None,
+        kind: str | None = None,
+        received_from: date | None = None,
+        received_to: date | None = None,
+        overdue: bool | None = None,
+        search: str | None = None,
+        offset: int = 0,
+        limit: int | None = None,
+    ) -> builtins.list[Request]:
+        """Return the requests by due date: all of them, or those that pass every filter that is given.
+
+        `search` is a part of a reference, a name, an email, an id or a certificate's id.
+        """
+        if not all(type(each) is int and each >= 0 for each in (offset, limit or 0)):
+            raise InvalidInputError("offset and limit must be whole numbers, 0 or more")
+        wanted = _filter(status, kind, received_from, received_to, overdue, search)
+        return select(self._register, wanted, offset, limit)
+
+    def count(self, **filters: Any) -> int:
+        """Return how many requests `list` has for these filters."""
+        return count(self._register, _filter(**filters))
+
+    def history(self, reference: str) -> builtins.list[PastStep]:
+        """Return what was done to a request, oldest first."""
+        with self._ledger.read() as view:
+            return self._register.history(view, self._find(view, reference))
 
     def resolve(self, reference: str, *subject_ids: SubjectId) -> Request:
-        """Say who a request is about, by every id that the stores know them by."""
+        """Say who a request is about, by every id that the stores know them by. No look-up adds to these."""
         if not (ids := tuple(dict.fromkeys(alias_texts(subject_ids)))):
             raise InvalidInputError("give at least one subject id")
+        return self._decide(reference, lambda decision: decision.resolve(ids))
 
-        def change(transaction: Transaction, entry: RequestEntry) -> dict[str, Any]:
-            who = replace(self._register.who(transaction, entry), subject_ids=ids)
-            return {"who": who, "status": RequestStatus.OPEN, "resolved": transaction.size()}
+    def match_emails(self, resolver: Resolver, references: Iterable[str] | None = None) -> Matches:
+        """Look up the email of each open request, or of these, and add the ids that it has."""
+        waiting = self._waiting(references)
+        emails = {each.reference: each.email for each in waiting if each.email}
+        found = [(name, tuple(alias_texts(resolver(email.casefold())))) for name, email in emails.items()]
+        by, matched = actor_fields(), 0
 
-        return self._decide(reference, change)
+        def match(part: Sequence[tuple[str, tuple[str, ...]]], transaction: Transaction) -> int:
+            decided = (
+                self._apply(name, partial(Decision.match, ids=ids), by, transaction) for name, ids in part
+            )
+            return sum(bool(each.subject_ids) for each in decided)
+
+        for start in range(0, len(found), _PART):
+            matched += self._ledger.commit(partial(match, found[start : start + _PART]))
+        return Matches(matched, len(found) - matched)
 
     def extend(self, reference: str, *, reason: str) -> Request:
         """Record the one extension that the regulation allows. Telling the person is yours to do."""
         require_text("reason", reason)
+        return self._decide(reference, lambda decision: decision.extend(reason))
 
-        def change(transaction: Transaction, entry: RequestEntry) -> dict[str, Any]:
-            request = self._register.request(transaction, entry)
-            if request.extension:
-                raise RequestConflictError("this request has had its extension")
-            if request.overdue:
-                raise RequestConflictError("an extension must be made before the due date has passed")
-            transaction.vault.put_sealed(entry.request, "extension", reason)
-            return {"due": request.regulation.due(request.received, extended=True).isoformat()}
-
-        return self._decide(reference, change)
+    def correct(
+        self,
+        reference: str,
+        *,
+        received: date | None = None,
+        kind: str | None = None,
+        regulation: str | None = None,
+    ) -> Request:
+        """Correct what was entered wrongly. The due date follows."""
+        if (received, kind, regulation) == (None, None, None):
+            raise InvalidInputError("give the right date of receipt, kind or regulation")
+        day = None if received is None else require_received(received)
+        right = None if kind is None else one_of(RequestKind, "kind", kind)
+        law = None if regulation is None else one_of(Regulation, "regulation", regulation)
+        return self._decide(reference, lambda decision: decision.correct(day, right, law))
 
     def close_unmatched(self, reference: str) -> Request:
         """Close a request as "no data held". That is a person's word, so it has no certificate."""
+        self._ledger.flush()
+        return self._decide(reference, Decision.close_unmatched)
 
-        def change(transaction: Transaction, entry: RequestEntry) -> dict[str, Any]:
-            if entry.status != RequestStatus.UNMATCHED:
-                raise RequestConflictError(
-                    "only a request that matched nobody can be closed so: run it first"
-                )
-            return {"status": RequestStatus.NO_DATA_HELD}
+    def withdraw(self, reference: str, *, reason: str) -> Request:
+        """Close a request that its person has taken back."""
+        require_text("reason", reason)
+        return self._decide(reference, lambda each: each.close_unanswered(RequestStatus.WITHDRAWN, reason))
 
-        return self._decide(reference, change)
+    def refuse(self, reference: str, *, reason: str) -> Request:
+        """Close a request that will not be answered, with the ground. Telling the person is yours to do."""
+        require_text("reason", reason)
+        return self._decide(reference, lambda each: each.close_unanswered(RequestStatus.REFUSED, reason))
+
+    def reopen(self, reference: str, *, reason: str) -> Request:
+        """Open a closed request again, with its old due date. It waits until somebody runs it."""
+        require_text("reason", reason)
+        return self._decide(reference, lambda decision: decision.reopen(reason))
 
     def run(
         self,
@@ -181,35 +249,39 @@ class Desk:
         dry_run: bool = False,
         timeout: float = 30,
         deliver: Callable[[Answer], None] | None = None,
+        expected: Mapping[str, str] | None = None,
     ) -> Iterator[Answer]:
         """Answer each open request, in the order received, as the result is read.
 
         `deliver` hands an access request's export over. Until it has, that request stays open, and an
-        erasure of the same person that was received no earlier waits.
+        erasure of the same person that was received no earlier waits. `expected` gives, by reference, the
+        `confirmation` of a dry run's answer: only those requests are run, and each only if it is unchanged.
         """
-        requests = self.list() if references is None else [self.get(reference) for reference in references]
-        owed: builtins.list[Request] = []
-        for request in sorted(requests, key=lambda each: (each.received, each.kind is RequestKind.ERASURE)):
-            if request.status.closed:
-                continue
-            result = answer(
-                self._stores, self._register, request.reference, resolver, dry_run, timeout, deliver, owed
-            )
-            if request.kind is RequestKind.ACCESS and not result.request.status.closed:
-                owed.append(result.request)
-            yield result
+        run = Run(self._stores, self._register, resolver, dry_run, timeout, deliver)
+        confirmations = {self.get(name).key: each for name, each in (expected or {}).items()}
+        waiting = self._waiting(expected if references is None else references)
+        for request in sorted(waiting, key=lambda each: (each.received, each.kind is RequestKind.ERASURE)):
+            yield run.answer(request.key, None if expected is None else confirmations.get(request.key, ""))
 
     def expire(self, months: int) -> int:
         """Forget the references of requests that were closed longer ago than that, and count them."""
-        cutoff = date.today() - relativedelta(months=months)
+        register, cutoff = self._register, (date.today() - relativedelta(months=months)).isoformat()
+        closed = [each for each in register.entries() if each.closed and each.closed <= cutoff]
         old = [
-            entry
-            for entry, request in self._register.entries()
-            if request.closed and request.closed <= cutoff
+            e for e, status in register.each(closed, status_of) if status is not RequestStatus.DATA_RETURNED
         ]
-        for entry in old:
-            self._ledger.commit(partial(self._register.strike_out, entry=entry))
-        return len(old)
+
+        def strike_out(entry: RequestEntry, transaction: Transaction) -> bool:
+            if unchanged := register.entry(transaction, entry.request) == entry:
+                register.strike_out(transaction, entry)
+            return unchanged
+
+        return sum(self._ledger.commit(partial(strike_out, entry)) for entry in old)
+
+    def _waiting(self, references: Iterable[str] | None) -> builtins.list[Request]:
+        if references is None:
+            return self.list(status=WAITING)
+        return [each for each in map(self.get, references) if not each.status.closed]
 
     def _enter(
         self, submissions: Sequence[Submission], fields: dict[str, Any], transaction: Transaction
@@ -229,18 +301,45 @@ class Desk:
             return entry
         raise NotFoundError("the register has no request with this reference")
 
-    def _decide(
-        self, reference: str, change: Callable[[Transaction, RequestEntry], dict[str, Any]]
+    def _decide(self, reference: str, decide: Callable[[Decision], Changes]) -> Request:
+        """Record a decision, but not while the request is being answered on its earlier terms."""
+        with desk_lease(self._ledger):
+            return self._ledger.commit(partial(self._apply, reference, decide, actor_fields()))
+
+    def _apply(
+        self,
+        reference: str,
+        decide: Callable[[Decision], Changes],
+        by: dict[str, str],
+        transaction: Transaction,
     ) -> Request:
-        by = actor_fields()
+        register, entry = self._register, self._find(transaction, reference)
+        request = register.request(transaction, entry)
+        person = Person.named(self._ledger, self._stores, [*request.subject_ids, *request.email_as_ids])
+        if changes := decide(Decision(register, transaction, entry, request, person)):
+            return register.request(transaction, register.change(transaction, entry, **(changes | by)))
+        return request
 
-        def work(transaction: Transaction) -> Request:
-            if (entry := self._find(transaction, reference)).closed:
-                raise RequestConflictError("this request is closed")
-            changed = self._register.change(transaction, entry, **{**change(transaction, entry), **by})
-            return self._register.request(transaction, changed)
 
-        return self._ledger.commit(work)
+def _filter(
+    status: str | Iterable[str] | None = None,
+    kind: str | None = None,
+    received_from: date | None = None,
+    received_to: date | None = None,
+    overdue: bool | None = None,
+    search: str | None = None,
+) -> Filter:
+    if not all(each is None or type(each) is date for each in (received_from, received_to)):
+        raise InvalidInputError("received_from and received_to must be dates")
+    names = RequestStatus if status is None else [status] if isinstance(status, str) else status
+    return Filter(
+        frozenset(one_of(RequestStatus, "status", name) for name in names),
+        None if kind is None else one_of(RequestKind, "kind", kind),
+        received_from,
+        received_to,
+        overdue,
+        None if search is None else require_text("search", search),
+    )
 
 
 def _taken() -> RequestConflictError:

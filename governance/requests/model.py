@@ -1,6 +1,6 @@
 """A data subject request, and its deadline."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from enum import StrEnum
@@ -13,6 +13,9 @@ from ..subjects import SubjectId, alias_texts
 from ..validation import require_text
 
 E = TypeVar("E", bound=StrEnum)
+
+Resolver = Callable[[str], Sequence[str]]
+"""From an email, in lower case, to the ids that it has. Raises a `QuietusError` if it cannot tell."""
 
 MAX_REFERENCE = 200
 _EARLIEST = date(2000, 1, 1)
@@ -37,16 +40,48 @@ class Regulation(StrEnum):
 class RequestStatus(StrEnum):
     OPEN = "open"
     UNMATCHED = "unmatched"
-    """It names nobody that the ledger or a store knows. Resolve it, or close it."""
+    """A look-up has found nobody that the ledger or a store knows. Resolve it, or close it."""
     HELD = "held"
     UNKNOWN = "unknown"
     STILL_PRESENT = "still_present"
     DONE = "done"
     NO_DATA_HELD = "no_data_held"
+    WITHDRAWN = "withdrawn"
+    REFUSED = "refused"
+    DATA_RETURNED = "data_returned"
+    """It was done, and a later look has found the person's data again. No entry stores this status."""
 
     @property
     def closed(self) -> bool:
-        return self in (RequestStatus.DONE, RequestStatus.NO_DATA_HELD)
+        return self in ("done", "no_data_held", "withdrawn", "refused", "data_returned")
+
+
+WAITING = tuple(each for each in RequestStatus if not each.closed)
+
+
+class Step(StrEnum):
+    """What an entry of the register records."""
+
+    ENTERED = "entered"
+    LOOKED_UP = "looked_up"
+    RESOLVED = "resolved"
+    RUN = "run"
+    EXTENDED = "extended"
+    CORRECTED = "corrected"
+    CLOSED = "closed"
+    WITHDRAWN = "withdrawn"
+    REFUSED = "refused"
+    REOPENED = "reopened"
+    CHANGED = "changed"
+    """Any of those but the first, in a version 1 entry."""
+
+
+@dataclass(frozen=True)
+class PastStep:
+    at: str
+    step: Step
+    status: RequestStatus
+    actor: str | None
 
 
 @dataclass(frozen=True)
@@ -78,12 +113,11 @@ class Submission:
             raise InvalidInputError("the email is no address")
         if not ids and email is None:
             raise InvalidInputError("no subject: a request needs a subject id or an email")
-        if type(received) is not date or not _EARLIEST <= received <= date.today() + timedelta(days=1):
-            raise InvalidInputError("received must be a date from the year 2000 up to today")
+        require_received(received)
         return cls(
             reference_text(reference),
-            _choice(RequestKind, "kind", kind),
-            _choice(Regulation, "regulation", regulation),
+            one_of(RequestKind, "kind", kind),
+            one_of(Regulation, "regulation", regulation),
             received,
             ids,
             email and email.strip(),
@@ -110,10 +144,19 @@ class Request:
     closed: date | None
     scheduled: bool = False
     """Whether the sidecar may begin it with nobody's confirmation."""
+    reason: str | None = None
+    """Why it was last withdrawn, refused or reopened."""
+    key: str = ""
+    """The keyed reference by which the log and the audit bundle name it."""
 
     @property
     def subject_id(self) -> str | None:
         return self.subject_ids[0] if self.subject_ids else None
+
+    @property
+    def email_as_ids(self) -> tuple[str, ...]:
+        """The spellings of its email that a store may use as the person's id."""
+        return tuple(dict.fromkeys([self.email, self.email.lower()])) if self.email else ()
 
     @property
     def overdue(self) -> bool:
@@ -126,6 +169,12 @@ class Request:
         }
 
 
+def require_received(received: date) -> date:
+    if type(received) is not date or not _EARLIEST <= received <= date.today() + timedelta(days=1):
+        raise InvalidInputError("received must be a date from the year 2000 up to today")
+    return received
+
+
 def reference_text(reference: str) -> str:
     text = require_text("a reference", reference).strip()
     if len(text) > MAX_REFERENCE or not text.isprintable():
@@ -133,7 +182,7 @@ def reference_text(reference: str) -> str:
     return text
 
 
-def _choice(choices: type[E], what: str, text: str) -> E:
+def one_of(choices: type[E], what: str, text: str) -> E:
     for choice in choices:
         if isinstance(text, str) and choice.casefold() == text.strip().casefold():
             return choice

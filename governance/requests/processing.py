@@ -3,9 +3,11 @@
 A request that matches nobody is never erased: a misspelt id would be fenced, and "verified".
 """
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 from ...ledger import Ledger, QuietusError
@@ -29,11 +31,10 @@ from ..state.subject_log import SubjectLog
 from ..stores.store_set import StoreSet
 from ..subjects import alias_texts
 from ..validation import require_timeout
-from .model import Request, RequestKind, RequestStatus
+from .model import Request, RequestKind, RequestStatus, Step
+from .model import Resolver as Resolver
 from .register import Register, Who
-
-Resolver = Callable[[str], Sequence[str]]
-"""From an email, in lower case, to the ids that it has. Raises a `QuietusError` if it cannot tell."""
+from .waiting import AccessRequests
 
 _STATUS_OF = {
     Verdict.VERIFIED: RequestStatus.DONE,
@@ -50,6 +51,10 @@ class Answer:
     preview: Preview | None = None
     receipt: Receipt | None = None
     export: Export | None = None
+    confirmation: str | None = None
+    """After a dry run: pass it in `expected`, to run the request only if it is still about the same ids."""
+    waits_for: str | None = None
+    """The reference of the access request that this erasure waits for."""
 
     @property
     def ids(self) -> tuple[IdReport, ...]:
@@ -62,72 +67,119 @@ def desk_lease(ledger: Ledger) -> AbstractContextManager[None]:
     return Lease(ledger, "desk").held()
 
 
-def answer(
-    stores: StoreSet,
-    register: Register,
-    reference: str,
-    resolver: Resolver | None,
-    dry_run: bool,
-    timeout: float,
-    deliver: Callable[[Answer], None] | None,
-    owed: Sequence[Request] = (),
-) -> Answer:
-    """Answer one request. An erasure waits for the access requests in `owed`, or it would empty them."""
-    key = register.key(reference)
-    with nullcontext() if dry_run else desk_lease(stores.ledger):
-        request = _current(register, key)
-        if request.status.closed:
+class Run:
+    """The answering of some requests, with one set of options."""
+
+    def __init__(
+        self,
+        stores: StoreSet,
+        register: Register,
+        resolver: Resolver | None,
+        dry_run: bool,
+        timeout: float,
+        deliver: Callable[[Answer], None] | None,
+    ) -> None:
+        self._stores, self._register, self._dry_run = stores, register, dry_run
+        self._resolver = cache(partial(_checked_ids, resolver)) if resolver else None
+        self._timeout, self._deliver = timeout, deliver
+        self._access_requests = AccessRequests(stores, register, self._resolver)
+
+    def answer(self, key: str, expected: str | None) -> Answer:
+        """Answer one request, unless its `confirmation` is not the one expected."""
+        with nullcontext() if self._dry_run else desk_lease(self._stores.ledger):
+            with self._stores.ledger.read() as view:
+                if not (entry := self._register.entry(view, key)):
+                    raise NotFoundError("the register has no request with this reference")
+                request = self._register.request(view, entry)
+            if request.status.closed:
+                return Answer(request)
+            result = self._identify(request, entry.has_fixed_ids)
+            confirmation = self._confirmation(result.request)
+            if expected not in (None, confirmation) and result.request.status is not RequestStatus.UNKNOWN:
+                return Answer(request, "it has changed since it was previewed: preview it again")
+            if not result.problem:
+                result = self._act(self._look_up(result.request))
+            if self._dry_run:
+                return replace(result, confirmation=confirmation)
+            return _record(self._register, key, request, result)
+
+    def _identify(self, request: Request, has_fixed_ids: bool) -> Answer:
+        """Return the request as open, with all of its person's ids, or why there are none."""
+        looked_up, request = (
+            request.status is RequestStatus.UNMATCHED,
+            replace(request, status=RequestStatus.OPEN),
+        )
+        if request.email and self._resolver and not has_fixed_ids:
+            try:
+                ids = [*request.subject_ids, *self._resolver(request.email.casefold())]
+            except QuietusError as error:
+                return _stands(request, RequestStatus.UNKNOWN, f"its email could not be resolved: {error}")
+            looked_up, request = True, replace(request, subject_ids=tuple(dict.fromkeys(ids)))
+        if request.subject_ids:
             return Answer(request)
-        result = _look_up(stores, request, resolver, timeout)
-        if result.request.status is RequestStatus.OPEN and not dry_run:
-            if request.kind is RequestKind.ACCESS:
-                result = _export(stores, result, timeout, deliver)
-            elif access := next((each for each in owed if _same_person(stores, each, result.request)), None):
-                result = replace(result, problem=f"it waits for the access request {access.reference}")
-            else:
-                result = _erase(stores, register, key, result, timeout)
-        return result if dry_run else _record(register, key, request, result)
+        if not request.email:
+            return _stands(
+                request, RequestStatus.UNMATCHED, "it no longer names its person: resolve it, or close it"
+            )
+        if (found := self._preview(request.email_as_ids)).data_found:
+            return Answer(request, "data is held under its email as an id: resolve it to that id", found)
+        if looked_up:
+            return _unless_in_doubt(request, found, "its email matches no id: resolve it, or close it")
+        why = "no store uses its email as an id, and no map of emails was asked: resolve it, or close it"
+        return _unless_in_doubt(request, found, why)
+
+    def _confirmation(self, request: Request) -> str:
+        """Return a keyed digest of what running the request would do, and to whom."""
+        refs = sorted(self._stores.person(request.subject_ids).refs) if request.subject_ids else []
+        terms = [request.key, request.kind, refs, request.receipts]
+        return self._stores.ledger.lookup.reference("confirmation", json.dumps(terms))
+
+    def _look_up(self, request: Request) -> Answer:
+        if request.kind is RequestKind.ERASURE:
+            refs = self._stores.person(request.subject_ids).refs
+            with self._stores.ledger.read() as view:
+                holds = holds_on(view, refs)
+            if holds:
+                found = self._preview(request.subject_ids) if self._dry_run else None
+                return _stands(
+                    request, RequestStatus.HELD, f"a legal hold keeps its data: {', '.join(holds)}", found
+                )
+            if access := self._access_requests.before(request):
+                return Answer(
+                    request, f"it waits for the access request {access.reference}", waits_for=access.reference
+                )
+        if (found := self._preview(request.subject_ids)).data_found:
+            return Answer(request, None, found)
+        return _unless_in_doubt(request, found, "no store has ever held this id: resolve it, or close it")
+
+    def _act(self, found: Answer) -> Answer:
+        if found.problem or self._dry_run:
+            return found
+        if found.request.kind is RequestKind.ACCESS:
+            return _export(self._stores, found, self._timeout, self._deliver)
+        return _erase(self._stores, self._register, found.request.key, found, self._timeout)
+
+    def _preview(self, ids: Sequence[str]) -> Preview:
+        stores = self._stores
+        stores.require_readable()
+        return preview(ErasureRun(stores, Scope.erasure(stores.person(ids)), require_timeout(self._timeout)))
 
 
-def _same_person(stores: StoreSet, one: Request, other: Request) -> bool:
-    if one.email and other.email and one.email.casefold() == other.email.casefold():
-        return True
-    ones, others = (stores.person(each.subject_ids).refs for each in (one, other))
-    return not set(ones).isdisjoint(others)
+def _checked_ids(resolver: Resolver, email: str) -> list[str]:
+    return alias_texts(resolver(email))
 
 
-def _current(register: Register, key: str) -> Request:
-    with register.ledger.read() as view:
-        if not (entry := register.entry(view, key)):
-            raise NotFoundError("the register has no request with this reference")
-        return register.request(view, entry)
+def _stands(request: Request, status: RequestStatus, problem: str, found: Preview | None = None) -> Answer:
+    return Answer(replace(request, status=status), problem, found)
 
 
-def _look_up(stores: StoreSet, request: Request, resolver: Resolver | None, timeout: float) -> Answer:
-    def stands(status: RequestStatus, problem: str | None = None, preview: Preview | None = None) -> Answer:
-        return Answer(replace(request, status=status), problem, preview)
-
-    if request.email and resolver:
-        try:
-            ids = [*request.subject_ids, *alias_texts(resolver(request.email.casefold()))]
-        except QuietusError as error:
-            return stands(RequestStatus.UNKNOWN, f"its email could not be resolved: {error}")
-        request = replace(request, subject_ids=tuple(dict.fromkeys(ids)))
-    if not request.subject_ids:
-        why = "its email matches no id" if request.email else "its person was erased, and is no longer named"
-        return stands(RequestStatus.UNMATCHED, f"{why}: resolve it, or close it")
-    person = stores.person(request.subject_ids)
-    with stores.ledger.read() as view:
-        holds = holds_on(view, person.refs) if request.kind is RequestKind.ERASURE else []
-    if holds:
-        return stands(RequestStatus.HELD, f"it waits for the release of {', '.join(holds)}")
-    stores.require_readable()
-    found = preview(ErasureRun(stores, Scope.erasure(person), require_timeout(timeout)))
-    if found.data_found:
-        return stands(RequestStatus.OPEN, None, found)
+def _unless_in_doubt(request: Request, found: Preview, problem: str) -> Answer:
+    """Call a request unmatched only if every store was read."""
     if doubts := [copy.reason for store in found.stores for copy in store.copies if copy.reason]:
-        return stands(RequestStatus.UNKNOWN, f"nothing was found, but not all was read. {doubts[0]}", found)
-    return stands(RequestStatus.UNMATCHED, "no store has ever held this id: resolve it, or close it", found)
+        return _stands(
+            request, RequestStatus.UNKNOWN, f"nothing was found, but not all was read. {doubts[0]}", found
+        )
+    return _stands(request, RequestStatus.UNMATCHED, problem, found)
 
 
 def _erase(stores: StoreSet, register: Register, key: str, found: Answer, timeout: float) -> Answer:
@@ -141,6 +193,7 @@ def _erase(stores: StoreSet, register: Register, key: str, found: Answer, timeou
     # A run that was killed between the receipt and the register has left its answer in the log.
     if (
         own
+        and own[-1].index >= entry.resolved
         and all(each.verified for each in log.receipts if each.index >= own[-1].index)
         and set(person.refs) <= set(own[-1].subjects)
     ):
@@ -185,7 +238,7 @@ def _record(register: Register, key: str, before: Request, result: Answer) -> An
         now = register.request(transaction, entry)
         if now.status.closed or after == before or now.subject_ids != before.subject_ids:
             return now  # There is nothing new, or someone else has decided it meanwhile.
-        changes: dict[str, Any] = {"status": after.status, "receipts": after.receipts, **by}
+        changes: dict[str, Any] = {"step": Step.RUN, "status": after.status, "receipts": after.receipts, **by}
         who = Who(after.subject_ids, now.email, now.name)
         return register.request(transaction, register.change(transaction, entry, who, **changes))
 

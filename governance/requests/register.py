@@ -5,17 +5,30 @@ about is sealed under the subject's key, and goes with that. Until there is a kn
 key of the request's seals that.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date
-from typing import Any
+from typing import Any, TypeVar
 
 from ...ledger import Ledger
 from ...ledger.transaction import Transaction, View
-from ..log.entries import ListEntry, RequestEntry, parse_as, read_fact, read_facts
+from ..log.entries import (
+    ListEntry,
+    ReceiptEntry,
+    RequestEntry,
+    of_type,
+    parse_as,
+    read_fact,
+    read_facts,
+    read_trail,
+)
+from ..log.reports import Verdict
+from ..state.fence import fence_on
 from ..state.request_links import interim_keeper, link_facts, unname_request
-from ..subjects import subject_ref
-from .model import Regulation, Request, RequestKind, RequestStatus, Submission
+from ..subjects import SubjectRef, subject_ref
+from .model import PastStep, Regulation, Request, RequestKind, RequestStatus, Step, Submission
+
+T = TypeVar("T")
 
 _STATE = (
     "request",
@@ -61,14 +74,35 @@ class Register:
         entry = read_fact(view, f"request/{key}", RequestEntry)
         return entry if entry and (not entry.list_id or view.fact(f"list/{entry.list_id}")) else None
 
-    def entries(self) -> Iterator[tuple[RequestEntry, Request]]:
+    def email_key(self, email: str) -> str:
+        return self.ledger.lookup.reference("email", email.casefold())
+
+    def entries(self) -> list[RequestEntry]:
         with self.ledger.read() as view:
             lists = {None, *(entry.id for entry in read_facts(view, "list", ListEntry))}
-            entries = [each for each in read_facts(view, "request", RequestEntry) if each.list_id in lists]
+            return [each for each in read_facts(view, "request", RequestEntry) if each.list_id in lists]
+
+    def each(
+        self, entries: Sequence[RequestEntry], read: Callable[[View, RequestEntry], T]
+    ) -> Iterator[tuple[RequestEntry, T]]:
+        """Read something for each entry, in short snapshots, which writers may have to wait for."""
         for start in range(0, len(entries), _PAGE):
             with self.ledger.read() as view:
-                page = [(entry, self.request(view, entry)) for entry in entries[start : start + _PAGE]]
+                page = [(entry, read(view, entry)) for entry in entries[start : start + _PAGE]]
             yield from page
+
+    def history(self, view: View, entry: RequestEntry) -> list[PastStep]:
+        trail = read_trail(view, [entry.request])
+        expired = max((each.index for each in trail if each.type == "request_expiry"), default=-1)
+        return [
+            PastStep(
+                each.first_recorded_at,
+                Step(each.step or (Step.CHANGED if number else Step.ENTERED)),
+                _stored_status(each),
+                each.actor,
+            )
+            for number, each in enumerate(e for e in of_type(trail, RequestEntry) if e.index > expired)
+        ]
 
     def request(self, view: View, entry: RequestEntry) -> Request:
         key, who = entry.request, self.who(view, entry)
@@ -78,7 +112,7 @@ class Register:
             regulation=Regulation(entry.regulation),
             received=date.fromisoformat(entry.received),
             due=date.fromisoformat(entry.due),
-            status=RequestStatus(entry.status),
+            status=status_of(view, entry),
             subject_ids=who.subject_ids,
             email=who.email,
             name=who.name,
@@ -86,6 +120,8 @@ class Register:
             receipts=tuple(entry.receipts),
             closed=date.fromisoformat(entry.closed) if entry.closed else None,
             scheduled=entry.scheduled,
+            reason=view.vault.get_sealed(key, "reason"),
+            key=key,
         )
 
     def who(self, view: View, entry: RequestEntry) -> Who:
@@ -108,7 +144,8 @@ class Register:
             regulation=submission.regulation,
             received=submission.received.isoformat(),
             due=submission.regulation.due(submission.received).isoformat(),
-            status=RequestStatus.OPEN if who.subject_ids else RequestStatus.UNMATCHED,
+            status=RequestStatus.OPEN,
+            step=Step.ENTERED,
             receipts=[],
             closed=None,
             resolved=0,
@@ -121,11 +158,21 @@ class Register:
     def change(
         self, transaction: Transaction, entry: RequestEntry, who: Who | None = None, **changes: Any
     ) -> RequestEntry:
-        """Record a change. On closing, what names the person moves under their own key, or is destroyed."""
-        state = {**{name: getattr(entry, name) for name in _STATE}, **changes}
+        """Record a change.
+
+        Once a request is done, what names the person moves under their own key. With no data held, it is
+        destroyed. A request that was not answered keeps it, to show whose it was and to be reopened.
+        """
+        state = {name: getattr(entry, name) for name in _STATE}
+        state |= {"status": _stored_status(entry), "ids_fixed": entry.has_fixed_ids, **changes}
         key, status, vault = entry.request, RequestStatus(state["status"]), transaction.vault
+        if entry.closed and not status.closed:
+            kept = self.who(transaction, entry)
+            vault.drop(entry.keeper, f"request/{key}")
+            state["closed"], state["keeper"] = None, interim_keeper(key)
+            vault.put_sealed(state["keeper"], f"request/{key}", asdict(kept))
         if who:
-            vault.put_sealed(entry.keeper, f"request/{key}", asdict(who))
+            vault.put_sealed(state["keeper"], f"request/{key}", asdict(who))
             state["about"] = self._about(who)
             if stale := sorted({*link_facts(key, entry.about)} - {*link_facts(key, state["about"])}):
                 state["clears"] = stale
@@ -134,7 +181,8 @@ class Register:
             if status is RequestStatus.DONE and who.subject_ids:
                 state["keeper"] = subject_ref(self.ledger, who.subject_ids[0])
                 vault.put_sealed(state["keeper"], f"request/{key}", asdict(who))
-            vault.shred_locator(interim_keeper(key))
+            if status not in (RequestStatus.WITHDRAWN, RequestStatus.REFUSED):
+                vault.shred_locator(interim_keeper(key))
         return _append(transaction, **state)
 
     def strike_out(self, transaction: Transaction, entry: RequestEntry) -> None:
@@ -148,8 +196,31 @@ class Register:
     def _about(self, who: Who) -> dict[str, list[str]]:
         return {
             "ids": [subject_ref(self.ledger, each) for each in who.subject_ids],
-            "emails": [self.ledger.lookup.reference("email", who.email.casefold())] if who.email else [],
+            "emails": [self.email_key(who.email)] if who.email else [],
         }
+
+
+def status_of(view: View, entry: RequestEntry) -> RequestStatus:
+    status = _stored_status(entry)
+    if status is RequestStatus.DONE and entry.receipts and _has_come_back(view, entry.about["ids"]):
+        return RequestStatus.DATA_RETURNED
+    return status
+
+
+def _stored_status(entry: RequestEntry) -> RequestStatus:
+    """Version 1 called a request with only an email unmatched before anyone had looked."""
+    unproven = entry.status == RequestStatus.UNMATCHED and not (entry.step or entry.about["ids"])
+    return RequestStatus.OPEN if unproven else RequestStatus(entry.status)
+
+
+def _has_come_back(view: View, refs: Sequence[str]) -> bool:
+    """Whether the person is still erased, and a look has found data since the last verified one."""
+    fences = filter(None, (fence_on(view, SubjectRef(ref)) for ref in refs))
+    if all(isinstance(each, ReceiptEntry) and each.verified for each in fences):
+        return False
+    looks = (each for each in of_type(read_trail(view, refs), ReceiptEntry) if each.is_of_erasure)
+    verdicts = [each.verdict for each in looks if each.verdict is not Verdict.UNKNOWN]
+    return verdicts[-1:] == [Verdict.STILL_PRESENT]
 
 
 def _append(transaction: Transaction, **state: Any) -> RequestEntry:
