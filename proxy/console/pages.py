@@ -23,10 +23,11 @@ from starlette.exceptions import HTTPException
 from ...governance import Governor, InvalidInputError
 from ...governance.auth import ForbiddenError, Role, UnauthenticatedError
 from ...governance.config.model import Config
-from ...governance.receipts.coverage import explained
+from ...governance.receipts import coverage
 from ...ledger import QuietusError
 from ..api.work import TheGovernor, to_its_end
 from ..refusals import status_of
+from .reasons import copy_words, explained
 from .session import ROOT, Session
 from .state import PARAMETER, opened_state, sealed_state
 from .words import plain, plain_error
@@ -54,9 +55,9 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals["url"] = url
-_templates.filters["explained"] = explained
-
-_templates.filters["plain"] = plain
+_templates.filters.update(
+    plain=plain, explained=explained, copy_words=copy_words, not_covered=coverage.explained
+)
 
 
 class Problem(NamedTuple):
