@@ -20,6 +20,7 @@ from ..governance.config.deployment import configured_resolver
 from ..governance.config.model import Config
 from ..governance.jobs.rechecks import due, try_second_look
 from ..governance.jobs.webhooks import Outbox
+from ..governance.requests.batch import expire_batch
 from ..governance.requests.model import WAITING, Request, RequestKind, RequestStatus
 from ..governance.requests.processing import Answer
 from ..governance.state.lease import Lease
@@ -46,7 +47,7 @@ class Schedule:
             "requests": (pace.requests_seconds, self._run_requests),
             "recheck": (min(pace.recheck_seconds, pace.unknown_seconds or _LONGEST_RETRY), self._recheck),
             "retention": (pace.retention_seconds, self._retain),
-            "register": (pace.retention_seconds, partial(governor.requests.expire, config.register_months)),
+            "register": (pace.retention_seconds, self._expire),
         }
         for number, endpoint in enumerate(config.webhooks, 1):
             send = partial(Outbox(governor.ledger, endpoint).send, self._stop.is_set)
@@ -109,6 +110,10 @@ class Schedule:
             look = try_second_look(self._governor, subject, erase=self._config.on_return == "erase")
             if look and look.problem:
                 logger.warning("schedule: recheck: %s", look.problem)
+
+    def _expire(self) -> None:
+        self._governor.requests.expire(self._config.register_months)
+        expire_batch(self._governor.ledger)
 
     def _retain(self) -> None:
         verdict = self._governor.apply_retention(self._config.retention, repeat=False).verdict

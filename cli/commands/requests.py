@@ -1,8 +1,9 @@
 """`requests ...`: the request desk."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import date
 from pathlib import Path
 from typing import Annotated
 
@@ -11,12 +12,14 @@ from typer import Argument, Option, Typer
 from ...governance import InvalidInputError
 from ...governance.config.deployment import configured_resolver
 from ...governance.receipts.ids import IdReport, unseen_ids_warning
+from ...governance.requests.intake.dates import read_date
 from ...governance.requests.intake.tables import ListError
-from ...governance.requests.model import Request, RequestStatus
+from ...governance.requests.model import WAITING, Request, RequestStatus
 from ...governance.requests.output import Folder
 from ...governance.requests.processing import Answer
 from ...governance.validation import DEFAULT_TIMEOUT
 from ..command import Target, command
+from ..inputs import read_start
 from ..options import TimeoutOption
 from ..output import Output
 from ..status import Status
@@ -27,6 +30,9 @@ commands = Typer(help="Answer erasure and access requests.")
 commands.add_typer(request_lists.commands)
 
 Reference = Annotated[str, Argument(metavar="REF", help="The request's reference.")]
+Reason = Annotated[str, Option(metavar="TEXT", help="Why. Name nobody in it.")]
+
+_MOST_PREVIEW_BYTES = 2**28
 _EXITS = {
     RequestStatus.STILL_PRESENT: Status.STILL_PRESENT,
     RequestStatus.UNKNOWN: Status.UNKNOWN,
@@ -44,6 +50,9 @@ def run(
     folder: Annotated[Path | None, Option("--out", metavar="DIR", help="For the certificates.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show what would happen; change nothing.")] = False,
     map_file: MapOption = None,
+    preview: Annotated[
+        str | None, Option("--as-previewed", metavar="FILE", help="Run only what this dry run's JSON shows.")
+    ] = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
     """Answer every open request. Run it again to finish what is left."""
@@ -62,16 +71,26 @@ def run(
         )
         if not dry_run:
             desk.expire(deployment.config.register_months)
-        waiting = [request.reference for request in desk.list() if not request.status.closed]
+        expected = None if preview is None else _confirmations(preview)
+        waiting = [
+            each.reference
+            for each in desk.list(status=WAITING)
+            if expected is None or each.reference in expected
+        ]
         answers: list[Answer] = []
         ids: dict[str, Sequence[IdReport]] = {}
         deliver = files.deliver if files else None
         try:
             with out.progress("Looking" if dry_run else "Answering") as advance:
                 for each in desk.run(
-                    waiting, resolver=resolver, dry_run=dry_run, timeout=timeout, deliver=deliver
+                    waiting,
+                    resolver=resolver,
+                    dry_run=dry_run,
+                    timeout=timeout,
+                    deliver=deliver,
+                    expected=expected,
                 ):
-                    answers.append(Answer(each.request, each.problem))
+                    answers.append(Answer(each.request, each.problem, confirmation=each.confirmation))
                     ids[each.request.reference] = each.ids
                     advance(len(answers), len(waiting))
         finally:
@@ -82,10 +101,34 @@ def run(
 
 
 @command(commands, "list")
-def list_(out: Output, target: Target) -> None:
+def list_(
+    out: Output,
+    target: Target,
+    status: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Only with this status. Repeatable.")
+    ] = None,
+    kind: Annotated[str | None, Option(metavar="erasure|access", help="Only of this kind.")] = None,
+    start: Annotated[str | None, Option("--from", metavar="DATE", help="Received on or after.")] = None,
+    end: Annotated[str | None, Option("--to", metavar="DATE", help="Received on or before.")] = None,
+    overdue: Annotated[bool, Option("--overdue", help="Only those past their due date.")] = False,
+    search: Annotated[
+        str | None, Option(metavar="TEXT", help="In references, names, emails and ids.")
+    ] = None,
+    offset: Annotated[int, Option(metavar="N", help="Skip this many.")] = 0,
+    limit: Annotated[int | None, Option(metavar="N", help="Show at most this many.")] = None,
+) -> None:
     """List the requests by due date."""
     with target.ledger_only() as governor:
-        requests = governor.requests.list()
+        requests = governor.requests.list(
+            status=status or None,
+            kind=kind,
+            received_from=_day(start),
+            received_to=_day(end),
+            overdue=overdue or None,
+            search=search,
+            offset=offset,
+            limit=limit,
+        )
         out.array(request.to_dict() for request in requests)
         out.table(
             ["reference", "kind", "person", "received", "due", "status"],
@@ -108,13 +151,13 @@ def add(
     subject: Annotated[str | None, Argument(metavar="[ID]", help="The person's id in the stores.")] = None,
     email: Annotated[str | None, Option(help="In place of an id, or beside it.")] = None,
     name: Annotated[str | None, Option(help="The person's name.")] = None,
-    received: Annotated[datetime | None, Option(formats=["%Y-%m-%d"], help="Default: today.")] = None,
+    received: Annotated[str | None, Option(metavar="DATE", help="Default: today.")] = None,
     kind: Annotated[str, Option(metavar="erasure|access", help="What is asked for.")] = "erasure",
     regulation: RegulationOption = "GDPR",
 ) -> None:
     """Enter one request."""
     with target.ledger_only() as governor:
-        day = received.date() if received else None
+        day = _day(received)
         request = governor.requests.submit(
             reference, subject, email=email, name=name, received=day, kind=kind, regulation=regulation
         )
@@ -152,6 +195,65 @@ def close(out: Output, target: Target, reference: Reference) -> None:
         _show(out, governor.requests.close_unmatched(reference))
 
 
+@command(commands)
+def withdraw(out: Output, target: Target, reference: Reference, reason: Reason) -> None:
+    """Close a request that its person has taken back."""
+    with target.ledger_only() as governor:
+        _show(out, governor.requests.withdraw(reference, reason=reason))
+
+
+@command(commands)
+def refuse(out: Output, target: Target, reference: Reference, reason: Reason) -> None:
+    """Close a request that will not be answered, with the ground."""
+    with target.ledger_only() as governor:
+        _show(out, governor.requests.refuse(reference, reason=reason))
+
+
+@command(commands)
+def reopen(out: Output, target: Target, reference: Reference, reason: Reason) -> None:
+    """Open a closed request again."""
+    with target.ledger_only() as governor:
+        _show(out, governor.requests.reopen(reference, reason=reason))
+
+
+@command(commands)
+def correct(
+    out: Output,
+    target: Target,
+    reference: Reference,
+    received: Annotated[str | None, Option(metavar="DATE", help="The right date of receipt.")] = None,
+    kind: Annotated[str | None, Option(metavar="erasure|access", help="What was really asked for.")] = None,
+    regulation: Annotated[str | None, Option(metavar="GDPR|CCPA", help="The right regulation.")] = None,
+) -> None:
+    """Correct what was entered wrongly. The due date follows."""
+    with target.ledger_only() as governor:
+        desk = governor.requests
+        _show(out, desk.correct(reference, received=_day(received), kind=kind, regulation=regulation))
+
+
+@command(commands)
+def history(out: Output, target: Target, reference: Reference) -> None:
+    """Show what was done to a request."""
+    with target.ledger_only() as governor:
+        steps = governor.requests.history(reference)
+        out.array(map(vars, steps))
+        out.table(["at", "step", "status", "actor"], ([*vars(each).values()] for each in steps))
+
+
+def _day(text: str | None) -> date | None:
+    return None if text is None else read_date(text, None)
+
+
+def _confirmations(name: str) -> dict[str, str]:
+    try:
+        rows = json.loads(read_start(name, _MOST_PREVIEW_BYTES))
+        return {str(row["reference"]): str(row["confirmation"]) for row in rows}
+    except (ValueError, TypeError, KeyError):
+        raise InvalidInputError(
+            f"{name} is not what `quietus requests run --dry-run --json` prints"
+        ) from None
+
+
 def _report_run(
     out: Output, answers: Sequence[Answer], ids: Mapping[str, Sequence[IdReport]], folder: Path | None
 ) -> None:
@@ -160,6 +262,7 @@ def _report_run(
         {
             **each.request.to_dict(),
             "problem": each.problem,
+            "confirmation": each.confirmation,
             "ids": list(map(vars, ids[each.request.reference])),
         }
         for each in answers

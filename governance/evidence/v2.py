@@ -1,9 +1,10 @@
-"""Version 2 of the report: version 1, with two corrections. Like version 1, it is frozen.
+"""Version 2 of the report: version 1, with three corrections. Like version 1, it is frozen.
 
 - A probe by `doctor` is no person's erasure. Its receipts are labelled, and never need attention.
 - What is still present in a store stays so until a verified receipt reports on that store.
+- A request that was withdrawn or refused is closed, so it is never overdue.
 
-If neither changes what needs attention, the report is version 1's, byte for byte, and says so. An auditor's
+If none changes what needs attention, the report is version 1's, byte for byte, and says so. An auditor's
 older verifier then accepts the bundle.
 """
 
@@ -11,8 +12,9 @@ from collections.abc import Iterator
 from sqlite3 import Connection
 
 from .v1 import erasures, report
-from .v1.tables import Fields
+from .v1.tables import Fields, Row
 
+_UNANSWERED = ("withdrawn", "refused")
 _TABLES = """
 CREATE TABLE present (subject, scope, instance, PRIMARY KEY (subject, scope, instance)) WITHOUT ROWID;
 CREATE TABLE probe_receipts (idx INTEGER PRIMARY KEY);
@@ -30,14 +32,26 @@ class _Erasures(erasures.Erasures):
         sql.executescript(_TABLES)
         self._probes: set[str] = set()
         self._retired: set[str] = set()
-        self.corrected = False
+        self.corrected = self.has_unanswered = False
 
     def take(self, index: int, entry: Fields) -> None:
         if entry["type"] == "retirement":
             self._retired.add(entry["instance"])
         elif entry["type"] == "write":
             self._retired.discard(entry.get("instance", ""))
+        elif entry["type"] == "request" and entry["status"] in _UNANSWERED:
+            self.corrected = self.has_unanswered = True
         super().take(index, entry)
+
+    def attention(self, today: str) -> Iterator[Row]:
+        unanswered = {each["entry"] for each in self._requests() if each["status"] in _UNANSWERED}
+        return (row for row in super().attention(today) if row[0] != "overdue" or row[2] not in unanswered)
+
+    def requests(self, start: str, end: str, today: str) -> Iterator[Row]:
+        status, closed = map(erasures.REQUESTS.index, ("status", "closed"))
+        rows = super().requests(start, end, today)
+        kept = (row for row in rows if row[status] not in _UNANSWERED or start <= row[closed])
+        return iter(sorted(kept, key=lambda row: bool(row[closed]))) if self.has_unanswered else kept
 
     def take_receipt(self, index: int, entry: Fields, memories: list[str]) -> bool:
         run, subjects, verified = self._sql.execute, entry["subjects"], entry["verdict"] == "verified"

@@ -317,7 +317,9 @@ class Desk:
         request = register.request(transaction, entry)
         person = Person.named(self._ledger, self._stores, [*request.subject_ids, *request.email_as_ids])
         if changes := decide(Decision(register, transaction, entry, request, person)):
-            return register.request(transaction, register.change(transaction, entry, **(changes | by)))
+            return register.request(
+                transaction, register.change(transaction, entry, **dict[str, Any](changes | by))
+            )
         return request
 
 

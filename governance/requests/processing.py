@@ -6,7 +6,7 @@ A request that matches nobody is never erased: a misspelt id would be fenced, an
 import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -18,12 +18,10 @@ from ..erasure.procedure import erase
 from ..erasure.run import ErasureRun
 from ..erasure.scope import Scope
 from ..errors import LegalHoldError, NotFoundError
-from ..export import Export, export
+from ..export import export
 from ..log.entries import FenceEntry, of_type
 from ..log.reports import Verdict
 from ..receipts.filing import receipt_by_id
-from ..receipts.ids import IdReport
-from ..receipts.receipt import Receipt
 from ..state.fence import ReadmittedError
 from ..state.holds import holds_on
 from ..state.lease import Lease
@@ -31,6 +29,8 @@ from ..state.subject_log import SubjectLog
 from ..stores.store_set import StoreSet
 from ..subjects import alias_texts
 from ..validation import require_timeout
+from .answers import Answer as Answer
+from .answers import Obstacle
 from .model import Request, RequestKind, RequestStatus, Step
 from .model import Resolver as Resolver
 from .register import Register, Who
@@ -41,25 +41,6 @@ _STATUS_OF = {
     Verdict.UNKNOWN: RequestStatus.UNKNOWN,
     Verdict.STILL_PRESENT: RequestStatus.STILL_PRESENT,
 }
-
-
-@dataclass(frozen=True)
-class Answer:
-    request: Request
-    """After a dry run: as it would stand before anything is erased."""
-    problem: str | None = None
-    preview: Preview | None = None
-    receipt: Receipt | None = None
-    export: Export | None = None
-    confirmation: str | None = None
-    """After a dry run: pass it in `expected`, to run the request only if it is still about the same ids."""
-    waits_for: str | None = None
-    """The reference of the access request that this erasure waits for."""
-
-    @property
-    def ids(self) -> tuple[IdReport, ...]:
-        """Whether each of the person's ids had data. Empty if no store was read."""
-        return found.ids if (found := self.receipt or self.preview) else ()
 
 
 def desk_lease(ledger: Ledger) -> AbstractContextManager[None]:
@@ -93,46 +74,32 @@ class Run:
                 request = self._register.request(view, entry)
             if request.status.closed:
                 return Answer(request)
-            result = self._identify(request, entry.has_fixed_ids)
-            confirmation = self._confirmation(result.request)
-            if expected not in (None, confirmation) and result.request.status is not RequestStatus.UNKNOWN:
-                return Answer(request, "it has changed since it was previewed: preview it again")
-            if not result.problem:
-                result = self._act(self._look_up(result.request))
+            found = self._identify(request, entry.has_fixed_ids)
+            found = found if found.obstacle else self._look_up(found.request)
+            confirmation = self._confirmation(found.request)
             if self._dry_run:
-                return replace(result, confirmation=confirmation)
-            return _record(self._register, key, request, result)
+                return replace(found, confirmation=confirmation)
+            if expected in (None, confirmation):
+                return _record(self._register, key, request, found if found.obstacle else self._act(found))
+            failed = found.obstacle is Obstacle.RESOLVER_FAILED
+            return replace(found, request=request) if failed else Answer(request).stopped_by(Obstacle.CHANGED)
 
     def _identify(self, request: Request, has_fixed_ids: bool) -> Answer:
         """Return the request as open, with all of its person's ids, or why there are none."""
-        looked_up, request = (
-            request.status is RequestStatus.UNMATCHED,
-            replace(request, status=RequestStatus.OPEN),
-        )
+        request, looked_up = replace(request, status=RequestStatus.OPEN), False
         if request.email and self._resolver and not has_fixed_ids:
             try:
                 ids = [*request.subject_ids, *self._resolver(request.email.casefold())]
             except QuietusError as error:
-                return _stands(request, RequestStatus.UNKNOWN, f"its email could not be resolved: {error}")
-            looked_up, request = True, replace(request, subject_ids=tuple(dict.fromkeys(ids)))
+                return Answer(request).stopped_by(Obstacle.RESOLVER_FAILED, error)
+            request, looked_up = replace(request, subject_ids=tuple(dict.fromkeys(ids))), True
         if request.subject_ids:
             return Answer(request)
         if not request.email:
-            return _stands(
-                request, RequestStatus.UNMATCHED, "it no longer names its person: resolve it, or close it"
-            )
+            return Answer(request).stopped_by(Obstacle.NOT_NAMED)
         if (found := self._preview(request.email_as_ids)).data_found:
-            return Answer(request, "data is held under its email as an id: resolve it to that id", found)
-        if looked_up:
-            return _unless_in_doubt(request, found, "its email matches no id: resolve it, or close it")
-        why = "no store uses its email as an id, and no map of emails was asked: resolve it, or close it"
-        return _unless_in_doubt(request, found, why)
-
-    def _confirmation(self, request: Request) -> str:
-        """Return a keyed digest of what running the request would do, and to whom."""
-        refs = sorted(self._stores.person(request.subject_ids).refs) if request.subject_ids else []
-        terms = [request.key, request.kind, refs, request.receipts]
-        return self._stores.ledger.lookup.reference("confirmation", json.dumps(terms))
+            return Answer(request, preview=found).stopped_by(Obstacle.EMAIL_IS_ID)
+        return _matches_nobody(request, found, Obstacle.NO_MATCH if looked_up else Obstacle.NO_MAP)
 
     def _look_up(self, request: Request) -> Answer:
         if request.kind is RequestKind.ERASURE:
@@ -140,21 +107,23 @@ class Run:
             with self._stores.ledger.read() as view:
                 holds = holds_on(view, refs)
             if holds:
-                found = self._preview(request.subject_ids) if self._dry_run else None
-                return _stands(
-                    request, RequestStatus.HELD, f"a legal hold keeps its data: {', '.join(holds)}", found
-                )
+                shown = self._preview(request.subject_ids) if self._dry_run else None
+                return Answer(request, preview=shown).stopped_by(Obstacle.HELD, ", ".join(holds))
             if access := self._access_requests.before(request):
-                return Answer(
-                    request, f"it waits for the access request {access.reference}", waits_for=access.reference
+                return Answer(request, waits_for=access.reference).stopped_by(
+                    Obstacle.WAITS, access.reference
                 )
         if (found := self._preview(request.subject_ids)).data_found:
-            return Answer(request, None, found)
-        return _unless_in_doubt(request, found, "no store has ever held this id: resolve it, or close it")
+            return Answer(request, preview=found)
+        return _matches_nobody(request, found, Obstacle.NEVER_HELD)
+
+    def _confirmation(self, request: Request) -> str:
+        """Return a keyed digest of what running the request would do, and to whom."""
+        refs = sorted(self._stores.person(request.subject_ids).refs) if request.subject_ids else []
+        terms = [request.key, request.kind, refs, request.receipts, request.status is RequestStatus.UNMATCHED]
+        return self._stores.ledger.lookup.reference("confirmation", json.dumps(terms))
 
     def _act(self, found: Answer) -> Answer:
-        if found.problem or self._dry_run:
-            return found
         if found.request.kind is RequestKind.ACCESS:
             return _export(self._stores, found, self._timeout, self._deliver)
         return _erase(self._stores, self._register, found.request.key, found, self._timeout)
@@ -169,17 +138,10 @@ def _checked_ids(resolver: Resolver, email: str) -> list[str]:
     return alias_texts(resolver(email))
 
 
-def _stands(request: Request, status: RequestStatus, problem: str, found: Preview | None = None) -> Answer:
-    return Answer(replace(request, status=status), problem, found)
-
-
-def _unless_in_doubt(request: Request, found: Preview, problem: str) -> Answer:
+def _matches_nobody(request: Request, found: Preview, obstacle: Obstacle) -> Answer:
     """Call a request unmatched only if every store was read."""
-    if doubts := [copy.reason for store in found.stores for copy in store.copies if copy.reason]:
-        return _stands(
-            request, RequestStatus.UNKNOWN, f"nothing was found, but not all was read. {doubts[0]}", found
-        )
-    return _stands(request, RequestStatus.UNMATCHED, problem, found)
+    doubt = next((copy.reason for store in found.stores for copy in store.copies if copy.reason), None)
+    return Answer(request, preview=found).stopped_by(Obstacle.NOT_ALL_READ if doubt else obstacle, doubt)
 
 
 def _erase(stores: StoreSet, register: Register, key: str, found: Answer, timeout: float) -> Answer:
@@ -206,13 +168,15 @@ def _erase(stores: StoreSet, register: Register, key: str, found: Answer, timeou
         try:
             receipt = stores.announce(erase(ErasureRun(stores, scope, timeout)))
         except ReadmittedError as error:
-            request = replace(request, status=RequestStatus.UNKNOWN)
-            return replace(found, request=request, problem=f"{error}: resolve it to erase them again")
+            return found.stopped_by(Obstacle.READMITTED, error)
         except LegalHoldError as error:
-            return replace(found, request=replace(request, status=RequestStatus.HELD), problem=str(error))
+            return found.stopped_by(Obstacle.HELD, error)
     receipts = (*request.receipts, *(each.id for each in own), receipt.certificate.certificate_id)
     request = replace(request, status=_STATUS_OF[receipt.verdict], receipts=tuple(dict.fromkeys(receipts)))
-    return replace(found, request=request, problem=receipt.downstream_error, receipt=receipt)
+    done = replace(found, request=request, receipt=receipt)
+    return (
+        done.stopped_by(Obstacle.NOT_VERIFIED, receipt.downstream_error) if receipt.downstream_error else done
+    )
 
 
 def _export(
@@ -220,10 +184,9 @@ def _export(
 ) -> Answer:
     found = replace(found, export=(made := export(stores, stores.person(found.request.subject_ids), timeout)))
     if not made.complete:
-        request = replace(found.request, status=RequestStatus.UNKNOWN)
-        return replace(found, request=request, problem="a store could not be read in full")
+        return found.stopped_by(Obstacle.EXPORT_INCOMPLETE)
     if not deliver:
-        return replace(found, problem="its export waits to be fetched")
+        return found.stopped_by(Obstacle.EXPORT_WAITS)
     done = replace(found, request=replace(found.request, status=RequestStatus.DONE))
     deliver(done)
     return done

@@ -1,6 +1,6 @@
 """Quietus's own HTTP routes. Each topic is a module with a `router`.
 
-- `memories`, `erasure`, `receipts`, `requests`, `request_lists`, `documents`, `holds`,
+- `memories`, `erasure`, `receipts`, `requests`, `request_batch`, `request_lists`, `documents`, `holds`,
   `subjects`, `retention`, `audit`: the topics.
 - `auth`, `inputs`, `errors`: checking a caller, parsing a request, and reporting a refusal.
 - `schemas`: response models that are derived from governance's types.
@@ -23,6 +23,7 @@ from . import (
     holds,
     memories,
     receipts,
+    request_batch,
     request_lists,
     requests,
     retention,
@@ -30,7 +31,19 @@ from . import (
 )
 from .inputs import require_exact_input
 
-_TOPICS = (memories, erasure, receipts, request_lists, documents, requests, holds, subjects, retention, audit)
+_TOPICS = (
+    memories,
+    erasure,
+    receipts,
+    request_batch,
+    request_lists,
+    documents,
+    requests,
+    holds,
+    subjects,
+    retention,
+    audit,
+)
 
 
 def build_api(governor: Governor, settings: ServeSettings) -> FastAPI:

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from datetime import date
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import fastapi
-from fastapi import APIRouter, Path
+from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from ...governance import Governor, Preview
 from ...governance.config.deployment import configured_resolver
 from ...governance.receipts.ids import IdReport
-from ...governance.requests.model import Request, RequestStatus
-from ...governance.requests.processing import Answer
+from ...governance.requests.answers import Answer, Obstacle
+from ...governance.requests.intake.dates import read_date
+from ...governance.requests.model import PastStep, Request, RequestKind, RequestStatus
 from ...governance.subjects import MAX_ALIASES
 from . import receipts
 from .auth import Admin
@@ -27,6 +28,17 @@ from .work import TheConfig, TheGovernor, to_its_end
 router = APIRouter(tags=["requests"], responses=documented({409: "The request does not allow that."}))
 
 
+def _day(received: object) -> object:
+    return read_date(received, None) if isinstance(received, str) else received
+
+
+Received = Annotated[
+    date,
+    BeforeValidator(_day),
+    Field(strict=False, description="A date, or a time stamp. Its day counts as it is written."),
+]
+
+
 class AboutRequest(Body):
     reference: str = Field(examples=["R-17"])
 
@@ -35,7 +47,7 @@ class Submission(AboutRequest):
     subject_id: Subject | None = None
     email: str | None = None
     name: str | None = None
-    received: Annotated[date, Field(strict=False)] | None = None
+    received: Received | None = None
     kind: str = Field("erasure", description="Or `access`.")
     regulation: str = Field("GDPR", description="Or `CCPA`.")
 
@@ -44,13 +56,28 @@ class Resolution(AboutRequest):
     subject_ids: list[Subject] = Field(max_length=MAX_ALIASES)
 
 
-class Extension(AboutRequest):
+class Reasoned(AboutRequest):
     reason: str
+
+
+class Correction(AboutRequest):
+    received: Received | None = None
+    kind: str | None = None
+    regulation: str | None = None
+
+
+class Search(Body):
+    text: str = Field(description="A part of a reference, a name, an email, an id or a certificate's id.")
+    offset: int = Field(0, ge=0)
+    limit: int | None = Field(None, ge=0)
 
 
 class Run(RecheckOptions):
     references: list[str] = Field(default=[], min_length=1, description="Left out, every open request.")
     dry_run: bool = False
+    expected: dict[str, str] | None = Field(
+        None, description="By reference, a dry run's `confirmation`. A request that has changed is not run."
+    )
 
 
 if TYPE_CHECKING:
@@ -64,6 +91,9 @@ class RequestAnswer(BaseModel):
     problem: str | None
     preview: Preview | None
     receipt: receipts.Receipt | None
+    obstacle: Obstacle | None
+    confirmation: str | None
+    waits_for: str | None
     ids: list[IdReport] = Field(
         description="Whether each of the person's ids had data, if that was looked at."
     )
@@ -81,9 +111,24 @@ async def submit_request(actor: Admin, governor: TheGovernor, body: Submission) 
 
 
 @router.get("/v1/wrap/requests")
-def list_requests(_: Admin, governor: TheGovernor, status: RequestStatus | None = None) -> list[RequestState]:
-    """List the requests, by due date."""
-    chosen = (each for each in governor.requests.list() if status in (None, each.status))
+def list_requests(
+    _: Admin,
+    governor: TheGovernor,
+    response: Response,
+    status: RequestStatus | None = None,
+    kind: RequestKind | None = None,
+    received_from: date | None = None,
+    received_to: date | None = None,
+    overdue: bool | None = None,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    limit: Annotated[int | None, Query(ge=0)] = None,
+) -> list[RequestState]:
+    """List the requests, by due date. With a `limit`, the header `Quietus-Total` counts all that match."""
+    desk, days = governor.requests, {"received_from": received_from, "received_to": received_to}
+    wanted: dict[str, Any] = {"status": status, "kind": kind, "overdue": overdue, **days}
+    if limit is not None:
+        response.headers["quietus-total"] = str(desk.count(**wanted))
+    chosen = desk.list(**wanted, offset=offset, limit=limit)
     return [RequestState.model_validate(each.to_dict()) for each in chosen]
 
 
@@ -112,6 +157,7 @@ async def run_requests(actor: Admin, governor: TheGovernor, config: TheConfig, b
         resolver=configured_resolver(config),
         dry_run=body.dry_run,
         timeout=body.timeout,
+        expected=body.expected,
     )
     return JSONResponse(await to_its_end(governor, actor, lambda: [_plain(answer) for answer in answers]))
 
@@ -125,7 +171,7 @@ async def resolve_request(actor: Admin, governor: TheGovernor, body: Resolution)
 
 
 @router.post("/v1/wrap/requests/extend")
-async def extend_request(actor: Admin, governor: TheGovernor, body: Extension) -> RequestState:
+async def extend_request(actor: Admin, governor: TheGovernor, body: Reasoned) -> RequestState:
     """Record the one extension that the regulation allows."""
     return await _state(
         governor, actor, partial(governor.requests.extend, body.reference, reason=body.reason)
@@ -138,6 +184,43 @@ async def close_request(actor: Admin, governor: TheGovernor, body: AboutRequest)
     return await _state(governor, actor, partial(governor.requests.close_unmatched, body.reference))
 
 
+@router.post("/v1/wrap/requests/withdraw")
+async def withdraw_request(actor: Admin, governor: TheGovernor, body: Reasoned) -> RequestState:
+    """Close a request that its person has taken back."""
+    return await _state(governor, actor, partial(governor.requests.withdraw, **body.model_dump()))
+
+
+@router.post("/v1/wrap/requests/refuse")
+async def refuse_request(actor: Admin, governor: TheGovernor, body: Reasoned) -> RequestState:
+    """Close a request that will not be answered, with the ground."""
+    return await _state(governor, actor, partial(governor.requests.refuse, **body.model_dump()))
+
+
+@router.post("/v1/wrap/requests/reopen")
+async def reopen_request(actor: Admin, governor: TheGovernor, body: Reasoned) -> RequestState:
+    """Open a closed request again. It waits until somebody runs it."""
+    return await _state(governor, actor, partial(governor.requests.reopen, **body.model_dump()))
+
+
+@router.post("/v1/wrap/requests/correct")
+async def correct_request(actor: Admin, governor: TheGovernor, body: Correction) -> RequestState:
+    """Correct a request's date of receipt, kind or regulation. The due date follows."""
+    return await _state(governor, actor, partial(governor.requests.correct, **body.model_dump()))
+
+
+@router.post("/v1/wrap/requests/history")
+def request_history(_: Admin, governor: TheGovernor, body: AboutRequest) -> list[PastStep]:
+    """Return what was done to a request, oldest first."""
+    return governor.requests.history(body.reference)
+
+
+@router.post("/v1/wrap/requests/search")
+def search_requests(_: Admin, governor: TheGovernor, body: Search) -> list[RequestState]:
+    """Find requests. The text is in the body, so that access logs omit it."""
+    found = governor.requests.list(search=body.text, offset=body.offset, limit=body.limit)
+    return [RequestState.model_validate(each.to_dict()) for each in found]
+
+
 async def _state(governor: Governor, actor: str | None, work: Callable[[], Request]) -> RequestState:
     return RequestState.model_validate((await to_its_end(governor, actor, work)).to_dict())
 
@@ -148,5 +231,8 @@ def _plain(answer: Answer) -> dict[str, object]:
         "problem": answer.problem,
         "preview": answer.preview.to_dict() if answer.preview else None,
         "receipt": answer.receipt.to_dict() if answer.receipt else None,
+        "obstacle": answer.obstacle,
+        "confirmation": answer.confirmation,
+        "waits_for": answer.waits_for,
         "ids": [vars(each) for each in answer.ids],
     }

@@ -1,16 +1,17 @@
 """The console: pages and plain forms for the person who answers requests. It uses no JavaScript.
 
-- `entrance`, `home`, `requests`, `lists`, `subjects`, `records`, `downloads`: the pages, by topic.
+- `entrance`, `home`, `requests`, `batch`, `search`, `lists`, `subjects`, `records`, `downloads`:
+  the pages, by topic.
 - `pages`: the checks, error handling and headers that every page shares.
 - `session`: the sign-in cookie and the CSRF token.
-- `state`, `words`: what a link hands to the next page; messages in plain words.
+- `paging`, `state`, `words`: long lists; what a link hands to the next page; messages in plain words.
 """
 
 from fastapi import FastAPI
 from starlette.datastructures import State
 from starlette.exceptions import HTTPException
 
-from . import downloads, entrance, home, lists, records, requests, subjects
+from . import batch, downloads, entrance, home, lists, records, requests, search, subjects
 from .pages import stylesheet, unrouted
 from .session import ROOT
 
@@ -20,7 +21,7 @@ def build_console(state: State) -> FastAPI:
     console = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers={HTTPException: unrouted})
     console.state = state
     console.add_api_route(f"{ROOT}/console.css", stylesheet)
-    for topic in (entrance, home, requests, lists, subjects, records, downloads):
+    for topic in (entrance, home, requests, batch, search, lists, subjects, records, downloads):
         console.include_router(topic.pages.router)
     return console
 

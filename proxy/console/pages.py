@@ -30,7 +30,7 @@ from ..refusals import status_of
 from .reasons import copy_words, explained
 from .session import ROOT, Session
 from .state import PARAMETER, opened_state, sealed_state
-from .words import plain, plain_error
+from .words import OBSTACLES, plain, plain_error
 
 _LONGEST_LINK = 6000
 _NEVER_HANDED_ON = ("csrf", "token")
@@ -54,7 +54,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals["url"] = url
+_templates.globals.update(url=url, OBSTACLES=OBSTACLES)
 _templates.filters.update(
     plain=plain, explained=explained, copy_words=copy_words, not_covered=coverage.explained
 )

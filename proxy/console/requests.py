@@ -1,97 +1,131 @@
-"""The pages for requests: listing them, uploading more, and acting on one."""
+"""The pages for requests: listing them, entering one, and acting on one."""
 
-from math import ceil
+import secrets
+from collections.abc import Callable
+from datetime import date
+from typing import Any
 
 from fastapi import Response
 
 from ...governance.config.deployment import configured_resolver
-from ...governance.requests.desk import RequestConflictError
-from ...governance.requests.model import RequestKind
+from ...governance.requests.desk import Desk
+from ...governance.requests.intake.dates import read_date
+from ...governance.requests.model import WAITING, Request, RequestStatus
 from ...governance.requests.processing import Answer
-from .pages import Pages, Visit, download, redirect
+from .pages import Pages, Visit, redirect
+from .paging import Paging
+from .words import OBSTACLES
 
-PAGE_SIZE = 50
+_FILTERS = ("status", "kind", "received_from", "received_to", "overdue")
+_GROUPS = {"waiting": WAITING, "closed": [each for each in RequestStatus if each.closed], "all": None}
 
 pages = Pages()
 
 
+def chosen(visit: Visit) -> dict[str, str]:
+    """Return the filters of the list, as its form and its links have them."""
+    return {"status": "waiting"} | {name: visit.text(name) for name in _FILTERS if visit.text(name)}
+
+
+def filters(visit: Visit) -> dict[str, Any]:
+    """Return those filters as `Desk.list` takes them."""
+    status = chosen(visit)["status"]
+    return {
+        "status": _GROUPS.get(status, status),
+        "kind": visit.text("kind") or None,
+        "received_from": _day(visit, "received_from"),
+        "received_to": _day(visit, "received_to"),
+        "overdue": True if visit.text("overdue") else None,
+    }
+
+
 @pages.get("/requests")
 def requests(visit: Visit) -> Response:
-    everything = visit.governor.requests.list()
-    waiting = [each for each in everything if not each.status.closed]
-    groups = {
-        "open": waiting,
-        "overdue": [each for each in waiting if each.overdue],
-        "closed": [each for each in everything if each.status.closed],
-        "all": everything,
-    }
-    group = visit.text("show") if visit.text("show") in groups else "open"
-    last, asked = max(1, ceil(len(groups[group]) / PAGE_SIZE)), visit.text("page")[:9]
-    page = min(max(1, int(asked)), last) if asked.isdecimal() else 1
-    rows = groups[group][(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
-    return visit.show("requests", groups=groups, group=group, rows=rows, page=page, last=last)
+    desk, wanted = visit.governor.requests, filters(visit)
+    paging = Paging.of(visit, desk.count(**wanted))
+    rows = desk.list(**wanted, offset=paging.offset, limit=paging.size)
+    return visit.show("requests", rows=rows, paging=paging, chosen=chosen(visit), all_statuses=RequestStatus)
+
+
+@pages.get("/request/new")
+def new_form(visit: Visit) -> Response:
+    # The form brings its own reference, so that sending it twice enters one request.
+    today = date.today()
+    return visit.show(
+        "request_new", today=today, reference=f"R-{today:%Y%m%d}-{secrets.token_hex(2).upper()}"
+    )
+
+
+@pages.post("/request/new", form="/request/new")
+def enter(visit: Visit) -> Response:
+    entered = visit.governor.requests.submit(
+        visit.text("reference"),
+        visit.text("subject_id").strip() or None,
+        email=visit.text("email").strip() or None,
+        name=visit.text("name").strip() or None,
+        received=_day(visit, "received"),
+        kind=visit.text("kind"),
+        regulation=visit.text("regulation"),
+    )
+    return redirect("/request", reference=entered.reference)
 
 
 @pages.get("/request")
 def request(visit: Visit) -> Response:
-    return _show(visit)
+    governor = visit.governor
+    shown = governor.requests.get(visit.text("reference"))
+    receipts = [governor.receipt(each) for each in reversed(shown.receipts)]
+    latest = governor.receipts(shown.subject_id)[-1:] if shown.subject_id and receipts else []
+    later = next((each for each in latest if each not in receipts), None)
+    history = governor.requests.history(shown.reference)
+    return visit.show("request", request=shown, receipts=receipts, later=later, history=history)
 
 
-def _show(visit: Visit, answer: Answer | None = None, *, dry_run: bool = False) -> Response:
-    shown = answer.request if answer else visit.governor.requests.get(visit.text("reference"))
-    receipts = [visit.governor.receipt(each) for each in reversed(shown.receipts)]
-    return visit.show("request", request=shown, receipts=receipts, answer=answer, dry_run=dry_run)
-
-
-@pages.post("/request/preview", form="/request")
+@pages.get("/request/preview")
 def preview(visit: Visit) -> Response:
-    return _show(visit, _run(visit, dry_run=True), dry_run=True)
+    if not (answer := _run(visit, dry_run=True)):
+        return redirect("/request", reference=visit.text("reference"))
+    return visit.show("request_preview", request=answer.request, answer=answer)
 
 
 @pages.post("/request/run", form="/request")
 def run(visit: Visit) -> Response:
-    answer = _run(visit, dry_run=False)
-    if answer.export and answer.request.status.closed:
-        return download(f"{answer.request.reference}-export.json", answer.export.to_json())
-    return _show(visit, answer) if answer.problem else _back(visit)
+    reference = visit.text("reference")
+    answer = _run(visit, expected={reference: visit.text("confirmation")})
+    if not (answer and answer.obstacle) or str(len(answer.request.receipts)) != visit.text("receipts"):
+        return redirect("/request", reference=reference)  # This click, or the one before it, has run it.
+    return visit.go(
+        "/request", reference=reference, notice=f"Nothing was erased. {OBSTACLES[answer.obstacle]}"
+    )
 
 
-@pages.post("/request/export", form="/request")
-def export_again(visit: Visit) -> Response:
-    asked = visit.governor.requests.get(visit.text("reference"))
-    if asked.kind is not RequestKind.ACCESS or not asked.subject_ids:
-        raise RequestConflictError("only an access request that still names its subject has an export")
-    first, *aliases = asked.subject_ids
-    return download(f"{asked.reference}-export.json", visit.governor.export(first, aliases=aliases).to_json())
+def _decision(path: str, decide: Callable[[Desk, str, Visit], object]) -> None:
+    def page(visit: Visit) -> Response:
+        decide(visit.governor.requests, visit.text("reference"), visit)
+        return redirect("/request", reference=visit.text("reference"))
+
+    pages.post(f"/request/{path}", form="/request")(page)
 
 
-@pages.post("/request/resolve", form="/request")
-def resolve(visit: Visit) -> Response:
-    visit.governor.requests.resolve(visit.text("reference"), *visit.lines("subject_ids"))
-    return _back(visit)
+def _correct(desk: Desk, reference: str, visit: Visit) -> Request:
+    received, regulation = _day(visit, "received"), visit.text("regulation")
+    return desk.correct(reference, received=received, kind=visit.text("kind"), regulation=regulation)
 
 
-@pages.post("/request/extend", form="/request")
-def extend(visit: Visit) -> Response:
-    visit.governor.requests.extend(visit.text("reference"), reason=visit.text("reason"))
-    return _back(visit)
+_decision("resolve", lambda desk, name, visit: desk.resolve(name, *visit.lines("subject_ids")))
+_decision("extend", lambda desk, name, visit: desk.extend(name, reason=visit.text("reason")))
+_decision("withdraw", lambda desk, name, visit: desk.withdraw(name, reason=visit.text("withdrawal")))
+_decision("refuse", lambda desk, name, visit: desk.refuse(name, reason=visit.text("ground")))
+_decision("reopen", lambda desk, name, visit: desk.reopen(name, reason=visit.text("reason")))
+_decision("close", lambda desk, name, visit: desk.close_unmatched(name))
+_decision("correct", _correct)
 
 
-@pages.post("/request/close", form="/request")
-def close(visit: Visit) -> Response:
-    visit.governor.requests.close_unmatched(visit.text("reference"))
-    return _back(visit)
+def _run(visit: Visit, **options: Any) -> Answer | None:
+    """Preview or run the form's request. Return None if it is closed."""
+    desk, resolver = visit.governor.requests, configured_resolver(visit.config)
+    return next(desk.run([visit.text("reference")], resolver=resolver, **options), None)
 
 
-def _run(visit: Visit, *, dry_run: bool) -> Answer:
-    """Run the form's request. An export counts as delivered, because this response carries it."""
-    resolver = configured_resolver(visit.request.app.state.settings.config)
-    for answer in visit.governor.requests.run(
-        [visit.text("reference")], resolver=resolver, dry_run=dry_run, deliver=lambda _: None
-    ):
-        return answer
-    raise RequestConflictError("this request is closed")
-
-
-def _back(visit: Visit) -> Response:
-    return redirect("/request", reference=visit.text("reference"))
+def _day(visit: Visit, name: str) -> date | None:
+    return read_date(visit.text(name), None) if visit.text(name) else None

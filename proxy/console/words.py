@@ -2,11 +2,30 @@
 
 import re
 
+from ...governance.requests.answers import Obstacle
 from ...ledger import LedgerUnavailableError, QuietusError
 
 _CLAUSE = re.compile(r"(?<=[.:;]) ")
 _FOR_ENGINEERS = re.compile(r"`|(?<![\w-])--[a-z]|\w\(\)")
 _ERROR_CLASS = re.compile(r" ?\(?\b[A-Z]\w*(Error|Exception|Timeout)\b( \d{3})?\)?")
+OBSTACLES = {
+    Obstacle.CHANGED: "The request has changed since you previewed it. Preview it again.",
+    Obstacle.RESOLVER_FAILED: "The service that looks up emails did not answer. Try again later.",
+    Obstacle.NOT_NAMED: "The request no longer names its person. Say who it is about, or close it.",
+    Obstacle.EMAIL_IS_ID: "A store uses this email as an id. If that is this person, give it as their id.",
+    Obstacle.NO_MAP: "No store uses this email as an id, but the person may have another id. "
+    "Upload a map of emails, or say who the request is about.",
+    Obstacle.NO_MATCH: "This email matches no id. Say who the request is about, or close it.",
+    Obstacle.NEVER_HELD: "No store has ever held this id. Check its spelling, or close the request.",
+    Obstacle.NOT_ALL_READ: "Nothing was found, but a store could not be read.",
+    Obstacle.HELD: "A legal hold keeps this person's data, so the erasure must wait.",
+    Obstacle.WAITS: "The same person asked for a copy of their data first, and erasing would empty it.",
+    Obstacle.READMITTED: "The person has come back since this erasure began. To erase them again, "
+    "say again who the request is about.",
+    Obstacle.NOT_VERIFIED: "Not every copy is shown to be gone. The receipt says why, and what to do.",
+    Obstacle.EXPORT_INCOMPLETE: "A store could not be read in full, so there is no export yet.",
+    Obstacle.EXPORT_WAITS: "The export waits for you to review it.",
+}
 
 
 def plain(message: str) -> str:

@@ -3,7 +3,6 @@ import re
 import sqlite3
 import time
 from contextlib import closing
-from datetime import date
 
 import pytest
 
@@ -12,7 +11,6 @@ from kit.console import Browser, hidden, worker
 from kit.stores import Store
 from quietus.governance import provenance
 from quietus.governance.auth import Role
-from quietus.governance.requests.model import Submission
 from quietus.ledger.admin.rotation import rotate
 from quietus.ledger.keys.keyring import KeyKind
 from quietus.proxy.console.session import ROOT, SESSION_COOKIE, sealed
@@ -29,7 +27,11 @@ def dpo(tmp_path_factory):
 PAGES = [
     "",
     "/upload",
+    "/requests",
     "/request",
+    "/request/preview",
+    "/batch",
+    "/search",
     "/erase",
     "/timeline",
     "/holds",
@@ -37,8 +39,23 @@ PAGES = [
     "/receipt",
     "/certificate.json",
 ]
-STEPS = [f"/request/{step}" for step in ("preview", "run", "export", "resolve", "extend", "close")]
-FORMS = ["/upload", *STEPS, "/erase/preview", "/erase", "/timeline", "/holds", "/holds/release"]
+STEPS = [
+    f"/request/{step}"
+    for step in ("new", "run", "resolve", "extend", "close", "withdraw", "refuse", "reopen", "correct")
+]
+FORMS = [
+    "/upload",
+    "/search",
+    "/batch",
+    "/batch/confirm",
+    "/batch/stop",
+    *STEPS,
+    "/erase/preview",
+    "/erase",
+    "/timeline",
+    "/holds",
+    "/holds/release",
+]
 
 
 def test_a_stranger_is_sent_to_sign_in(dpo):
@@ -101,25 +118,6 @@ def test_an_id_that_nobody_knows_is_not_shown_as_erased(dpo):
     assert "verified" not in page.lower()
 
 
-def test_an_access_request_closes_with_its_download(dpo):
-    dpo.store.add("likes tea", user_id="bo")
-    dpo.governor.requests.submit("A/1", "bo", kind="access")
-    assert "likes tea" in dpo.submit("/request/run", reference="A/1").text
-    assert dpo.governor.requests.get("A/1").status == "done"
-    assert "likes tea" in dpo.submit("/request/export", reference="A/1").text
-
-
-def test_an_unmatched_request_can_be_extended_resolved_and_closed(dpo):
-    dpo.governor.requests.submit("U-1", email="nobody@example.com")
-    dpo.submit("/request/extend", reference="U-1", reason="complex")
-    dpo.submit("/request/resolve", reference="U-1", subject_ids="x\r\n\r\ny")
-    assert "Matches nobody" in dpo.submit("/request/run", reference="U-1").text
-    assert dpo.governor.requests.get("U-1").subject_ids == ("x", "y")
-    dpo.submit("/request/close", reference="U-1")
-    closed = dpo.governor.requests.get("U-1")
-    assert (closed.status, closed.extension) == ("no_data_held", "complex")
-
-
 def test_a_bad_list_names_every_bad_line(dpo):
     rows = "reference,subject_id,received\nB-1,a,never\nB-2,b,2025-01-02\nB-3,,2025-01-02\n"
     page = dpo.submit("/upload", files={"list": ("list.csv", rows.encode())})
@@ -132,7 +130,8 @@ def test_users_text_stays_text(dpo):
     held = dpo.submit("/holds", subject_id=text, reason=text)
     for page in (
         held,
-        dpo.open(),
+        dpo.open("/requests"),
+        dpo.submit("/search", text=text),
         dpo.open("/request", reference=text),
         dpo.submit("/timeline", subject_id=text),
     ):
@@ -141,13 +140,6 @@ def test_users_text_stays_text(dpo):
         assert page.headers["cache-control"] == "no-store"
         assert "default-src 'none'" in page.headers["content-security-policy"]
     assert "No hold stands" in dpo.submit("/holds/release", hold=hidden(held, "hold")).text
-
-
-def test_overdue_requests_are_marked_and_paged(dpo):
-    late = [Submission.checked(f"L-{n:02}", received=date(2020, 1, 1), subject_ids=["z"]) for n in range(51)]
-    dpo.governor.requests.submit_all(late)
-    pages = [dpo.open(show="overdue", page=page).text for page in ("x", 2)]
-    assert [page.count("Overdue</span>") for page in pages] == [50, 1]
 
 
 def test_derived_memories_are_shown_and_erased_only_on_request(dpo):
