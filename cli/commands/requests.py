@@ -58,7 +58,7 @@ def run(
     """Answer every open request. Run it again to finish what is left."""
     if not (folder or dry_run):
         raise InvalidInputError("give --out DIR for the certificates, or --dry-run")
-    deployment = target.deployment
+    deployment, expected = target.deployment, None if preview is None else _confirmations(preview)
     try:
         resolver = map_resolver(map_file) or configured_resolver(deployment.config)
     except ListError as error:
@@ -71,7 +71,6 @@ def run(
         )
         if not dry_run:
             desk.expire(deployment.config.register_months)
-        expected = None if preview is None else _confirmations(preview)
         waiting = [
             each.reference
             for each in desk.list(status=WAITING)

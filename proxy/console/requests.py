@@ -12,6 +12,7 @@ from ...governance.requests.desk import Desk
 from ...governance.requests.intake.dates import read_date
 from ...governance.requests.model import WAITING, Request, RequestStatus
 from ...governance.requests.processing import Answer
+from ..api.request_batch import batch_of
 from .pages import Pages, Visit, redirect
 from .paging import Paging
 from .words import OBSTACLES
@@ -44,7 +45,10 @@ def requests(visit: Visit) -> Response:
     desk, wanted = visit.governor.requests, filters(visit)
     paging = Paging.of(visit, desk.count(**wanted))
     rows = desk.list(**wanted, offset=paging.offset, limit=paging.size)
-    return visit.show("requests", rows=rows, paging=paging, chosen=chosen(visit), all_statuses=RequestStatus)
+    batch = batch_of(visit.governor, visit.config).progress()
+    return visit.show(
+        "requests", batch=batch, rows=rows, paging=paging, chosen=chosen(visit), all_statuses=RequestStatus
+    )
 
 
 @pages.get("/request/new")

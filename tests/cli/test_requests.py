@@ -168,3 +168,36 @@ def test_a_killed_run_is_finished_by_the_next(quietus):
     assert [subprocess.run(command).returncode for _ in range(2)] == [-9, 0]
     assert Path("deletes").read_text().split() == ["u1", "u2", "u2", "u3"]
     assert len(quietus("receipts", "--json").json) == len(list(Path("out").glob("*.json"))) == 3
+
+
+def test_a_request_is_refused_reopened_corrected_and_found(quietus, app):
+    quietus("requests", "add", "R-1", "u1", "--received", "5 March 2020", "--name", "Ada")
+    quietus("requests", "add", "R-2", "u2")
+    assert "Reason: unfounded" in quietus("requests", "refuse", "R-1", "--reason", "unfounded").out
+    quietus("requests", "withdraw", "R-2", "--reason", "by phone")
+    assert statuses(quietus) == {"R-1": "refused", "R-2": "withdrawn"}
+    quietus("requests", "reopen", "R-1", "--reason", "a complaint")
+    assert "Due: 2020-04-19" in quietus("requests", "correct", "R-1", "--regulation", "ccpa").out
+    for options in (
+        ["--overdue"],
+        ["--status", "open"],
+        ["--search", "ADA"],
+        ["--to", "2021-01-01"],
+        ["--limit", "1"],
+    ):
+        assert [each["reference"] for each in quietus("requests", "list", *options, "--json").json] == ["R-1"]
+    steps = [each["step"] for each in quietus("requests", "history", "R-1", "--json").json]
+    assert steps == ["entered", "refused", "reopened", "corrected"]
+    assert quietus("requests", "list", "--status", "lost").refused(2, "status must be")
+
+
+def test_a_run_as_previewed_leaves_what_has_changed_or_is_new(quietus, app):
+    quietus("requests", "add", "R-1", "u1")
+    Path("preview.json").write_text(quietus("requests", "run", "--dry-run", "--json").out)
+    quietus("requests", "add", "R-2", "u1")
+    quietus("requests", "resolve", "R-1", "u2")
+    run = ("requests", "run", "--out", "out", "--as-previewed")
+    assert (quietus(*run, "preview.json").status, statuses(quietus)) == (1, {"R-1": "open", "R-2": "open"})
+    quietus("requests", "resolve", "R-1", "u1")
+    assert (quietus(*run, "preview.json").status, statuses(quietus)) == (0, {"R-1": "done", "R-2": "open"})
+    assert quietus(*run, "quietus.toml").refused(2, "--dry-run --json")

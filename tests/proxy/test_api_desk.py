@@ -1,5 +1,6 @@
 import sys
 import types
+import time
 from urllib.parse import quote
 
 import httpx
@@ -137,3 +138,44 @@ def test_a_submitted_request_is_scheduled_and_an_imported_one_is_not(api):
     rows = "reference,subject_id,received\nS-2,nobody-2,2026-01-05\n"
     assert api.post("requests/import?filename=list.csv", content=rows).status_code == 200
     assert not api.get("requests/S-2").json()["scheduled"]
+
+
+def test_a_request_is_refused_reopened_corrected_and_listed_in_pages(api):
+    late = "2001-02-03T23:30:00-08:00"
+    for reference in ("P-1", "P-2"):
+        entered = post(api, "requests", reference=reference, subject_id="paged", received=late, kind="access")
+    assert entered["received"] == "2001-02-03"
+    assert (
+        "received" in post(api, "requests", 422, reference="P-3", subject_id="x", received="soon")["detail"]
+    )
+    assert post(api, "requests/refuse", reference="P-1", reason="unfounded")["status"] == "refused"
+    assert post(api, "requests/reopen", reference="P-1", reason="a complaint")["status"] == "open"
+    assert post(api, "requests/correct", reference="P-1", received="2001-02-04")["due"] == "2001-03-04"
+    page = api.get("requests", params={"overdue": True, "received_to": "2001-12-31", "offset": 1, "limit": 1})
+    assert ([each["reference"] for each in page.json()], page.headers["quietus-total"]) == (["P-1"], "2")
+    assert len(post(api, "requests/search", text="page")) == 2
+    for reference in ("P-1", "P-2"):
+        assert post(api, "requests/withdraw", reference=reference, reason="by phone")["closed"]
+    assert [each["step"] for each in post(api, "requests/history", reference="P-2")] == [
+        "entered",
+        "withdrawn",
+    ]
+
+
+def test_a_batch_is_previewed_and_run_in_the_background(api):
+    def settled():
+        deadline = time.monotonic() + 60
+        while (state := api.get("request-batch").json())["progress"]["phase"] in ("previewing", "running"):
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+        return state
+
+    post(api, "add", subject_id="batched", text="keeps bees")
+    post(api, "requests", reference="B-1", subject_id="batched")
+    assert run(api, "B-1", expected={"B-1": "stale"})["obstacle"] == "changed"
+    batch = post(api, "request-batch", references=["B-1"])["id"]
+    assert settled()["rows"][0]["subject_ids"] == ["batched"]
+    post(api, "request-batch/confirm", 404, id="another")
+    post(api, "request-batch/confirm", id=batch)
+    assert settled()["rows"][0]["status"] == "done"
+    assert post(api, "request-batch/stop", id=batch)["phase"] == "finished"

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 import types
 from datetime import date
 
@@ -9,6 +10,7 @@ import httpx
 
 from kit.mem0 import open_mem0, shut
 from kit.sidecar import sidecar
+from quietus.governance.backoff import backoff_attempts
 
 
 def undeclared(value, schema, components):
@@ -60,6 +62,17 @@ def call_every_route(api, memory):
     post("requests/extend", reference="typo", reason="complex")
     post("requests/run", references=["typo"])
     post("requests/close", reference="typo")
+    for verb in ("reopen", "withdraw", "reopen", "refuse", "reopen"):
+        post(f"requests/{verb}", reference="typo", reason="a reason")
+    post("requests/correct", reference="typo", regulation="CCPA")
+    post("requests/history", reference="typo")
+    post("requests/search", text="typo")
+    batch = post("request-batch")["id"]
+    for _ in backoff_attempts(time.monotonic() + 60):
+        if api.get("request-batch").json()["progress"]["phase"] == "previewed":
+            break
+    post("request-batch/confirm", id=batch)
+    post("request-batch/stop", id=batch)
 
     post("recheck/ada")
     post("recheck", subject_id="ada")

@@ -68,6 +68,23 @@ def test_a_released_request_runs_and_returned_data_is_erased_past_a_dead_endpoin
     assert governor.ledger.verify().ok
 
 
+def test_the_schedule_erases_only_once_the_earlier_access_request_is_answered(governor, store):
+    desk, exports = governor.requests, []
+    store.add("text", user_id="bob")
+    desk.submit("A", "ada", kind="access", scheduled=True)
+    desk.submit("E", "ada", scheduled=True)
+    desk.submit("M", email="cy@example.com", scheduled=True)
+    desk.submit("Z", "bob", scheduled=True)
+    with (
+        endpoint() as live,
+        Schedule(governor, config(live, schedule={"requests_seconds": 0.05, "callbacks_seconds": 0.05})),
+    ):
+        assert event(live)["data"]["reference"] == "Z"
+        list(desk.run(["A"], deliver=lambda answer: exports.append(answer.export.to_json())))
+        assert [event(live)["data"]["reference"] for _ in range(2)] == ["A", "E"]
+    assert ('"memory": "text"' in exports[0], store.rows, desk.get("M").status) == (True, {}, "open")
+
+
 def test_an_imported_request_waits_for_a_person_and_a_begun_one_does_not(governor, store):
     desk = governor.requests
     for subject in ("bob", "cy"):

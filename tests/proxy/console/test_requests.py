@@ -29,7 +29,7 @@ def test_a_request_is_entered_corrected_refused_reopened_and_erased(officer):
     remember(officer, "u1")
     officer.follow("Requests")
     officer.follow("Enter a request")
-    officer.fill("Name", "Åsa Öberg")
+    officer.fill("Name Optional", "Åsa Öberg")
     officer.fill("Email", "asa@example.com")
     officer.press("Enter the request")
     officer.see("new-refused", "Kind must be erasure or access")
@@ -39,6 +39,7 @@ def test_a_request_is_entered_corrected_refused_reopened_and_erased(officer):
     officer.page.get_by_label("Asks for").select_option("access")
     officer.press("Enter the request")
     [request] = officer.governor.requests.list()
+    assert request.name == "Åsa Öberg"
     assert "no data held" not in officer.see("request-new", "Open", "Åsa Öberg", request.key)
     officer.follow("Preview")
     officer.see("preview-no-map", "the person may have another id")
