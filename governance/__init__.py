@@ -14,8 +14,9 @@ from .errors import SubjectForgottenError as SubjectForgottenError
 from .governor import Governor
 from .log.reports import Verdict as Verdict
 from .receipts.check import verify_receipt as verify_receipt
+from .receipts.printing import Issuer
 from .receipts.receipt import Receipt as Receipt
 from .retention import RetentionRule as RetentionRule
 from .state.declarations import provenance as provenance
 
-__all__ = ["Governor", "check_conformance"]
+__all__ = ["Governor", "Issuer", "check_conformance"]

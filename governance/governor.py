@@ -28,7 +28,10 @@ from .history.timeline import Event, Timeline
 from .holds import Holds
 from .log.reports import Kind
 from .receipts.filing import all_receipts, receipt_by_id, receipts_of
+from .receipts.printing import Issuer
 from .receipts.receipt import Receipt
+from .requests.archive import archive
+from .requests.certificates import page_of
 from .requests.desk import Desk
 from .retention import Retention, RetentionRule, RetentionRun
 from .state.fence import readmit
@@ -232,6 +235,16 @@ class Governor:
         """Return one receipt. Given an id that it is for, it names that id even after the watch has ended."""
         subject = None if subject_id is None else self.store_set.ids(subject_id)[0]
         return receipt_by_id(self.ledger, certificate_id, subject)
+
+    def certificate(
+        self, certificate_id: str, subject_id: SubjectId | None = None, *, issuer: Issuer | None = None
+    ) -> str:
+        """Return a receipt as a signed page for the person."""
+        return page_of(self.ledger, self.receipt(certificate_id, subject_id), issuer)
+
+    def certificates(self, *, issuer: Issuer | None = None, **filters: Any) -> bytes:
+        """Return a zip archive of the certificates of the requests that `requests.list(**filters)` has."""
+        return archive(self.ledger, self.requests.list(**filters), issuer)
 
     def doctor(self, *, timeout: float = DEFAULT_TIMEOUT) -> list[Checkup]:
         """Write, see, erase and read back a throwaway subject in each store."""

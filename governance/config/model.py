@@ -22,6 +22,7 @@ from pydantic import (
 from ...adapters.http.generic import Paths
 from ...ledger.keys.keyring import KEY_VARIABLES
 from ..errors import InvalidInputError
+from ..receipts.printing import Issuer
 from ..retention import RetentionRule
 
 TENANT_VARIABLE = "QUIETUS_TENANT"
@@ -164,6 +165,15 @@ def _rule(table: object) -> RetentionRule:
     )
 
 
+class _IssuerTable(Settings):
+    name: str
+    contact: str | None = None
+
+
+def _issuer(table: object) -> Issuer:
+    return table if isinstance(table, Issuer) else Issuer(**dict(_IssuerTable.model_validate(table)))
+
+
 class Config(Settings):
     """The settings of one ledger and its stores."""
 
@@ -174,6 +184,7 @@ class Config(Settings):
     keep_content: bool = False
     on_return: Literal["alert", "erase"] = "alert"
     register_months: Annotated[int, Field(ge=1, le=1200)] = 24
+    issuer: Annotated[Issuer, BeforeValidator(_issuer)] | None = None
     resolver: ResolverSettings | None = None
     webhooks: list[WebhookSettings] = Field(default_factory=list)
     anchors: list[AnchorSettings] = Field(default_factory=list)

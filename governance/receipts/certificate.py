@@ -1,34 +1,41 @@
-"""A receipt as a page for someone who reads no JSON. It says no more than the receipt does."""
+"""A receipt as a page for the person. It claims no more than the receipt does, and marks what it adds."""
 
-from functools import cache
-from importlib.resources import files
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from ...ledger import Ledger
-from .coverage import explained
+from ..log.entries import ReceiptEntry
 from .filing import key_that_signed
+from .printing import Issuer, render
 from .receipt import Receipt
-
-if TYPE_CHECKING:
-    from jinja2 import Template
+from .signed_page import sign_page
 
 
-@cache
-def _page() -> "Template":
-    from jinja2 import Environment, StrictUndefined  # Here, or every command would wait for it to load.
+@dataclass(frozen=True)
+class Setting:
+    """What the ledger knows around a receipt."""
 
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    asker: str | None = None
+    """The receipt's `requested_by`, unless that is a token's name or a default."""
+    reference: str | None = None
+    name: str | None = None
+    email: str | None = None
+    later: ReceiptEntry | None = None
+    """A later look that the reader must know of: it found data, was not completed, or follows a return."""
+    came_back: bool = False
+
+
+def certificate_page(
+    ledger: Ledger, receipt: Receipt, setting: Setting | None = None, issuer: Issuer | None = None
+) -> str:
+    """Return the signed page of one of the ledger's receipts, which names the key that signed the receipt."""
+    return sign_page(ledger, receipt, printable(receipt, key_that_signed(ledger, receipt), setting, issuer))
+
+
+def printable(
+    receipt: Receipt, verifier_key: str, setting: Setting | None = None, issuer: Issuer | None = None
+) -> str:
+    """Return what the page shows, without its proof."""
+    setting = setting or Setting(asker=receipt.certificate.requested_by)
+    return render(
+        "receipts/certificate.html", receipt=receipt, key=verifier_key, setting=setting, issuer=issuer
     )
-    environment.filters["explained"] = explained
-    return environment.from_string(files(__package__).joinpath("certificate.html").read_text("utf-8"))
-
-
-def certificate_page(ledger: Ledger, receipt: Receipt) -> str:
-    """Return the page of one of the ledger's receipts, which names the key that signed the receipt."""
-    return printable(receipt, key_that_signed(ledger, receipt))
-
-
-def printable(receipt: Receipt, verifier_key: str) -> str:
-    """Return one HTML page, with no script and no outside asset. The proof is the JSON, not the page."""
-    return _page().render(receipt=receipt, certificate=receipt.certificate, key=verifier_key)

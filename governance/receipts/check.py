@@ -14,6 +14,7 @@ from ..errors import InvalidInputError
 from ..subjects import SubjectId, subject_text
 from .ids import id_key_in, salted_hash
 from .receipt import RECEIPT_VERSION, Openings, Receipt
+from .signed_page import SignedPage, is_page
 
 MAX_RECEIPT_BYTES = 4_000_000
 
@@ -23,13 +24,18 @@ def verify_receipt(
 ) -> Receipt:
     """Return the receipt if one of the keys signed all that it says, or raise. No ledger is needed.
 
-    A genuine receipt may still not be `verified`: read its `verdict`. With `subject_id`, the receipt
-    must be for that id, among any others.
+    The document is the receipt's JSON or its page. A genuine receipt may still not be `verified`: read its
+    `verdict`. With `subject_id`, the receipt must be for that id, among any others.
     """
     trusted = [VerifierKey.parse(key) for key in ([keys] if isinstance(keys, str) else keys)]
     subject = None if subject_id is None else subject_text(subject_id)
-    claimed, proof, openings = _parse(document)
+    if len(document) > MAX_RECEIPT_BYTES:
+        raise NotGenuineError(f"this is not a receipt: one is under {MAX_RECEIPT_BYTES // 10**6} MB")
+    page = SignedPage.parse(document) if is_page(document) else None
+    claimed, proof, openings = _parse(page.receipt if page else document)
     rotations = _rotations(claimed)
+    if page:
+        page.verify(rotations, trusted)
     signed = proof.verify(latest_keys(rotations, trusted))
     if signed.type != "receipt":
         raise NotGenuineError("the signed entry is not a receipt")
@@ -58,8 +64,6 @@ def verify_receipt(
 
 
 def _parse(document: str | bytes) -> tuple[dict[str, Any], Proof, Openings]:
-    if len(document) > MAX_RECEIPT_BYTES:
-        raise NotGenuineError(f"this is not a receipt: one is under {MAX_RECEIPT_BYTES // 10**6} MB")
     try:
         claimed = json.loads(document, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError):

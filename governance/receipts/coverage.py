@@ -1,6 +1,8 @@
-"""The names in a receipt's `not_covered`, in words for people."""
+"""A receipt's names in words for people: what it does not cover, its kinds of data, and its reasons."""
 
-_NO_SIGN = "the ledger has no sign that this person was ever in it"
+from ..log.reports import ReasonCode
+
+_NO_SIGN = "there is no sign that this person was ever in it"
 _WORDS = {
     "rows_declared_to_expire": (
         "memories that the store no longer listed (its operator states that they expire by themselves)"
@@ -9,58 +11,118 @@ _WORDS = {
 
 _EXPLANATIONS = {
     # Any store.
-    "backups": "The stores' backups.",
+    "backups": "The systems' backups.",
     "llm_provider_logs": "Logs kept by the providers of the AI models to which the text was sent.",
     "mentions_in_other_subjects": "Mentions of this person in other people's memories.",
     "rows_declared_to_expire": (
-        "Memories that the store no longer listed. Its operator states that they expire by themselves."
+        "Memories that the system no longer listed. Its operator states that they expire by themselves."
     ),
-    "rows_beyond_the_listing": "Any copy of the memory that the store keeps and does not list.",
+    "rows_beyond_the_listing": "Any copy of the memory that the system keeps and does not list.",
     "older_rows_in_forks": (
-        "If the store is kept in a program's memory: what other processes of that program had of it "
-        "before Quietus recorded it."
+        "If the system is kept in a program's memory: what other processes of that program had of it "
+        "before it was recorded."
     ),
     "database_server_storage": "Deleted text that may linger in the database server's files and logs.",
     "database_storage": "Deleted text that may linger in the database's files, logs and indexes.",
-    "server_logs": "The logs of the store's server.",
+    "server_logs": "The logs of the system's server.",
     # The ledger.
     "derived_memories": "Memories that were made from this person's data, and are held under other ids.",
     "lineage_lost_in_restore": (
         "Memories that were made from this person's data, if the record of that was lost "
-        "when the ledger was restored from a backup."
+        "when the records were restored from a backup."
     ),
-    "retired_instances": "Copies of a store that its operator states are destroyed. Nobody read them.",
+    "retired_instances": "Copies of a system that its operator states are destroyed. Nobody read them.",
     # Mem0.
     "rows_without_a_user": "Memories that were saved under no person's id, such as an agent's own.",
     "raw_chat_turns": "The chat messages from which the memory was made.",
-    "entities": "The names of people, places and things that the store took from the memories.",
+    "entities": "The names of people, places and things that the system took from the memories.",
     "request_log": "The server's list of the requests that it received, which may show this person's id.",
-    "exports_of_many_users": "Exports that the store made of many people's memories at once.",
-    "webhook_deliveries": "Whatever the store has sent to other systems through its webhooks.",
-    "profile": "The profile that the store has built of this person.",
-    "exports": "Exports that the store made of this person's memories.",
-    "events": "The store's records of the calls that added or changed the memory.",
+    "exports_of_many_users": "Exports that the system made of many people's memories at once.",
+    "webhook_deliveries": "Whatever the system has sent to other systems through its webhooks.",
+    "profile": "The profile that the system has built of this person.",
+    "exports": "Exports that the system made of this person's memories.",
+    "events": "The system's records of the calls that added or changed the memory.",
     # Zep.
-    "graph_episodes_and_nodes": "The source texts and the names in the store's knowledge graph.",
+    "graph_episodes_and_nodes": "The source texts and the names in the system's knowledge graph.",
     "sessions_without_a_user": "Conversations that were saved under no person's id.",
     "shared_graphs": "Knowledge graphs that are shared, and belong to no one person.",
-    "clones_made_outside_quietus": "Copies of this person's knowledge graph that were made without Quietus.",
-    "unrecorded_clones": "Copies of this person's knowledge graph that were made without Quietus.",
-    "per_user_settings": "Instructions and other settings that the store keeps for this person.",
-    "task_and_batch_records": "The store's records of its background tasks, and of bulk uploads that ended.",
-    "batches_that_the_key_cannot_list": "Bulk uploads that Quietus's API key is not allowed to list.",
-    "finished_batches": "The store's records of bulk uploads that have finished.",
-    "user_groups": "The groups of users that the store keeps.",
-    "agent_traces_and_skills": "The store's records of what agents did, and the skills that they learnt.",
-    "debug_logs": "The logs that the store keeps for finding faults.",
+    "clones_made_outside_quietus": "Copies of this person's knowledge graph of which there is no record.",
+    "unrecorded_clones": "Copies of this person's knowledge graph of which there is no record.",
+    "per_user_settings": "Instructions and other settings that the system keeps for this person.",
+    "task_and_batch_records": "The system's records of its background tasks, and of bulk uploads that ended.",
+    "batches_that_the_key_cannot_list": "Bulk uploads that the check was not allowed to list.",
+    "finished_batches": "The system's records of bulk uploads that have finished.",
+    "user_groups": "The groups of users that the system keeps.",
+    "agent_traces_and_skills": "The system's records of what agents did, and the skills that they learnt.",
+    "debug_logs": "The logs that the system keeps for finding faults.",
 }
+
+_KINDS_OF_DATA = {
+    "memories": "Saved memories",
+    "unlisted_memories": "Memories that the system does not list",
+    "history": "History of changes",
+    "messages": "Chat messages",
+    "entities": "Names of people, places and things",
+    "entity": "The person's account",
+    "user": "The person's account",
+    "file_bytes": "Traces left in files",
+    "events": "Activity records",
+    "threads": "Conversations",
+    "sessions": "Conversations",
+    "thread_summaries": "Summaries of conversations",
+    "episodes": "Source texts",
+    "nodes": "Names of people, places and things",
+    "edges": "Facts",
+    "hyperedges": "Facts about several things",
+    "graphs": "Collections of facts",
+    "clones": "Copies of the collection of facts",
+    "batch_items": "Bulk uploads",
+    "communities": "Summaries of related facts",
+    "community_members": "Links between related facts",
+    "sagas": "Series of source texts",
+    "saga_episodes": "Links to series of source texts",
+    "episode_order": "The order of source texts",
+}
+
+_NO_ANSWER = "The system did not answer properly, so it could not be checked."
+_NOT_READ = "Another copy of this system may hold data, and has not been checked."
+_STILL_WRITING = "New data may have arrived while the check was made."
+_NOT_SURELY_THEIRS = "The system has records that may be this person's, and they were left."
+_REASONS: dict[str, str] = {
+    ReasonCode.REMAINS: "Data was still found in the system.",
+    ReasonCode.OUT_OF_REACH: "Some of the data can be reached only by whoever provides the system.",
+    ReasonCode.FAILED: _NO_ANSWER,
+    ReasonCode.NO_ANSWER: _NO_ANSWER,
+    ReasonCode.STRANGE_ANSWER: _NO_ANSWER,
+    ReasonCode.TIMED_OUT: "The system did not answer in time, so it could not be checked.",
+    ReasonCode.UNSETTLED_WRITE: _STILL_WRITING,
+    ReasonCode.WRITTEN_SINCE: _STILL_WRITING,
+    ReasonCode.READMITTED: _STILL_WRITING,
+    ReasonCode.NOT_READ: _NOT_READ,
+    ReasonCode.FORKED: _NOT_READ,
+    ReasonCode.OTHER_CLIENT: _NOT_READ,
+    ReasonCode.NO_READ_BACK: "The system cannot be searched, so the deletion could not be checked.",
+    ReasonCode.ORPHANS: _NOT_SURELY_THEIRS,
+    ReasonCode.UNCLAIMED: _NOT_SURELY_THEIRS,
+    ReasonCode.OTHER_ID: "Some of the data is held under another id, and was left.",
+    ReasonCode.UNSCRUBBED_FILES: "The system's files may keep traces of the deleted data.",
+}
+
+
+def kind_of_data(copy_class: str) -> str:
+    return _KINDS_OF_DATA.get(copy_class) or _spelt_out(copy_class)
+
+
+def why_unconfirmed(reason: str) -> str:
+    """Return a signed reason as a sentence for the person, who has no use for its remedy."""
+    return _REASONS.get(reason.partition(":")[0], "The check could not show that all of the data is gone.")
 
 
 def explained(name: str) -> str:
     """Return a sentence for a page. A name from the user's own adapter is only spelt out."""
     if name.startswith("store:"):
         return f'The store "{name.removeprefix("store:")}". It was not read: {_NO_SIGN}.'
-    return _EXPLANATIONS.get(name) or f"{name[:1].upper()}{name[1:].replace('_', ' ')}."
+    return _EXPLANATIONS.get(name) or f"{_spelt_out(name)}."
 
 
 def in_words(name: str) -> str:
@@ -68,3 +130,7 @@ def in_words(name: str) -> str:
     if name.startswith("store:"):
         return f'the store "{name.removeprefix("store:")}" (it was not read)'
     return _WORDS.get(name, name.replace("_", " "))
+
+
+def _spelt_out(name: str) -> str:
+    return f"{name[:1].upper()}{name[1:].replace('_', ' ')}"

@@ -1,36 +1,25 @@
 """The folder that a run fills: certificates, access exports and a summary sheet.
 
 All but the exports is derived from the register, so a run mends whatever an earlier one left undone.
-A receipt that proves nothing is kept apart, lest it be sent out as a certificate.
 """
 
-import csv
 import fcntl
-import hashlib
-import io
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..log.reports import Kind
-from ..receipts.certificate import certificate_page
-from ..receipts.filing import receipt_by_id, receipts_of
-from ..stores.person import Person
+from ..receipts.printing import Issuer
 from ..stores.store_set import StoreSet
 from .desk import Desk
 from .model import Request, RequestKind, RequestStatus
+from .papers import APART, SUMMARY, Papers, Summary, file_stem
 from .processing import Answer
-
-_COLUMNS = ("reference", "kind", "regulation", "received", "due", "overdue", "status", "closed")
-_FORMULA = re.compile(r"""(^|[,;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
-"""After a separator too: in some languages a spreadsheet splits the line there, whatever the quotes."""
 
 
 class Folder:
-    def __init__(self, stores: StoreSet, path: Path) -> None:
-        self._stores, self._ledger, self._path = stores, stores.ledger, path
+    def __init__(self, stores: StoreSet, path: Path, issuer: Issuer | None = None) -> None:
+        self._stores, self._path, self._issuer = stores, path, issuer
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _locked(path):  # A folder that cannot be written is found out before anything is erased.
             (path / ".partial").touch(0o600)
@@ -38,55 +27,42 @@ class Folder:
 
     def deliver(self, answer: Answer) -> None:
         assert answer.export
+        request = answer.request
+        page = answer.export.to_html(issuer=self._issuer, name=request.name, reference=request.reference)
         with _locked(self._path):
-            self._write(_export_name(answer.request), answer.export.to_json())
+            self._write(f"{_export_name(request)}.json", answer.export.to_json())
+            self._write(f"{_export_name(request)}.html", page)
 
     def make_whole(self, problems: Mapping[str, str], progress: Callable[[int, int], None]) -> None:
         """Write every certificate and the summary. `problems` are by reference."""
-        sheet = io.StringIO()
-        writer = csv.writer(sheet)
-        writer.writerow([*_COLUMNS, "subject_ids", "file", "note"])
+        summary = Summary()
         with _locked(self._path):
             requests = Desk(self._stores).list()
             for done, request in enumerate(requests):
                 progress(done, len(requests))
                 file, note = self._file(request)
-                fields = request.to_dict()
-                cells = [*(fields[name] or "" for name in _COLUMNS), " ".join(request.subject_ids), file]
-                cells.append(note or problems.get(request.reference, ""))
-                writer.writerow(_FORMULA.sub(r"\1'", str(cell)) for cell in cells)
-            self._write("summary.csv", f"\ufeff{sheet.getvalue()}")
+                summary.add(request, file, note or problems.get(request.reference, ""))
+            self._write(SUMMARY, summary.text())
 
     def _file(self, request: Request) -> tuple[str, str]:
         """Write the request's certificate. Return its file's name, and a note for the summary."""
         if request.kind is RequestKind.ACCESS and request.status is RequestStatus.DONE:
-            if (self._path / (name := _export_name(request))).exists():
+            if (self._path / (name := f"{_export_name(request)}.json")).exists():
                 return name, ""
             return "", "its export is not in this folder: `quietus export ID` makes a new one"
-        if not request.receipts:
+        if not (papers := Papers.of(self._stores.ledger, request, self._issuer)):
             return "", ""
-        receipt, stem = receipt_by_id(self._ledger, request.receipts[-1]), _stem(request.reference)
-        name = stem if receipt.complete else f"unconfirmed/{stem}"
-        page = certificate_page(self._ledger, receipt)
-        for suffix, text in {".json": receipt.to_json(), ".html": page}.items():
+        for suffix, text in papers.texts.items():
+            path, apart = self._path / f"{papers.stem}{suffix}", self._path / f"{APART}{papers.stem}{suffix}"
+            if not papers.stands and path.exists():
+                apart.parent.mkdir(mode=0o700, exist_ok=True)
+                path.replace(apart)
             # Once the subject's keys are gone, a copy that still names them cannot be made again.
-            if receipt.certificate.subject_id or not (self._path / f"{name}{suffix}").exists():
-                self._write(f"{name}{suffix}", text)
-            if receipt.complete:
-                (self._path / "unconfirmed" / f"{stem}{suffix}").unlink(missing_ok=True)
-        notes = (self._later_doubt(request), receipt.warning) if receipt.complete else ()
-        return f"{name}.json", ". ".join(filter(None, notes))
-
-    def _later_doubt(self, request: Request) -> str:
-        if not (subject := request.subject_id):
-            return ""
-        receipts = receipts_of(
-            self._ledger, subject, Person.named(self._ledger, self._stores, [subject]).refs
-        )
-        looks = [each for each in receipts if each.kind in (Kind.ERASURE, Kind.RECHECK)]
-        if not looks or looks[-1].complete:
-            return ""
-        return f"a later look says {looks[-1].verdict}: receipt {looks[-1].certificate.certificate_id}"
+            if papers.names_person or not (path if papers.stands else apart).exists():
+                self._write(f"{papers.name}{suffix}", text)
+            if papers.stands:
+                apart.unlink(missing_ok=True)
+        return f"{papers.name}.json", papers.note
 
     def _write(self, name: str, text: str) -> None:
         path, partial = self._path / name, self._path / ".partial"
@@ -114,11 +90,5 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(lock)
 
 
-def _stem(reference: str) -> str:
-    """Return a file name that is readable, safe on any file system, and unique to the reference."""
-    words = "-".join(re.findall(r"[A-Za-z0-9]+", reference))[:48] or "request"
-    return f"{words}_{hashlib.sha256(reference.encode()).hexdigest()[:20]}"
-
-
 def _export_name(request: Request) -> str:
-    return f"exports/{_stem(request.reference)}.json"
+    return f"exports/{file_stem(request.reference)}"

@@ -1,8 +1,9 @@
 """The routes that show a person's data and its history. All need the role `admin`."""
 
-from functools import partial
+from typing import Any, Literal
 
 from fastapi import APIRouter, Response
+from fastapi.responses import HTMLResponse
 from pydantic import Field
 
 from ...governance.export import Export
@@ -14,14 +15,21 @@ from .erasure import RecheckOptions
 from .errors import documented
 from .inputs import AboutSubject, Body, Subject
 from .schemas import model_of
-from .work import TheGovernor, to_its_end
+from .work import TheConfig, TheGovernor, to_its_end
 
 router = APIRouter(tags=["subjects"])
 
 ExportDocument = model_of(Export, "Export", version=int)
 
 
-class Access(AboutSubject, RecheckOptions):
+OR_A_PAGE: dict[int | str, dict[str, Any]] = {200: {"content": {"text/html": {}}}}
+
+
+class ExportOptions(RecheckOptions):
+    format: Literal["json", "page"] = "json"
+
+
+class Access(AboutSubject, ExportOptions):
     aliases: list[Subject] = Field(default=[], max_length=MAX_ALIASES, examples=[[]])
 
 
@@ -36,10 +44,15 @@ class Moment(AboutSubject):
     known_at: str | None = Field(None, description="In valid time: leave out what was recorded later.")
 
 
-@router.post("/v1/wrap/export", response_model=ExportDocument)
-async def export(actor: Admin, governor: TheGovernor, body: Access) -> Response:
+@router.post("/v1/wrap/export", response_model=ExportDocument, responses=OR_A_PAGE)
+async def export(actor: Admin, governor: TheGovernor, config: TheConfig, body: Access) -> Response:
     """Return what each store holds on a person, with its history. `complete` is false if a read failed."""
-    return exported(await to_its_end(governor, actor, partial(governor.export, **body.model_dump())))
+
+    def read() -> Response:
+        made = governor.export(**body.model_dump(exclude={"format"}))
+        return as_page(made.to_html(issuer=config.issuer)) if body.format == "page" else exported(made)
+
+    return await to_its_end(governor, actor, read)
 
 
 @router.post("/v1/wrap/timeline")
@@ -62,3 +75,8 @@ def as_of(_: Admin, governor: TheGovernor, body: Moment) -> AsOf:
 
 def exported(made: Export) -> Response:
     return Response(made.to_json(), media_type="application/json", headers={"cache-control": "no-store"})
+
+
+def as_page(page: str) -> HTMLResponse:
+    policy = "default-src 'none'; style-src 'unsafe-inline'"
+    return HTMLResponse(page, headers={"content-security-policy": policy, "cache-control": "no-store"})

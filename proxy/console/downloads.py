@@ -1,8 +1,14 @@
 """What is handed to the person: certificates and exports."""
 
+from datetime import date
+
 from fastapi import Response
 
-from ...governance.receipts.certificate import certificate_page
+from ...governance import InvalidInputError
+from ...governance.config.deployment import configured_resolver
+from ...governance.requests.exports import RequestExport
+from ...governance.requests.papers import file_stem
+from ...governance.validation import DEFAULT_TIMEOUT
 from .pages import Pages, Visit, download
 
 pages = Pages()
@@ -16,6 +22,54 @@ def certificate(visit: Visit) -> Response:
 
 @pages.get("/certificate.html")
 def certificate_as_page(visit: Visit) -> Response:
-    found = visit.governor.receipt(visit.text("id"), visit.text("subject_id") or None)
-    page = certificate_page(visit.governor.ledger, found)
-    return download(f"{found.certificate.certificate_id}.html", page, "text/html")
+    number, subject = visit.text("id"), visit.text("subject_id") or None
+    page = visit.governor.certificate(number, subject, issuer=visit.config.issuer)
+    return download(f"{number}.html", page, "text/html")
+
+
+@pages.get("/certificates.zip")
+def certificates(visit: Visit) -> Response:
+    statuses = [each for each in visit.request.query_params.getlist("status") if each]
+    zipped = visit.governor.certificates(
+        issuer=visit.config.issuer,
+        status=statuses or visit.fields.get("status") or None,
+        kind=visit.text("kind") or None,
+        received_from=_day(visit.text("received_from")),
+        received_to=_day(visit.text("received_to")),
+        overdue=_yes_or_no(visit.text("overdue")),
+        search=visit.text("search") or None,
+    )
+    return download(f"certificates-{date.today()}.zip", zipped, "application/zip")
+
+
+@pages.get("/export")
+def review(visit: Visit) -> Response:
+    found = _export(visit).review()
+    return visit.show("export", found=found, contents=found.export.contents())
+
+
+@pages.post("/export/download", form="/export")
+def fetch(visit: Visit) -> Response:
+    found = _export(visit).fetch(expected=visit.text("confirmation"))
+    stem = f"export-{file_stem(found.request.reference)}"
+    if visit.text("format") == "json":
+        return download(f"{stem}.json", found.export.to_json())
+    return download(f"{stem}.html", found.page(visit.config.issuer), "text/html")
+
+
+def _export(visit: Visit) -> RequestExport:
+    resolver = configured_resolver(visit.config)
+    return RequestExport(visit.governor.store_set, visit.text("reference"), resolver, DEFAULT_TIMEOUT)
+
+
+def _day(text: str) -> date | None:
+    try:
+        return date.fromisoformat(text) if text else None
+    except ValueError:
+        raise InvalidInputError("write a date as year, month and day, such as 2026-03-01") from None
+
+
+def _yes_or_no(text: str) -> bool | None:
+    if text.lower() not in ("", "1", "true", "yes", "on", "0", "false", "no"):
+        raise InvalidInputError("overdue must be yes or no")
+    return text.lower() in ("1", "true", "yes", "on") if text else None

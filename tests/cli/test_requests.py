@@ -105,7 +105,8 @@ def test_a_run_mends_the_folder_and_tells_of_data_that_came_back(quietus, app):
     app.notes.rows["u1"] = ["back"]
     quietus("recheck", "u1", "--timeout", 0.1)
     quietus("requests", "run", "--out", "out")
-    assert verify_receipt(certificate.read_text(), app.key).complete
+    assert not certificate.exists()
+    assert verify_receipt(Path("out/unconfirmed", certificate.name).read_text(), app.key).complete
     assert "still_present" in summary()[0]["note"]
 
 

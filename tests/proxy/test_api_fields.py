@@ -56,6 +56,7 @@ def call_every_route(api, memory):
     post("requests/run", references=["erase"], dry_run=True)
     post("requests/run", references=["erase"])
     [certificate] = post("requests/status", reference="erase")["receipts"]
+    api.post(f"receipts/{certificate}/certificate", json={"subject_id": "ada"})
     for row in ("typo,,never", f"typo,nobody,{date.today()}"):
         api.post("requests/import", content=f"reference,subject_id,received\n{row}\n")
     post("requests/resolve", reference="typo", subject_ids=["stranger"])
@@ -85,7 +86,7 @@ def call_every_route(api, memory):
     post("readmit/ada")
     for path in (
         *("requests", "requests/erase", "receipts?subject_id=ada", "receipts/unknown"),
-        *(f"receipts/{certificate}", f"receipts/{certificate}/certificate"),
+        *(f"receipts/{certificate}", f"receipts/{certificate}/certificate", "certificates"),
         *("key", "checkpoint", "consistency?from=1", "ready", "metrics"),
         *(api.base_url.join("/v1/audit/verify"), api.base_url.join("/healthz")),
     ):
