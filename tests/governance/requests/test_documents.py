@@ -19,6 +19,8 @@ from quietus.ledger.admin.rotation import rotate
 from quietus.ledger.keys.keyring import KeyKind
 from quietus.wrap import LegalHoldError, verify_receipt, wrap
 
+pytestmark = pytest.mark.on_both
+
 ACME = Issuer("Acme <Ltd>", "privacy@acme.example\r\n1 High Street")
 
 
@@ -109,6 +111,7 @@ def test_a_page_with_any_edit_is_refused(governor, tmp_path):
         verify_receipt(page, stranger.ledger.verifier_key)
 
 
+@pytest.mark.folder_only
 def test_a_page_made_after_rotations_verifies_with_the_key_that_it_names(governor):
     rotate(governor.ledger, KeyKind.SIGNING)
     receipt, key = erased(governor), governor.ledger.verifier_key
