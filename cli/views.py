@@ -74,7 +74,13 @@ def show_receipts(out: Output, receipts: Sequence[Receipt]) -> None:
     out.table(
         ["issued", "subject", "kind", "result", "receipt"],
         [
-            (c.issued_at, c.subject_id, receipt.kind, outcome(receipt), c.certificate_id)
+            (
+                c.issued_at,
+                c.subject_id,
+                "probe" if receipt.probe else receipt.kind,
+                outcome(receipt),
+                c.certificate_id,
+            )
             for receipt in receipts
             for c in [receipt.certificate]
         ],

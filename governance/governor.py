@@ -10,6 +10,7 @@ from ..adapters.copies import UnclaimedRow
 from ..ledger import Ledger
 from ..ledger.location import Location
 from .actor import actor_fields
+from .attention.concerns import Concern, concerns
 from .doctor import Checkup, check_up
 from .drift.baseline import Baseline, named_subjects, take_baseline
 from .drift.comparison import Drift, find_drift
@@ -27,7 +28,7 @@ from .history.queries import AsOf, Axis, Provenance, as_of, provenance_of
 from .history.timeline import Event, Timeline
 from .holds import Holds
 from .log.reports import Kind
-from .receipts.filing import all_receipts, receipt_by_id, receipts_of
+from .receipts.filing import Selection, all_receipts, receipt_by_id, receipts_of, some_receipts
 from .receipts.printing import Issuer
 from .receipts.receipt import Receipt
 from .requests.archive import archive
@@ -224,12 +225,21 @@ class Governor:
         person, actor = self._person(subject_id), actor_fields()
         return self.ledger.commit(lambda transaction: readmit(transaction, person, **actor))
 
-    def receipts(self, subject_id: SubjectId | None = None) -> list[Receipt]:
-        """Return one subject's receipts, or everyone's, oldest first."""
+    def receipts(
+        self,
+        subject_id: SubjectId | None = None,
+        *,
+        verdict: str | None = None,
+        newest_first: bool = False,
+        offset: int = 0,
+        limit: int | None = None,
+    ) -> list[Receipt]:
+        """Return one subject's receipts, or everyone's, oldest first. `verdict` may be `not_verified`."""
+        ledger, selection = self.ledger, Selection(verdict, newest_first, offset, limit)
         if subject_id is None:
-            return all_receipts(self.ledger)
+            return all_receipts(ledger) if selection == Selection() else some_receipts(ledger, selection)
         [subject] = self.store_set.ids(subject_id)
-        return receipts_of(self.ledger, subject, Person.named(self.ledger, self.store_set, [subject]).refs)
+        return receipts_of(ledger, subject, Person.named(ledger, self.store_set, [subject]).refs, selection)
 
     def receipt(self, certificate_id: str, subject_id: SubjectId | None = None) -> Receipt:
         """Return one receipt. Given an id that it is for, it names that id even after the watch has ended."""
@@ -245,6 +255,12 @@ class Governor:
     def certificates(self, *, issuer: Issuer | None = None, **filters: Any) -> bytes:
         """Return a zip archive of the certificates of the requests that `requests.list(**filters)` has."""
         return archive(self.ledger, self.requests.list(**filters), issuer)
+
+    def attention(self) -> list[Concern]:
+        """Return what needs a person's attention, the most urgent first."""
+        if any(self.store_set):
+            self.store_set.require_readable()
+        return concerns(self.store_set)
 
     def doctor(self, *, timeout: float = DEFAULT_TIMEOUT) -> list[Checkup]:
         """Write, see, erase and read back a throwaway subject in each store."""

@@ -83,8 +83,13 @@ class Holds:
     def __init__(self, stores: StoreSet) -> None:
         self._ledger, self._stores = stores.ledger, stores
 
-    def add(self, subject_id: SubjectId | None = None, *, tag: str | None = None, reason: str) -> Hold:
-        """Keep a subject's data, or all that has a tag, from being deleted or overwritten. Adds go on."""
+    def add(
+        self, subject_id: SubjectId | None = None, *, tag: str | None = None, reason: str, repeat: bool = True
+    ) -> Hold:
+        """Keep a subject's data, or all that has a tag, from being deleted or overwritten. Adds go on.
+
+        Without `repeat`, a hold in force on the same subject or tag, for the same reason, is returned.
+        """
         if (subject_id is None) == (tag is None):
             raise InvalidInputError("a hold is on a subject or on a tag: give one of them")
         ledger, hold_id = self._ledger, f"H-{secrets.token_hex(5)}"
@@ -100,6 +105,9 @@ class Holds:
         fields["sets"].append(f"hold/{hold_id}")
 
         def place(transaction: Transaction) -> Hold:
+            for entry in () if repeat else read_facts(transaction, "hold", HoldEntry):
+                if transaction.vault.get_sealed(entry.id, _DETAILS) == details:
+                    return _hold(transaction, entry)
             transaction.vault.put_sealed(hold_id, _DETAILS, details)
             return _hold(transaction, parse_as(transaction.append("hold", id=hold_id, **fields), HoldEntry))
 

@@ -82,6 +82,11 @@ class View:
         source = f"entries WHERE idx IN ({indexes}) ORDER BY idx"
         return self._select(source, start, f"{prefix}/", f"{prefix}0", start)
 
+    def certified(self, before: int, limit: int) -> list[Entry]:
+        """Return the last `limit` certified entries before an index, newest first."""
+        indexes = "SELECT idx FROM checkpoints WHERE idx < ? ORDER BY idx DESC LIMIT ?"
+        return self._select(f"entries WHERE idx IN ({indexes}) ORDER BY idx DESC", before, limit)
+
     def source_objects(self, subjects: Sequence[str]) -> set[str]:
         """Return the references of these subjects' objects that some entry `derives_from`."""
         query = (

@@ -8,12 +8,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Self
 
 from ..governance import Governor, Verdict
 from ..governance.actor import acting_as
 from ..governance.anchors.publish import Publisher
+from ..governance.attention.health import check_ledger, last_check, note_job
 from ..governance.backoff import backoff_pause
 from ..governance.concurrency import Pool
 from ..governance.config.deployment import configured_resolver
@@ -30,6 +32,7 @@ from .logs import log_fault
 _LONGEST_FIRST_PAUSE = 60
 _LONGEST_RETRY = 3600
 _LAST_WAIT = 20
+_CHECK_EVERY = timedelta(days=1)
 _BEGUN = (RequestStatus.HELD, RequestStatus.UNKNOWN, RequestStatus.STILL_PRESENT)
 """Only a run leaves a request so."""
 
@@ -49,6 +52,10 @@ class Schedule:
             "retention": (pace.retention_seconds, self._retain),
             "register": (pace.retention_seconds, self._expire),
         }
+        if any(seconds for seconds, _ in self._jobs.values()):
+            self._jobs["ledger"] = _LONGEST_RETRY, self._check_ledger
+        self._setbacks: dict[str, str] = {}
+        """By job: why a part of its round failed, though the rest went on."""
         for number, endpoint in enumerate(config.webhooks, 1):
             send = partial(Outbox(governor.ledger, endpoint).send, self._stop.is_set)
             self._jobs[f"webhook {number}"] = pace.callbacks_seconds, send
@@ -74,8 +81,20 @@ class Schedule:
     def _repeat(self, name: str, seconds: float, job: Callable[[], object]) -> None:
         pause, failures = min(seconds, _LONGEST_FIRST_PAUSE), 0
         while not self._stop.wait(pause):
-            failures = 0 if _succeeds(name, lambda: self.holds_lease() and job()) else failures + 1
+            problem = _problem_of(name, lambda: self.holds_lease() and job())
+            _problem_of(name, partial(self._note, name, problem or self._setbacks.pop(name, None)))
+            failures = failures + 1 if problem else 0
             pause = backoff_pause(failures + 1, seconds, max(seconds, _LONGEST_RETRY))
+
+    def _note(self, name: str, problem: str | None) -> None:
+        if self.holds_lease() and not self._stop.is_set():
+            running = [job for job, (seconds, _) in self._jobs.items() if seconds]
+            note_job(self._governor.ledger, name, problem, running)
+
+    def _check_ledger(self) -> None:
+        check = last_check(self._governor.ledger)
+        if not check or abs(datetime.now(UTC) - datetime.fromisoformat(check.at)) > _CHECK_EVERY:
+            check_ledger(self._governor.ledger)
 
     def _run_requests(self) -> None:
         """Run the open requests. One that is stuck is tried less often: each try may file a receipt."""
@@ -88,7 +107,8 @@ class Schedule:
             if now >= not_before or request.status is RequestStatus.HELD:
                 answers: list[Answer] = []
                 run = self._governor.requests.run([request.reference], resolver=self._resolver)
-                _succeeds("requests", partial(answers.extend, run))
+                if problem := _problem_of("requests", partial(answers.extend, run)):
+                    self._setbacks["requests"] = problem
                 if any(each.waits_for for each in answers):  # That try read no store, and filed no receipt.
                     continue
                 pause = backoff_pause(tries + 1, self._config.schedule.requests_seconds, 24 * _LONGEST_RETRY)
@@ -110,6 +130,7 @@ class Schedule:
             look = try_second_look(self._governor, subject, erase=self._config.on_return == "erase")
             if look and look.problem:
                 logger.warning("schedule: recheck: %s", look.problem)
+                self._setbacks["recheck"] = look.problem
 
     def _expire(self) -> None:
         self._governor.requests.expire(self._config.register_months)
@@ -121,13 +142,14 @@ class Schedule:
             logger.warning("schedule: retention: a receipt is %s", verdict)
 
 
-def _succeeds(name: str, job: Callable[[], object]) -> bool:
+def _problem_of(name: str, job: Callable[[], object]) -> str | None:
+    """Run a job, and return why it failed."""
     try:
         job()
     except QuietusError as error:
         logger.warning("schedule: %s: %s", name, error)
+        return str(error)
     except Exception as error:
         log_fault(error)
-    else:
-        return True
-    return False
+        return "an unexpected error, which the sidecar's log locates"
+    return None

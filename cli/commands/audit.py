@@ -1,4 +1,4 @@
-"""`verify` and `verify-receipt`."""
+"""`attention`, `verify` and `verify-receipt`."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -16,6 +16,27 @@ from ..status import Status
 from .erasure import report_receipt
 
 commands = Typer()
+
+
+@command(commands)
+def attention(
+    out: Output,
+    target: Target,
+    stores: Annotated[bool, Option("--stores/--no-stores", help="Whether to try each store.")] = True,
+) -> None:
+    """List what needs attention."""
+    with (
+        target.with_stores()
+        if stores and target.deployment.config.stores
+        else target.ledger_only() as governor
+    ):
+        found = governor.attention()
+        out.array(each.to_dict() for each in found)
+        if found:
+            rows = [(e.kind, e.date, e.reference or e.receipt or e.name, e.message) for e in found]
+            out.table(["kind", "date", "about", "what"], rows)
+        else:
+            out.line("Nothing needs attention.")
 
 
 @command(commands)

@@ -15,11 +15,23 @@ _SUMMARY = ("kind", "effect", "status", "verdict", "name", "instance", "id", "se
 
 
 @command(commands)
-def receipts(out: Output, target: Target, subject: OptionalSubject = None) -> None:
+def receipts(
+    out: Output,
+    target: Target,
+    subject: OptionalSubject = None,
+    verdict: Annotated[
+        str | None, Option(metavar="V", help="Only verified, unknown, still_present or not_verified.")
+    ] = None,
+    newest_first: Annotated[bool, Option("--newest-first", help="Turn the order round.")] = False,
+    offset: Annotated[int, Option(min=0, metavar="N", help="Skip this many.")] = 0,
+    limit: Annotated[int | None, Option(min=0, metavar="N", help="List at most this many.")] = None,
+) -> None:
     """List receipts, oldest first."""
     with target.ledger_only(subject) as governor:
         with out.progress("Fetching receipts"):
-            found = governor.receipts(subject)
+            found = governor.receipts(
+                subject, verdict=verdict, newest_first=newest_first, offset=offset, limit=limit
+            )
         out.array(receipt.to_dict() for receipt in found)
         if found:
             show_receipts(out, found)

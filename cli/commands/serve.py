@@ -223,5 +223,13 @@ def _announce(
             out.line(
                 f"Store {name} has no key, so no erasure can reach it: see --api-key-env, or api_key_env"
             )
+    out.line(f"Console: {url}/v1/wrap/console")
     out.line(f"Listening on {url}, with docs at {url}/v1/wrap/docs")
-    return {"url": url, "stores": stores, "ledger": str(ledger.location), "key": key, "admin_token": token}
+    return {
+        "url": url,
+        "console": f"{url}/v1/wrap/console",
+        "stores": stores,
+        "ledger": str(ledger.location),
+        "key": key,
+        "admin_token": token,
+    }

@@ -25,6 +25,11 @@ class Observation:
     def code(self) -> ReasonCode | None:
         return self.doubt.code if self.doubt else None
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether the store failed or hung. A class that can never be read has not failed."""
+        return self.code in (ReasonCode.FAILED, ReasonCode.TIMED_OUT, ReasonCode.NO_ANSWER)
+
 
 NO_ANSWER_IN_TIME = Observation(None, Reason(ReasonCode.TIMED_OUT))
 """Stands for every read that has not returned."""

@@ -150,12 +150,19 @@ def _fence_and_drain(run: ErasureRun) -> None:
 
 
 def _require_manifest(run: ErasureRun, newly_fenced: list[SubjectRef] | None = None) -> None:
-    """Compare the data with its dry run. A difference found behind the fence lifts the new fences again."""
+    """Compare the data with its dry run. A difference found behind the fence lifts the new fences again.
+
+    A store that has failed since cannot be compared. It is left alone, so the receipt will be `unknown`.
+    """
     if run.scope.expected_manifest is None:
         return
-    dry_run = ErasureRun(run.store_set, run.scope, run.deadline - time.monotonic(), run.stores)
-    if preview(dry_run).manifest_hash == run.scope.expected_manifest:
-        run.derived_before = dry_run.derived_before
+    seconds = (run.deadline - time.monotonic()) / (3 if newly_fenced is None else 2)
+    dry_run = ErasureRun(run.store_set, run.scope, seconds, run.stores)
+    dry_run.left_alone = run.left_alone
+    differing = dry_run.differing(preview(dry_run).manifest_hash, run.scope.expected_manifest)
+    failures = {share.governed: reason for share in differing or () if (reason := share.failure)}
+    if differing is not None and len(failures) == len(differing):
+        run.derived_before, run.left_alone = dry_run.derived_before, run.left_alone | failures
         return
     if newly_fenced is not None:
         refs, actor = run.person.refs, run.actor

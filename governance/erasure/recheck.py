@@ -30,7 +30,7 @@ from .replicas import may_purge
 from .run import ErasureRun
 from .scope import Scope
 
-_DATA_RETURNED = "data_returned"
+DATA_RETURNED = "data_returned"
 
 logger = logging.getLogger("quietus")
 
@@ -63,8 +63,7 @@ def recheck(stores: StoreSet, person: Person, timeout: float) -> Receipt:
     if log.erasure_interrupted:
         return erase(ErasureRun(stores, Scope.erasure(person, requested_by, resumes=now), timeout))
     receipt = erase(ErasureRun(stores, Scope.recheck(person, Kind.ERASURE, requested_by, now), timeout))
-    if returned := ledger.commit(lambda transaction: _alert_if_returned(transaction, person)):
-        logger.warning("alert: erased data has come back. See receipt %s", returned)
+    _raise_alert(ledger, person)
     ledger.commit(lambda transaction: _end_watch_if_due(transaction, person, stores.policy.watch))
     return receipt
 
@@ -85,9 +84,11 @@ def purge_replica(
     person = Person(tuple(ids), fence.subjects)
     scope = (Scope.replica_purge if purges else Scope.replica_read)(person, asker or "system", fence.index)
     try:
-        return erase(ErasureRun(stores, scope, timeout, [replica]))
+        receipt = erase(ErasureRun(stores, scope, timeout, [replica]))
     except ReadmittedError:
         return None
+    _raise_alert(stores.ledger, person)
+    return receipt
 
 
 def end_watch(transaction: Transaction, refs: Sequence[SubjectRef]) -> None:
@@ -108,6 +109,11 @@ def _recheck_store_delete(stores: StoreSet, person: Person, timeout: float, log:
     return erase(ErasureRun(stores, scope, timeout, [each for each in stores if each.instance in last.read]))
 
 
+def _raise_alert(ledger: Ledger, person: Person) -> None:
+    if returned := ledger.commit(lambda transaction: _alert_if_returned(transaction, person)):
+        logger.warning("alert: erased data has come back. See receipt %s", returned)
+
+
 def _alert_if_returned(transaction: Transaction, person: Person) -> str | None:
     """Raise one alert for each return of the data, and return the id of the receipt that found it.
 
@@ -116,23 +122,24 @@ def _alert_if_returned(transaction: Transaction, person: Person) -> str | None:
     gone: ReceiptEntry | None = None
     back: ReceiptEntry | None = None
     for entry in read_trail(transaction, person.refs):
-        if isinstance(entry, ReadmissionEntry) or (
-            isinstance(entry, AlertEntry) and entry.code == _DATA_RETURNED
-        ):
+        if isinstance(entry, ReadmissionEntry):
             gone = back = None
+        elif isinstance(entry, AlertEntry) and entry.code == DATA_RETURNED:
+            gone, back = back if back and back.verified else None, None  # A purge has removed it again.
         elif isinstance(entry, ReceiptEntry) and entry.is_of_erasure:
-            if entry.verified and not back:
-                gone = entry
-            elif entry.verdict is Verdict.STILL_PRESENT and entry.kind == Kind.RECHECK and gone:
+            remains = entry.verdict is Verdict.STILL_PRESENT and entry.kind == Kind.RECHECK
+            if gone and (remains or entry.found_again):
                 back = entry
+            elif entry.verified and not back:
+                gone = entry
     if not (gone and back):
         return None
     transaction.append(
         "alert",
-        code=_DATA_RETURNED,
+        code=DATA_RETURNED,
         id=back.id,
         verified_by=gone.id,
-        stores=[store.name for store in back.stores if store.verdict is Verdict.STILL_PRESENT],
+        stores=[e.name for e in back.stores if e.verdict is Verdict.STILL_PRESENT] or back.found_again,
         subjects=list(person.refs),
         sets=[f"alert/{back.id}"],
     )

@@ -33,15 +33,25 @@ def list_instances(ledger: Ledger) -> list[Instance]:
     ]
 
 
-def retire(ledger: Ledger, instance: str) -> None:
-    """Record the operator's word that an instance's copies are destroyed. A later write to it undoes that."""
+def retire(ledger: Ledger, instance: str, since: int | None = None) -> None:
+    """Record the operator's word that an instance's copies are destroyed. A later write to it undoes that.
+
+    A retirement after the log index `since` is not recorded again.
+    """
     known = {each.instance for each in list_instances(ledger)}
     unnamed = {name(place_of(each)) for each in known for name in (unwrapped_instance, replaced_instance)}
     with ledger.read() as view:
         is_fork = bool(view.fact(f"fork/{instance}"))
     if not is_fork and instance not in known | unnamed:
         raise NotFoundError("the ledger knows no such instance: `quietus store list` shows them")
-    ledger.commit(lambda each: each.append("retirement", instance=instance, sets=[f"retired/{instance}"]))
+    fields = {"instance": instance, "sets": [f"retired/{instance}"], **actor_fields()}
+
+    def record(transaction: Transaction) -> None:
+        earlier = transaction.fact(f"retired/{instance}")
+        if since is None or not earlier or earlier.index < since:
+            transaction.append("retirement", **fields)
+
+    ledger.commit(record)
 
 
 def purge_orphans(governed: GovernedStore) -> int:

@@ -39,7 +39,9 @@ _WAIT_SECONDS = 5.0
 
 def may_purge(log: SubjectLog, place: str) -> bool:
     """Whether the erasure is shown to be meant for this place. Elsewhere the id may be another person's."""
-    erasures = (each for each in log.receipts if each.kind == Kind.ERASURE)
+    erasures = [each for each in log.receipts if each.kind == Kind.ERASURE]
+    if erasures and place in erasures[-1].left_alone:
+        return False
     return place in map(
         place_of, [*log.last_writes, *(instance for each in erasures for instance in each.read)]
     )

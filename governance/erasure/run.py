@@ -26,11 +26,13 @@ from .drain import Drain
 from .instances import unread_instances
 from .lineage import Descendant, Key, summary
 from .observations import CopyObservations, Observations, StoreObservations, UnseenObject
+from .reasons import Reason
 from .scope import Scope
 from .store_run import StoreErasure
 
 _GRACE_SECONDS = 1.0
 """For the last read-back, which begins at the deadline."""
+_MANIFEST_DIGITS, _SHORTEST_PART = 64, 8
 
 
 class ErasureRun:
@@ -49,6 +51,8 @@ class ErasureRun:
         self.derived_before: list[Descendant] | None = None
         """The derived memories that remained when they were first looked for."""
         self.derived_attempts: dict[Key, Descendant] = {}
+        self.left_alone: dict[GovernedStore, Reason] = {}
+        """The stores that could not be compared with the dry run, and why. Nothing is deleted there."""
 
     @property
     def shares(self) -> list[StoreErasure]:
@@ -75,11 +79,13 @@ class ErasureRun:
                 steps(share)
 
         shares = [StoreErasure(each, self.scope, self.deadline, may_write=may_write) for each in self.stores]
+        for share in (each for each in shares if each.governed in self.left_alone):
+            share.leave_alone(self.left_alone[share.governed])
         self.rounds.append(shares)
         late, until = shares, max(self.deadline, time.monotonic()) + _GRACE_SECONDS
         try:
             late = wait_for_all(
-                {each: each.governed.pool.start(partial(take_steps, each)) for each in shares}, until
+                {e: e.governed.pool.start(partial(take_steps, e)) for e in shares if not e.cancelled}, until
             )
         finally:
             for share in late:
@@ -129,15 +135,35 @@ class ErasureRun:
         return {each: any(ref in found or log.shows_data_of(ref) for ref in refs[each]) for each in refs}
 
     def manifest_hash(self, log: SubjectLog, derived: Sequence[Descendant]) -> str:
-        """Return a keyed hash of what the first round found, which ties an erasure to its dry run."""
-        listed = [
-            (share.governed.instance, copy.name, seen.count, sorted(seen.objects))
-            for share in self.rounds[0]
-            for copy in share.classes
-            if not copy.residue and (seen := share.before[copy.name])  # Others' erasures change residue.
-        ]
-        manifest = [sorted(self.person.refs), log.last_added, listed, *((*e.key, e.write) for e in derived)]
-        return self.ledger.lookup.digest("manifest", json.dumps(manifest)).hex()
+        """Return a keyed hash of what the first round found, which ties an erasure to its dry run.
+
+        It has a part for each store, so that those that answer can be compared while another is down.
+        """
+
+        def digest(*found: object) -> str:
+            return self.ledger.lookup.digest("manifest", json.dumps(found)).hex()
+
+        def listed(share: StoreErasure) -> Iterator[object]:
+            for copy in share.classes:
+                if not copy.residue:  # Others' erasures change residue.
+                    yield copy.name, share.before[copy.name].count, sorted(share.before[copy.name].objects)
+
+        refs, instances, width = sorted(self.person.refs), [e.instance for e in self.stores], self._part_width
+        parts = "".join(digest(refs, e.governed.instance, *listed(e))[:width] for e in self.rounds[0])
+        of_log = digest(refs, instances, log.last_added, *((*e.key, e.write) for e in derived))
+        return parts + of_log[: max(width, _MANIFEST_DIGITS - len(parts))]
+
+    def differing(self, manifest: str, other: str) -> list[StoreErasure] | None:
+        """Return the first round's shares whose part of two manifests differs. None if the rest differs."""
+        width, shares = self._part_width, self.rounds[0]
+        if not isinstance(other, str) or manifest[width * len(shares) :] != other[width * len(shares) :]:
+            return None
+        parts = (slice(start, start + width) for start in range(0, width * len(shares), width))
+        return [share for share, part in zip(shares, parts, strict=True) if manifest[part] != other[part]]
+
+    @property
+    def _part_width(self) -> int:
+        return max(_SHORTEST_PART, _MANIFEST_DIGITS // (len(self.stores) + 1))
 
     def _later_writes(self, view: View) -> list[WriteEntry]:
         own = self.own_writes

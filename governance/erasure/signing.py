@@ -21,6 +21,7 @@ from .lineage import Descendant, remaining
 from .observations import Observations
 from .reasons import sentence
 from .run import ErasureRun
+from .scope import Delete
 from .verdict import Decision, StoreVerdict, decide
 
 
@@ -69,7 +70,9 @@ def sign(run: ErasureRun, transaction: Transaction, lineage: Sequence[Descendant
         ),
         **({"derived": to_builtins(seen.derived)} if seen.derived else {}),
         **({"deletes": sorted(run.own_writes)} if scope.selection else {}),
-        **{**run.actor, **scope.extra},
+        **({"left_alone": sorted(each.place for each in run.left_alone)} if run.left_alone else {}),
+        **({"found_again": names} if (names := _purged_stores(run)) else {}),
+        **{**run.actor, **({"probe": True} if any(e.probe for e in log.receipts) else {}), **scope.extra},
     )
 
 
@@ -82,6 +85,16 @@ def report_of(store: StoreVerdict | StoreReport) -> StoreReport:
         for each in store.copies
     )
     return StoreReport(store.name, store.kind, store.instance, store.verdict, copies)
+
+
+def _purged_stores(run: ErasureRun) -> list[str]:
+    """Return the stores in which a replica's purge found data, and not just the bytes of deleted rows."""
+    return [
+        share.governed.name
+        for share in run.rounds[0]
+        if run.scope.delete is Delete.WHILE_FENCED
+        and any(share.before[copy.name].shows_data for copy in share.classes if not copy.residue)
+    ]
 
 
 def _cited_receipts(view: View, seen: Observations) -> set[int]:

@@ -73,6 +73,17 @@ class StoreErasure:
         listings = (self.before[copy.name] for copy in self.classes if copy.gives_ids)
         return next((seen.doubt for seen in listings if seen.count is None), None)
 
+    @property
+    def failure(self) -> Reason | None:
+        """Why the store could not be looked at, or None."""
+        reads = (self.before[copy.name] for copy in self.classes if not (copy.residue or copy.remedy))
+        return next((seen.doubt for seen in reads if seen.has_failed), None)
+
+    def leave_alone(self, reason: Reason) -> None:
+        """Take no step. Every class counts as not read, for this reason."""
+        self.before = dict.fromkeys(self.before, Observation(None, reason))
+        self.after, self.cancelled = dict(self.before), True
+
     def look(self, *, with_controls: bool = False) -> None:
         """Read every class, and record nothing but any control rows."""
         self.reader.load()

@@ -210,6 +210,10 @@ class ReceiptEntry(LogEntry, frozen=True):
     request: SignedRequest | None = None
     idempotency: str | None = None
     probe: bool = False
+    left_alone: Texts = ()
+    """The places that could not be compared with the dry run, so that nothing was deleted there."""
+    found_again: Texts = ()
+    """The stores in which a replica's purge found data."""
     ids: tuple[SignedId, ...] = ()
 
     @property

@@ -9,8 +9,9 @@ need not hold its signing key.
 """
 
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import islice
 from typing import Any
 
 from msgspec import to_builtins
@@ -20,11 +21,18 @@ from ...ledger.tlog.chain import key_chain
 from ...ledger.tlog.note import VerifierKey, to_base64
 from ...ledger.tlog.proof import Proof
 from ...ledger.transaction import Transaction, View, damaged
-from ..errors import NotFoundError
-from ..log.entries import ReceiptEntry, of_type, read_fact, read_facts, read_trail
+from ..errors import InvalidInputError, NotFoundError
+from ..log.entries import ReceiptEntry, of_type, parse_as, read_fact, read_facts, read_trail
+from ..log.reports import Verdict
 from ..subjects import SubjectRef, subject_ref
 from .ids import opens, salted_hash, signed_id, with_id_key
 from .receipt import RECEIPT_VERSION, Openings, Receipt
+
+_PAGE = 500
+_VERDICTS: dict[str, tuple[Verdict, ...]] = {
+    **{each.value: (each,) for each in Verdict},
+    "not_verified": (Verdict.UNKNOWN, Verdict.STILL_PRESENT),
+}
 
 
 def file_receipt(
@@ -72,13 +80,62 @@ def fetch_receipt(ledger: Ledger, view: View, entry: ReceiptEntry, subject: str 
     return _Stored.read(ledger, view, entry, subject).checked(_Keys.read(ledger, view))
 
 
+def receipt_entry(view: View, certificate_id: str) -> ReceiptEntry:
+    if certificate_id.isascii() and (entry := read_fact(view, f"receipt/{certificate_id}", ReceiptEntry)):
+        if entry.id != certificate_id:
+            raise damaged(f"entry {entry.index} is not the receipt that was asked for")
+        return entry
+    raise NotFoundError("the ledger has no receipt with this id")
+
+
 def receipt_by_id(ledger: Ledger, certificate_id: str, subject: str | None = None) -> Receipt:
     with ledger.read() as view:
-        if certificate_id.isascii() and (entry := read_fact(view, f"receipt/{certificate_id}", ReceiptEntry)):
-            if entry.id != certificate_id:
-                raise damaged(f"entry {entry.index} is not the receipt that was asked for")
-            return fetch_receipt(ledger, view, entry, subject)
-    raise NotFoundError("the ledger has no receipt with this id")
+        return fetch_receipt(ledger, view, receipt_entry(view, certificate_id), subject)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which of some receipts to return."""
+
+    verdict: str | None = None
+    newest_first: bool = False
+    offset: int = 0
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.verdict not in (None, *_VERDICTS):
+            raise InvalidInputError(f"verdict must be one of {', '.join(_VERDICTS)}")
+        if not all(type(each) is int and 0 <= each < 2**53 for each in (self.offset, self.limit or 0)):
+            raise InvalidInputError("offset and limit must be whole numbers, 0 or more")
+
+    def of(self, newest: Iterable[ReceiptEntry]) -> list[ReceiptEntry]:
+        chosen = (each for each in newest if self.verdict is None or each.verdict in _VERDICTS[self.verdict])
+        ordered = chosen if self.newest_first else reversed(list(chosen))
+        return list(islice(ordered, self.offset, None if self.limit is None else self.offset + self.limit))
+
+
+_ALL = Selection()
+
+
+def newest_receipts(ledger: Ledger, verdict: str | None = None) -> Iterator[ReceiptEntry]:
+    """Yield the receipts' entries, unchecked and newest first. No snapshot stays open between pages."""
+    before = 2**62
+    while True:
+        with ledger.read() as view:
+            page = view.certified(before, _PAGE)
+        if not page:
+            return
+        before = page[-1].index
+        for each in page:
+            if each.type == "receipt" and (verdict is None or each.get("verdict") in _VERDICTS[verdict]):
+                yield parse_as(each, ReceiptEntry)
+
+
+def some_receipts(ledger: Ledger, selection: Selection) -> list[Receipt]:
+    entries = selection.of(newest_receipts(ledger, selection.verdict))
+    with ledger.read() as view:
+        keys, stored = _Keys.read(ledger, view), [_Stored.read(ledger, view, entry) for entry in entries]
+    return [each.checked(keys) for each in stored]
 
 
 def all_receipts(ledger: Ledger) -> list[Receipt]:
@@ -88,10 +145,12 @@ def all_receipts(ledger: Ledger) -> list[Receipt]:
     return [each.checked(keys) for each in stored]  # Outside the snapshot, which writers may wait for.
 
 
-def receipts_of(ledger: Ledger, subject: str, refs: Sequence[SubjectRef]) -> list[Receipt]:
+def receipts_of(
+    ledger: Ledger, subject: str, refs: Sequence[SubjectRef], selection: Selection = _ALL
+) -> list[Receipt]:
     with ledger.read() as view:
         keys, entries = _Keys.read(ledger, view), of_type(read_trail(view, refs), ReceiptEntry)
-        stored = [_Stored.read(ledger, view, entry, subject) for entry in entries]
+        stored = [_Stored.read(ledger, view, entry, subject) for entry in selection.of(reversed(entries))]
     return [each.checked(keys) for each in stored]
 
 

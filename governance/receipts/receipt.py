@@ -83,6 +83,8 @@ class Receipt:
         self._entry = proof.entry()
         signed = parse_as(self._entry, ReceiptEntry)
         self.kind = Kind(signed.kind)
+        self.probe = signed.probe
+        """Whether it is about the throwaway subject of `doctor`, and no person."""
         self.follows = signed.follows
         self.verdict = signed.verdict
         self.complete = signed.verified and signed.is_of_erasure

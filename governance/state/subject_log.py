@@ -401,6 +401,8 @@ class SubjectLog:
             match entry:
                 case FenceEntry() | FenceLifted():
                     return isinstance(entry, FenceEntry)
+                case ReceiptEntry(kind=Kind.ERASURE) if entry.left_alone:
+                    return False  # Nobody has reviewed what is there, so only a new erasure may delete it.
                 case ReceiptEntry(kind=Kind.ERASURE):
                     undone = any(store.reason_codes & _LEFT_UNDONE for store in entry.stores)
                     return entry.verdict is Verdict.UNKNOWN and (undone or not entry.downstream.ok)

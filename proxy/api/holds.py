@@ -16,6 +16,7 @@ class NewHold(Body):
     subject_id: Subject | None = None
     tag: str | None = None
     reason: str
+    repeat: bool = True
 
 
 @router.post("/v1/wrap/holds")

@@ -1,19 +1,22 @@
 """Receipts: their form over HTTP, and fetching them. Each goes out exactly as it verifies."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from ...governance import Receipt as SignedReceipt
+from ...governance.attention.concerns import Concern
+from ...governance.receipts.filing import Selection
 from ...governance.receipts.receipt import ReceiptDocument
-from .auth import Reader
+from .auth import Admin, Reader
 from .inputs import AboutSubject
 from .work import TheGovernor
 
 router = APIRouter(tags=["receipts"])
+_Page = Annotated[Selection, Depends()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,12 +42,26 @@ def receipt(_: Reader, governor: TheGovernor, certificate_id: str) -> JSONRespon
 
 
 @router.get("/v1/wrap/receipts", response_model=list[Receipt])
-def receipts_by_query(_: Reader, governor: TheGovernor, subject_id: Annotated[str, Query()]) -> JSONResponse:
+def receipts_by_query(
+    _: Reader, governor: TheGovernor, subject_id: Annotated[str, Query()], page: _Page
+) -> JSONResponse:
     """One subject's receipts, oldest first. Needs the role `read`."""
-    return JSONResponse([each.to_dict() for each in governor.receipts(subject_id)])
+    return JSONResponse([each.to_dict() for each in governor.receipts(subject_id, **asdict(page))])
 
 
 @router.post("/v1/wrap/receipts", response_model=list[Receipt])
-def receipts(_: Reader, governor: TheGovernor, body: AboutSubject) -> JSONResponse:
+def receipts(_: Reader, governor: TheGovernor, body: AboutSubject, page: _Page) -> JSONResponse:
     """The same, with the id kept out of access logs."""
-    return JSONResponse([each.to_dict() for each in governor.receipts(body.subject_id)])
+    return JSONResponse([each.to_dict() for each in governor.receipts(body.subject_id, **asdict(page))])
+
+
+@router.get("/v1/wrap/all-receipts", response_model=list[Receipt])
+def all_receipts(_: Admin, governor: TheGovernor, page: _Page) -> JSONResponse:
+    """Everyone's receipts, oldest first. They name people, so this needs the role `admin`."""
+    return JSONResponse([each.to_dict() for each in governor.receipts(**asdict(page))])
+
+
+@router.get("/v1/wrap/attention")
+def attention(_: Admin, governor: TheGovernor) -> list[Concern]:
+    """What needs attention, the most urgent first. Needs the role `admin`."""
+    return governor.attention()

@@ -1,8 +1,9 @@
 """The console: pages and plain forms for the person who answers requests. It uses no JavaScript.
 
-- `entrance`, `home`, `requests`, `batch`, `search`, `lists`, `subjects`, `records`, `downloads`:
-  the pages, by topic.
+- `entrance`, `home`, `requests`, `batch`, `search`, `lists`, `subjects`, `records`, `remedies`,
+  `downloads`: the pages, by topic.
 - `pages`: the checks, error handling and headers that every page shares.
+- `reasons`, `events`: a receipt's reasons and a timeline's events, in plain words.
 - `session`: the sign-in cookie and the CSRF token.
 - `paging`, `state`, `words`: long lists; what a link hands to the next page; messages in plain words.
 """
@@ -11,7 +12,7 @@ from fastapi import FastAPI
 from starlette.datastructures import State
 from starlette.exceptions import HTTPException
 
-from . import batch, downloads, entrance, home, lists, records, requests, search, subjects
+from . import batch, downloads, entrance, home, lists, records, remedies, requests, search, subjects
 from .pages import stylesheet, unrouted
 from .session import ROOT
 
@@ -21,7 +22,7 @@ def build_console(state: State) -> FastAPI:
     console = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers={HTTPException: unrouted})
     console.state = state
     console.add_api_route(f"{ROOT}/console.css", stylesheet)
-    for topic in (entrance, home, requests, batch, search, lists, subjects, records, downloads):
+    for topic in (entrance, home, requests, batch, search, lists, subjects, records, remedies, downloads):
         console.include_router(topic.pages.router)
     return console
 

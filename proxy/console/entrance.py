@@ -1,10 +1,17 @@
 """Signing in and out."""
 
-from fastapi import Response
+import re
+from http import HTTPStatus
 
-from ...governance.auth import Role
+from fastapi import Response
+from fastapi.responses import RedirectResponse
+
+from ...governance.auth import ForbiddenError, Role, UnauthenticatedError
+from ...ledger import LedgerUnavailableError
 from .pages import Pages, Visit, redirect
 from .session import ROOT
+
+_OWN_PAGE = re.compile(rf"{ROOT}(/[a-z-]+(\.[a-z]+)?)*(\?[!-~]*)?")
 
 pages = Pages(public=True)
 
@@ -17,14 +24,28 @@ def sign_in_form(visit: Visit) -> Response:
 @pages.post("/sign-in", form="/sign-in")
 def sign_in(visit: Visit) -> Response:
     token = visit.text("token").strip()
-    visit.request.app.state.access.authorize(token, Role.ADMIN, f"POST {ROOT}/sign-in")
-    visit.session.begin(response := redirect(), token)
+    try:
+        visit.request.app.state.access.authorize(token, Role.ADMIN, f"POST {ROOT}/sign-in")
+    except UnauthenticatedError:
+        raise UnauthenticatedError("that token is not known, or has been revoked") from None
+    except ForbiddenError:
+        raise ForbiddenError("that token is not an admin token") from None
+    wanted = visit.text("next") if _OWN_PAGE.fullmatch(visit.text("next")) else ROOT
+    visit.session.begin(response := RedirectResponse(wanted, HTTPStatus.SEE_OTHER), token)
     return response
 
 
 @pages.post("/sign-out", form="/sign-in")
 def sign_out(visit: Visit) -> Response:
-    visit.session.end(response := redirect("/sign-in"))
+    notice = "You are signed out."
+    try:
+        visit.session.revoke()
+    except LedgerUnavailableError:
+        notice = (
+            "This browser is signed out, but the ledger could not record that. "
+            "Ask whoever runs Quietus to revoke your token."
+        )
+    visit.session.end(response := visit.go("/sign-in", notice=notice))
     return response
 
 

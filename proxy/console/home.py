@@ -1,12 +1,16 @@
-"""The first page."""
+"""The first page: what needs attention."""
+
+from itertools import groupby
+from operator import attrgetter
 
 from fastapi import Response
 
-from .pages import Pages, Visit, redirect
+from .pages import Pages, Visit
 
 pages = Pages()
 
 
 @pages.get("")
 def home(visit: Visit) -> Response:
-    return redirect("/requests")
+    concerns = groupby(visit.governor.attention(), attrgetter("kind"))
+    return visit.show("home", groups={kind: list(members) for kind, members in concerns})

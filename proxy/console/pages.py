@@ -148,19 +148,29 @@ class Pages:
         try:
             if not self._public and not state.settings.no_auth:
                 if not (token := visit.session.token):
-                    return redirect("/sign-in")
+                    return _to_sign_in(visit)
                 visit.actor = state.access.authorize(token, Role.ADMIN, route)
             visit.admitted = not self._public
-            if visit.request.method == "POST" and not visit.session.sent(visit.text("csrf")):
+            is_genuine = visit.session.sent(visit.text("csrf"), signing_in=self._public)
+            if visit.request.method == "POST" and not is_genuine:
                 raise ForbiddenError("this form is out of date, or from another site: open its page again")
         except UnauthenticatedError:
-            response = redirect("/sign-in")
+            response = _to_sign_in(visit)
             visit.session.end(response)
             return response
         except QuietusError as error:
             visit.problem = Problem.of(error)
             return _refusal(visit)
         return None
+
+
+def _to_sign_in(visit: Visit) -> Response:
+    """Send the browser to sign in, and from there to the page that it asked for. No form is sent again."""
+    asked = visit.request.url
+    if visit.request.method == "GET" and asked.path != ROOT:
+        with suppress(InvalidInputError):
+            return visit.go("/sign-in", next=f"{asked.path}?{asked.query}".removesuffix("?"))
+    return redirect("/sign-in")
 
 
 def _answer(visit: Visit, page: Page, form: str) -> Response:

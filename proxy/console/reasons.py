@@ -33,7 +33,7 @@ EXPLANATIONS = {
     ),
     ReasonCode.OUT_OF_REACH: Explanation(
         "The store {} keeps a copy that Quietus cannot reach. Ask whoever runs the store, or its vendor, "
-        "to delete it. The receipt’s JSON file tells them how.",
+        "to delete it. The receipt's JSON file tells them how.",
         (_LOOK,),
     ),
     ReasonCode.FAILED: Explanation(
@@ -118,18 +118,18 @@ EXPLANATIONS = {
         (_ERASE,),
     ),
     ReasonCode.AMBIGUOUS_ID: Explanation(
-        "The store {} answered with data that names nobody, and may be other people’s, so it was left. Ask "
+        "The store {} answered with data that names nobody, and may be other people's, so it was left. Ask "
         "whoever runs the store.",
         (_ERASE,),
     ),
     ReasonCode.ORPHANS: Explanation(
         "The store {} keeps the history of memories that were deleted without Quietus. Nobody can tell "
-        "whose they were, so some may be this person’s.",
+        "whose they were, so some may be this person's.",
         (_ERASE, Remedy.PURGE),
     ),
     ReasonCode.UNCLAIMED: Explanation(
-        "The store {} shares its history with others, and some of it may be this person’s or somebody "
-        "else’s. Ask whoever runs Quietus to say whose it is.",
+        "The store {} shares its history with others, and some of it may be this person's or somebody "
+        "else's. Ask whoever runs Quietus to say whose it is.",
         (_ERASE,),
     ),
     ReasonCode.UNSCRUBBED_FILES: Explanation(
@@ -143,7 +143,7 @@ EXPLANATIONS = {
         (_ERASE,),
     ),
     ReasonCode.OTHER_ID: Explanation(
-        "The store {} keeps this person’s data under another id. Ask whoever runs it which one. If that id "
+        "The store {} keeps this person's data under another id. Ask whoever runs it which one. If that id "
         "is theirs too, erase the person under both.",
         (_LOOK,),
     ),

@@ -1,6 +1,6 @@
 import sys
-import types
 import time
+import types
 from urllib.parse import quote
 
 import httpx

@@ -1,0 +1,5 @@
+"""What needs a person's attention, and the next step for a receipt that is not verified.
+
+- `concerns`: the list. `health`: failing stores and jobs, and a damaged ledger.
+- `sequels`: what followed a receipt, and whether that put it right. `again`: repeating its erasure.
+"""

@@ -1,0 +1,130 @@
+"""The list of what needs attention. It changes nothing, names no person, and survives a damaged ledger."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from datetime import UTC, date, datetime, timedelta
+from enum import StrEnum
+
+from ...ledger import Ledger, LedgerUnavailableError, NotGenuineError
+from ..erasure.recheck import DATA_RETURNED
+from ..log.entries import AlertEntry, ReadmissionEntry, ReceiptEntry, of_type, read_facts, read_trail
+from ..log.reports import Verdict
+from ..requests.desk import Desk
+from ..requests.model import WAITING
+from ..stores.store_set import StoreSet
+from .health import can_record, failing_jobs, failing_stores, last_check
+from .sequels import open_receipts
+
+_WEEK = timedelta(days=7)
+_JOBS = {
+    "requests": "running requests",
+    "recheck": "looking again at erased people",
+    "retention": "erasing old memories",
+    "register": "dropping old requests",
+    "ledger": "checking the ledger",
+    "anchor": "publishing the ledger's checkpoint",
+}
+
+
+class ConcernKind(StrEnum):
+    """In order, the most urgent first."""
+
+    LEDGER_DAMAGED = "ledger_damaged"
+    DATA_RETURNED = "data_returned"
+    OVERDUE = "overdue"
+    STORE_FAILING = "store_failing"
+    WEBHOOK_FAILING = "webhook_failing"
+    SCHEDULE_FAILING = "schedule_failing"
+    NOT_VERIFIED = "not_verified"
+    DUE_SOON = "due_soon"
+
+
+@dataclass(frozen=True)
+class Concern:
+    kind: ConcernKind
+    message: str
+    date: str | None = None
+    """A request's due date. Otherwise the day on which it was found."""
+    reference: str | None = None
+    receipt: str | None = None
+    name: str | None = None
+    """Of the store or the job."""
+
+    def to_dict(self) -> dict[str, object]:
+        return asdict(self)
+
+
+def concerns(stores: StoreSet) -> list[Concern]:
+    ledger, found = stores.ledger, list[Concern]()
+    for source in _damage(ledger), _returns(ledger), _deadlines(stores), _jobs(ledger), _receipts(ledger):
+        try:
+            found.extend(source)
+        except (LedgerUnavailableError, NotGenuineError):
+            if not any(each.kind is ConcernKind.LEDGER_DAMAGED for each in found):
+                found.append(Concern(ConcernKind.LEDGER_DAMAGED, "A part of the ledger cannot be read."))
+    for name in failing_stores(list(stores)):
+        message = f"The store “{name}” fails, or does not answer."
+        found.append(Concern(ConcernKind.STORE_FAILING, message, name=name))
+    alerted = {each.receipt for each in found if each.kind is ConcernKind.DATA_RETURNED}
+    found = [e for e in found if not (e.kind is ConcernKind.NOT_VERIFIED and e.receipt in alerted)]
+    return sorted(found, key=lambda each: list(ConcernKind).index(each.kind))
+
+
+def _damage(ledger: Ledger) -> Iterator[Concern]:
+    if (check := last_check(ledger)) and not check.found.ok:
+        yield Concern(ConcernKind.LEDGER_DAMAGED, "The ledger is not as it was signed.", check.at[:10])
+    elif not can_record(ledger):
+        yield Concern(ConcernKind.LEDGER_DAMAGED, "The ledger cannot record anything.")
+
+
+def _deadlines(stores: StoreSet) -> Iterator[Concern]:
+    today = date.today()
+    # No deadline is less than 28 days after the request came, so later requests need not be unsealed.
+    for each in Desk(stores).list(status=WAITING, received_to=today - timedelta(days=20)):
+        if (days := (each.due - today).days) <= _WEEK.days:
+            span = f"{abs(days)} day{'s' * (abs(days) != 1)}"
+            when = f"was due {span} ago" if days < 0 else f"is due in {span}" if days else "is due today"
+            kind = ConcernKind.OVERDUE if days < 0 else ConcernKind.DUE_SOON
+            yield Concern(kind, f"The {each.kind} request {when}.", each.due.isoformat(), each.reference)
+
+
+def _returns(ledger: Ledger) -> Iterator[Concern]:
+    """Yield each person's last alert until it is put right. If nobody had a hand in that, for a week."""
+    with ledger.read() as view:
+        alerts = {each.subjects: each for each in read_facts(view, "alert", AlertEntry)}
+    for alert in sorted(alerts.values(), key=lambda each: -each.index):
+        with ledger.read() as view:
+            trail = read_trail(view, alert.subjects)
+        if any(each.index > alert.index for each in of_type(trail, ReadmissionEntry)):
+            continue
+        receipts = of_type(trail, ReceiptEntry)
+        came_back = alert.code == DATA_RETURNED
+        erased = any(e.id == alert.verified_by and e.is_of_erasure for e in receipts)
+        since = [e for e in receipts if e.index > alert.index or (came_back and e.id == alert.id)]
+        cure = next((e for e in since if e.verified and (e.is_of_erasure or not erased)), None)
+        what = "Erased data came back" if came_back else "Something was saved after the erasure"
+        where = f" in {', '.join(f'“{each}”' for each in alert.stores)}" if alert.stores else ""
+        if not cure:
+            message, receipt = f"{what}{where}.", since[-1].id if since else alert.id
+        elif (cure.found_again or cure.actor == "schedule") and datetime.now(UTC) - cure.time < _WEEK:
+            message, receipt = f"{what}{where}. It is gone again. Ask how it got there.", cure.id
+        else:
+            continue
+        yield Concern(ConcernKind.DATA_RETURNED, message, alert.first_recorded_at[:10], receipt=receipt)
+
+
+def _jobs(ledger: Ledger) -> Iterator[Concern]:
+    for each in failing_jobs(ledger):
+        if (job := each.job.partition(" ")[0]) == "webhook":
+            kind, what = ConcernKind.WEBHOOK_FAILING, f"Messages to {each.job} are not arriving"
+        else:
+            kind, what = ConcernKind.SCHEDULE_FAILING, f"The schedule fails at {_JOBS.get(job, job)}"
+        yield Concern(kind, f"{what}: {each.problem}.", each.since[:10], name=each.job)
+
+
+def _receipts(ledger: Ledger) -> Iterator[Concern]:
+    for entry in open_receipts(ledger):
+        names = dict.fromkeys(f"“{e.name}”" for e in entry.stores if e.verdict is entry.verdict)
+        where = ", ".join(names) or "the memories that were derived from it"
+        what = "Data is still in" if entry.verdict is Verdict.STILL_PRESENT else "Data may remain in"
+        yield Concern(ConcernKind.NOT_VERIFIED, f"{what} {where}.", entry.issued_at[:10], receipt=entry.id)

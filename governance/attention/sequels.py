@@ -1,0 +1,114 @@
+"""What followed a receipt: the later receipts about the same data, and whether they replace it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ...ledger import Ledger
+from ...ledger.transaction import View
+from ..log.entries import (
+    FenceLifted,
+    LogEntry,
+    ReadmissionEntry,
+    ReceiptEntry,
+    WriteEntry,
+    of_type,
+    read_trail,
+)
+from ..log.reports import Kind
+from ..receipts.filing import fetch_receipt, newest_receipts, receipt_entry
+from ..receipts.receipt import Receipt
+from ..state.fence import fence_on
+from ..state.holds import holds_on
+
+
+@dataclass(frozen=True)
+class Sequel:
+    entry: ReceiptEntry
+    later: tuple[Receipt, ...]
+    """The later receipts about the same data, oldest first."""
+    replaced: bool
+    """A later receipt has reported on all that this one doubts."""
+    readmitted: bool
+    """It is about an erasure, and the person has been readmitted since that began."""
+    fenced: bool
+    holds: tuple[str, ...]
+    request: str | None
+    """The reference of the request that began the erasure."""
+
+
+def sequel_of(ledger: Ledger, certificate_id: str) -> Sequel:
+    with ledger.read() as view:
+        entry = receipt_entry(view, certificate_id)
+        trail = read_trail(view, entry.subjects)
+        later, asked = _later(entry, trail), _answer_to_request(entry, trail)
+        request = fetch_receipt(ledger, view, asked).request if asked else None
+        return Sequel(
+            entry,
+            tuple(fetch_receipt(ledger, view, each) for each in later),
+            _is_replaced(entry, later),
+            _was_readmitted(view, entry, trail),
+            bool(fence_on(view, entry.subjects[0])),
+            tuple(holds_on(view, entry.subjects)),
+            request["reference"] if request else None,
+        )
+
+
+def open_receipts(ledger: Ledger) -> Iterator[ReceiptEntry]:
+    """Yield, newest first, the receipts that are not verified and that nothing has replaced."""
+    found: dict[tuple[str, ...], ReceiptEntry] = {}
+    for entry in newest_receipts(ledger, verdict="not_verified"):
+        newer = found.get(entry.subjects)
+        if entry.probe or (newer and newer.is_of_erasure and _is_replaced(entry, [newer])):
+            continue  # The watch may have filed hundreds for one person, and each trail is as long.
+        with ledger.read() as view:
+            trail = read_trail(view, entry.subjects)
+            is_over = _was_readmitted(view, entry, trail)
+        found[entry.subjects] = entry
+        is_probe = any(each.probe for each in of_type(trail, ReceiptEntry))
+        if not (is_over or is_probe or _is_replaced(entry, _later(entry, trail))):
+            yield entry
+
+
+def objects_of(entry: ReceiptEntry, trail: Sequence[LogEntry]) -> set[str]:
+    """Return the references of the memories that a receipt for chosen memories is about."""
+    deletes = (each for each in of_type(trail, WriteEntry) if each.index in entry.deletes)
+    return {reference for each in deletes for reference in each.objects}
+
+
+def _later(entry: ReceiptEntry, trail: Sequence[LogEntry]) -> list[ReceiptEntry]:
+    objects = objects_of(entry, trail)
+
+    def covers(other: ReceiptEntry) -> bool:
+        if other.is_of_erasure:
+            return True
+        if other.of == Kind.STORE_DELETE:
+            return not entry.is_of_erasure
+        if objects:
+            return objects <= objects_of(other, trail)
+        return not entry.is_of_subject and other.manifest_hash == entry.manifest_hash  # No delete was sent.
+
+    return [each for each in of_type(trail, ReceiptEntry) if each.index > entry.index and covers(each)]
+
+
+def _is_replaced(entry: ReceiptEntry, later: Sequence[ReceiptEntry]) -> bool:
+    doubted = {place for place, verified in entry.places.items() if not verified}
+    later = [each for each in later if set(entry.subjects) <= set(each.subjects)]
+    for each in later:
+        if "retired_instances" in each.not_covered:  # A receipt has no report on a retired instance.
+            return True
+        doubted -= each.places.keys()
+    return bool(later) and not doubted
+
+
+def _was_readmitted(view: View, entry: ReceiptEntry, trail: Sequence[LogEntry]) -> bool:
+    since = any(each.index > entry.index for each in of_type(trail, ReadmissionEntry))
+    return entry.is_of_erasure and (since or not all(fence_on(view, ref) for ref in entry.subjects))
+
+
+def _answer_to_request(entry: ReceiptEntry, trail: Sequence[LogEntry]) -> ReceiptEntry | None:
+    for each in reversed([each for each in trail if each.index <= entry.index]):
+        if isinstance(each, FenceLifted) or not entry.is_of_erasure:
+            break
+        if isinstance(each, ReceiptEntry) and each.request:
+            return each
+    return None
