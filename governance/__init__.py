@@ -16,7 +16,18 @@ from .log.reports import Verdict as Verdict
 from .receipts.check import verify_receipt as verify_receipt
 from .receipts.printing import Issuer
 from .receipts.receipt import Receipt as Receipt
+from .requests.intake.lists import import_list, preview_list
+from .requests.intake.mapping import ListMapping
+from .requests.intake.maps import map_resolver
 from .retention import RetentionRule as RetentionRule
 from .state.declarations import provenance as provenance
 
-__all__ = ["Governor", "Issuer", "check_conformance"]
+__all__ = [
+    "Governor",
+    "Issuer",
+    "ListMapping",
+    "check_conformance",
+    "import_list",
+    "map_resolver",
+    "preview_list",
+]

@@ -31,7 +31,10 @@ from .settings import ServeSettings
 _OWN = ("/v1/wrap/", "/v1/audit/verify/", "/healthz/")
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
 _CALLER_LEFT = 499
-_LIST_LIMITS = {"/v1/wrap/requests/import": MAX_BYTES, "/v1/wrap/console/upload": MAX_BYTES + 65_536}
+_LIST_LIMITS = {
+    **{f"/v1/wrap/requests/{path}": MAX_BYTES for path in ("import", "import/preview", "map")},
+    **{f"/v1/wrap/console/{path}": MAX_BYTES + 65_536 for path in ("upload", "map")},
+}
 """The console's form needs room around its file."""
 _LIST_SECONDS = 150
 

@@ -23,6 +23,7 @@ from ..governance.config.model import Config
 from ..governance.jobs.rechecks import due, try_second_look
 from ..governance.jobs.webhooks import Outbox
 from ..governance.requests.batch import expire_batch
+from ..governance.requests.intake.uploads import Uploads
 from ..governance.requests.model import WAITING, Request, RequestKind, RequestStatus
 from ..governance.requests.processing import Answer
 from ..governance.state.lease import Lease
@@ -50,6 +51,7 @@ class Schedule:
             "requests": (pace.requests_seconds, self._run_requests),
             "recheck": (min(pace.recheck_seconds, pace.unknown_seconds or _LONGEST_RETRY), self._recheck),
             "retention": (pace.retention_seconds, self._retain),
+            "uploads": (pace.requests_seconds, Uploads(governor.ledger).sweep),
             "register": (pace.retention_seconds, self._expire),
         }
         if any(seconds for seconds, _ in self._jobs.values()):

@@ -65,7 +65,8 @@ async def require_exact_input(request: Request) -> None:
         known = sorted(each["name"] for each in declared if each["in"] == "query")
         if not request.query_params.keys() <= set(known):
             raise InvalidInputError(f"unknown query parameter. This route takes {', '.join(known) or 'none'}")
-        _without_repeats(request.query_params.multi_items())
+        lists = {each["name"] for each in declared if each["schema"].get("type") == "array"}
+        _without_repeats([pair for pair in request.query_params.multi_items() if pair[0] not in lists])
         try:
             raw.decode("ascii")
             unquote_to_bytes(raw).decode()

@@ -9,7 +9,8 @@ from openpyxl import Workbook
 from kit.needs import shared
 from quietus.governance.errors import InvalidInputError
 from quietus.governance.governor import Governor
-from quietus.governance.requests.intake.lists import import_list, read_map
+from quietus.governance.requests.intake.lists import import_list
+from quietus.governance.requests.intake.maps import read_map
 from quietus.governance.requests.intake.tables import MAX_BYTES, ListError
 from quietus.ledger import Ledger
 

@@ -92,7 +92,7 @@ def test_a_list_is_taken_whole_or_its_bad_rows_are_named(api):
     good = b"reference,subject_id,received\nL-1,l1,2026-01-05\n"
     bad = api.post("requests/import", content=good + b"L-2,,2026-01-05\nL-3,l3,soon\n")
     assert (bad.status_code, [row["line"] for row in bad.json()["rows"]]) == (422, [3, 4])
-    assert api.post("requests/import", content=good).json() == {"new": 1, "known": 0}
+    assert api.post("requests/import", content=good).json().items() >= {"new": 1, "known": 0}.items()
 
 
 @pytest.mark.slow

@@ -59,6 +59,11 @@ def call_every_route(api, memory):
     api.post(f"receipts/{certificate}/certificate", json={"subject_id": "ada"})
     for row in ("typo,,never", f"typo,nobody,{date.today()}"):
         api.post("requests/import", content=f"reference,subject_id,received\n{row}\n")
+        api.post("requests/import/preview", content=f"reference,subject_id,received\n{row}\n")
+    api.post("requests/map", content="email,id\nnobody@example.org,u0\n")
+    api.put("list-mappings/portal", json={"columns": {"Wish": "kind"}})
+    api.get("list-mappings")
+    api.delete("list-mappings/portal")
     post("requests/resolve", reference="typo", subject_ids=["stranger"])
     post("requests/extend", reference="typo", reason="complex")
     post("requests/run", references=["typo"])

@@ -1,6 +1,8 @@
 """Reading lists of requests from CSV and xlsx files.
 
-- `lists`: importing a list of requests, and reading a map from emails to ids.
-- `tables`, `columns`: finding the table in a file, and the meaning of each column.
-- `cells`, `dates`: parsing one value.
+- `lists`: reading and importing a list of requests. `maps`: reading a map from emails to ids.
+- `reader`, `report`: applying a mapping, and how it went. `doubts`: the signs of a misreading.
+- `mapping`: what the user says about a list. `kept`, `uploads`: mappings and files that wait in the ledger.
+- `tables`, `columns`, `rows`: finding the table in a file, the meaning of each column, and each request.
+- `cells`, `choices`, `dates`, `vocabulary`: parsing one value.
 """

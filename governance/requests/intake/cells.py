@@ -80,3 +80,7 @@ def address(cell: Cell) -> str:
     if not _ADDRESS.fullmatch(value) or not value.isprintable():
         raise InvalidInputError("the email is not one address")
     return value
+
+
+def shown(cell: Cell) -> str:
+    return "(unreadable)" if isinstance(cell, Damaged) else str(cell)

@@ -9,16 +9,36 @@ from dateutil.parser import parserinfo
 
 from ...errors import InvalidInputError
 from .cells import Cell, text
+from .vocabulary import folded
 
 DateOrder = Literal["dmy", "mdy"]
 
 _WORDS = parserinfo()
 _TIME = re.compile(
-    r"(T|,? (at )?)\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([AP]M)? ?(Z|UTC|GMT)?([+-]\d\d(:?\d\d)?)?$", re.I
+    r"(T|^|,? (at |um |à |- )?)(\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]\.?M\b\.?)?"
+    r"|\d\d? ?[AP]M\b|\d\d?h\d\d)( Uhr)?"
+    r"( ?(Z|UTC|MES?Z|MSK|(?!OCT|SEPT|SAT|AOUT)[A-Z]{1,4}T)\b)?( ?[+\u2212-]\d\d?(:?\d\d)?\b)?"
+    r"( (UTC|[A-Z]{1,4}T)$| ?\[?[A-Z]+(/[A-Z_-]+)+\]?$| \([^()]*(Time|zeit|UTC|GMT|(?-i:[A-Z]T))[^()]*\)$"
+    r"|( [A-Z]+){1,3} Time$)?",
+    re.I,
+)
+_MONTHS = (
+    "januar janner janvier enero gennaio janeiro januari stycznia",
+    "februar fevrier febrero febbraio fevereiro februari lutego",
+    "marz maerz mrz mars marzo marco maart mrt marca",
+    "april avril abril aprile kwietnia",
+    "mai mayo maggio maio mei maja",
+    "juni juin junio giugno junho czerwca",
+    "juli juillet julio luglio julho lipca",
+    "august aout agosto augustus sierpnia",
+    "september septembre septiembre settembre setembro wrzesnia",
+    "oktober octobre octubre ottobre outubro pazdziernika",
+    "november novembre noviembre novembro listopada",
+    "dezember decembre diciembre dicembre dezembro grudnia",
 )
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.] ?(\d\d?)[-/.] ?(\d\d?)\.?|(\d{4})(\d\d)(\d\d)")
 _YEAR_LAST = re.compile(r"(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d)")
-_OPTION = "give --date-order dmy or --date-order mdy"
+_OPTION = "say which comes first; give --date-order dmy or --date-order mdy"
 
 
 def order_shown(cells: Iterable[Cell]) -> DateOrder | None:
@@ -51,7 +71,7 @@ def read_date(cell: Cell, order: DateOrder | None) -> date:
 
 
 def _day_part(written: str) -> str:
-    return _TIME.sub("", " ".join(written.split()))
+    return _TIME.sub("", " ".join(written.split()), count=1).strip(" ,")
 
 
 def _in_numbers(match: re.Match[str], order: DateOrder | None) -> date:
@@ -68,13 +88,25 @@ def _in_numbers(match: re.Match[str], order: DateOrder | None) -> date:
 
 def _in_words(written: str) -> date:
     """Parse a date whose month is a word. Unlike dateutil's parser, this never fills in a missing part."""
-    parts = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", written))
-    words = [part for part in parts if not part.isdigit() and part != "of" and _WORDS.weekday(part) is None]
-    [month] = [_WORDS.month(word) or 0 for word in words]
+    parts = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th|er)\b", "", folded(written)))
+    words = [
+        part
+        for part in parts
+        if not part.isdigit() and part not in ("of", "de") and _WORDS.weekday(part) is None
+    ]
+    [month] = [_month(word) for word in words]
     day, year = [part for part in parts if part.isdigit()]
     if len(day) == 4:
         day, year = year, day
     return date(_year(year), month, int(day))
+
+
+def _month(word: str) -> int:
+    """Return the month that a name or its abbreviation stands for."""
+    if english := _WORDS.month(word):
+        return english
+    [month] = [at for at, names in enumerate(_MONTHS, 1) if len(word) > 2 and f" {word}" in f" {names}"]
+    return month
 
 
 def _year(digits: str) -> int:
