@@ -13,8 +13,7 @@ from ...governance.attention.again import erase_again, look_again, repetition
 from ...governance.attention.health import failing_stores
 from ...governance.attention.sequels import sequel_of
 from ...governance.doctor import check_up
-from ...governance.erasure.remedies import purge_orphans
-from ...governance.erasure.remedies import retire as retire_once
+from ...governance.erasure.remedies import purge_orphans, retire
 from ...governance.log.reports import Kind, StoreReport, Verdict
 from ...governance.requests.model import Request, RequestStatus
 from ...governance.stores.governed import GovernedStore
@@ -142,11 +141,11 @@ def retire_form(visit: Visit) -> Response:
 
 
 @pages.post("/receipt/retire", form="/receipt")
-def retire(visit: Visit) -> Response:
+def retire_copy(visit: Visit) -> Response:
     case = Case(visit)
     store = case.chosen(Remedy.RETIRE)
     _require_confirmation(visit)
-    retire_once(visit.governor.ledger, store.instance, since=case.sequel.entry.index)
+    retire(visit.governor.ledger, store.instance, since=case.sequel.entry.index)
     return case.page(notice=f"That copy of “{store.name}” is retired. Now look again, for a new receipt.")
 
 

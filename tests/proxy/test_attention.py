@@ -19,6 +19,7 @@ from quietus.governance.attention.health import SMALL_LEDGER, check_ledger, last
 from quietus.governance.auth import Role
 from quietus.governance.config.model import Config
 from quietus.governance.erasure.recheck import end_watch
+from quietus.governance.jobs.replica_poller import start_polling
 from quietus.governance.log.reports import ReasonCode
 from quietus.proxy.console.reasons import EXPLANATIONS, explained
 from quietus.proxy.console.session import ROOT
@@ -113,9 +114,10 @@ def test_a_restored_copy_that_is_purged_at_start_up_raises_the_alert(tmp_path):
         shutil.copytree(tmp_path / "live", tmp_path / "backup")
         assert governor.forget("ada").complete
     shut(memory)
-    shutil.rmtree(tmp_path / "live")
+    (tmp_path / "live").rename(tmp_path / "broken")
     shutil.copytree(tmp_path / "backup", tmp_path / "live")
     with Governor(ledger, {"main": (memory := open_mem0(tmp_path / "live"))}) as governor:
+        start_polling(governor.store_set)
         eventually(lambda: entries(governor.ledger, "alert"))
         assert governor.recheck("ada").complete
         [concern] = governor.attention()
