@@ -1,5 +1,6 @@
 """What a call to a store means, and how it ended, in terms that every store shares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -82,6 +83,8 @@ class Outcome:
     error: str | None = None
     ended: bool = False
     """The store has stopped working on the call, although its status is indeterminate."""
+    has_committed: Callable[[], bool] | None = None
+    """Set if the call has left its rows in an open transaction. The write goes on until this is true."""
 
 
 def as_minted(object_id: str) -> str:

@@ -15,7 +15,7 @@ from .id_forms import for_each_form, id_forms, may_be_wrong_type, refuses_type
 from .loop import HomeLoop
 from .methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id, may_take
 from .store import NOT_COVERED, InMemory, Store, UnsupportedStore
-from .transactions import open_transactions
+from .transactions import open_transactions, uncommitted_add
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,8 @@ class DescribedStore(MethodStore):
     def outcome(self, call: Call, answer: Any) -> Outcome:
         if isinstance(answer, Mapping) and "id" in answer:
             self._id_types.add(type(answer["id"]))
-        return super().outcome(call, answer)
+        outcome, pending = super().outcome(call, answer), uncommitted_add(self.client)
+        return replace(outcome, has_committed=pending) if pending and call.effect.adds else outcome
 
     def copies(self) -> Sequence[CopyClass]:
         return [

@@ -1,6 +1,7 @@
 """Choosing the adapter for a client by its class name, so that no vendor's SDK is imported to find out."""
 
 import pkgutil
+from functools import partial
 from typing import Any
 
 from .described import Adapter
@@ -42,13 +43,24 @@ def known_classes() -> list[tuple[str, str]]:
 def store_for(client: Any, adapter: Adapter | None = None) -> Store:
     if adapter:
         return adapter.bind(client)
-    ancestry = [(each.__module__.partition(".")[0], each.__name__) for each in client.__class__.__mro__]
+    ancestry = _ancestry(client)
     for ancestor in ancestry:
         if ancestor in _BY_CLASS:
             known: Store = pkgutil.resolve_name(f"{__package__}.{_BY_CLASS[ancestor]}")(client)
             return known
     # A vendor's other clients look like Mem0, and keep copies that `get_all` does not show.
-    store = None if any(package in _VENDORS for package, _ in ancestry) else mem0_like(client)
+    is_vendors = any(package in _VENDORS for package, _ in ancestry)
+    store = None if is_vendors else mem0_like(client, partial(_holds_unwrapped_client, client))
     if not store:
         raise UnsupportedStore(_HOW_TO_DESCRIBE.format(name=type(client).__name__))
     return store
+
+
+def _ancestry(client: Any) -> list[tuple[str, str]]:
+    return [(each.__module__.partition(".")[0], each.__name__) for each in client.__class__.__mro__]
+
+
+def _holds_unwrapped_client(client: Any) -> bool:
+    """Whether one of the client's attributes is a vendor's client that `wrap()` does not govern."""
+    parts = list(getattr(client, "__dict__", {}).values())
+    return any(_BY_CLASS.keys() & _ancestry(each) and not hasattr(each, "_self_stores") for each in parts)

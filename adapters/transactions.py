@@ -4,7 +4,10 @@ A read-back inside the delete's own transaction shows nothing, although nobody e
 """
 
 import sqlite3
+import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 _IN_TRANSACTION = 2
@@ -18,6 +21,24 @@ def open_transactions(client: object) -> list[object]:
         with suppress(Exception):  # A closed connection has no transaction.
             found.append(_transaction_of(part))
     return [each for each in found if each is not None]
+
+
+def uncommitted_add(client: object) -> Callable[[], bool] | None:
+    """If this thread's own SQLAlchemy session has new rows, return a test of whether it has ended.
+
+    No other thread's delete can see those rows.
+    """
+    scoped = getattr(sys.modules.get("sqlalchemy.orm"), "scoped_session", None)
+    for part in list(getattr(client, "__dict__", {}).values()) if scoped else ():
+        if scoped and isinstance(part, scoped) and part.registry.has():
+            transaction = part().get_transaction()
+            if transaction and (part.new or getattr(transaction, "_new", True)):
+                return partial(_has_ended, transaction)
+    return None
+
+
+def _has_ended(transaction: Any) -> bool:
+    return transaction.session.get_transaction() is not transaction
 
 
 def _transaction_of(part: Any) -> object:

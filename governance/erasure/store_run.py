@@ -9,16 +9,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status, error_class
+from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status, error_class, may_be_reused
 from ...adapters.copies import CopyClass, SubjectQuery
 from ...ledger.transaction import Transaction
 from ..backoff import backoff_attempts
 from ..errors import LegalHoldError
 from ..gate.intents import admit
-from ..log.reports import Kind
-from ..state.subject_log import MEMORY_ERASURES
+from ..log.reports import Kind, ReasonCode
+from ..state.holds import all_holds, holds_on
+from ..state.subject_log import MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore
-from ..subjects import ANYBODY, SubjectRef
+from ..subjects import ANYBODY, SubjectRef, subject_ref
 from .observations import NO_ANSWER_IN_TIME, Observation
 from .reading import StoreReader, failed
 from .reasons import Reason
@@ -158,7 +159,7 @@ class StoreErasure:
                 except LegalHoldError as refusal:
                     self.refusal = refusal
             return
-        self.inventory_failure = self.unlisted_ids
+        self.inventory_failure = self.unlisted_ids or self._held_under_another_id()
         if not self.inventory_failure:
             recorded = store.delete_leaves_copies and any(seen.count for seen in self.before.values())
             self.delete_outcomes = [
@@ -192,6 +193,22 @@ class StoreErasure:
             hopeless = self.inventory_failure or self.delete_error or not late
             if not (late or failed) or (hopeless and attempt >= _ATTEMPTS):
                 return
+
+    def _held_under_another_id(self) -> Reason | None:
+        """Return a reason if the listed rows are a held person's, as when the store ignores letter case."""
+        governed, listed = self.governed, self.before[self.classes[0].name].objects
+        named = {each for query in self._queries.values() for each in query.owner_values}
+        refs = {subject_ref(governed.ledger, each) for each in named}
+        with governed.ledger.read() as view:
+            if not all_holds(view):
+                return None
+            writes = SubjectLog.read(view, list(self._queries)).writes.values()
+            own = {reference for write in writes for reference in write.made or ()}
+            ids = [e.id for e in listed if not (may_be_reused(e) or view.vault.reference(*e) in own)]
+            owners = view.vault.owners("memory", ids, governed.place).values()
+            refs |= {SubjectRef(ref) for each in owners for ref in each}
+            others = sorted(refs - self._queries.keys())
+            return Reason(ReasonCode.OTHER_ID) if others and holds_on(view, others) else None
 
     def _new_owners(self, objects: Sequence[ObjectId], subject: str) -> tuple[str, ...]:
         """Return whoever else the store says owns these objects now, so that their holds count too."""

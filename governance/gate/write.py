@@ -7,6 +7,7 @@ stays unsettled until that has ended too, since no erasure says "verified" past 
 import asyncio
 import inspect
 import logging
+import math
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
 from concurrent.futures import Future
@@ -97,7 +98,19 @@ class Write:
         if self.intent.kept:
             with suppress(Exception):  # The call has succeeded, whatever its answer looks like.
                 texts = stored_texts(self.call, outcome, answer)
-        self.settle(outcome, texts)
+        if outcome.has_committed:
+            self.governed.threads.poll(
+                partial(self._settle_if, outcome.has_committed, outcome, texts), math.inf
+            )
+        else:
+            self.settle(outcome, texts)
+
+    def _settle_if(
+        self, has_ended: Callable[[], bool], outcome: Outcome, texts: Mapping[ObjectId, str] | None
+    ) -> bool:
+        if ended := has_ended():
+            self.settle(outcome, texts)
+        return ended
 
     def _raised(self, error: BaseException) -> None:
         if not isinstance(error, Exception):

@@ -71,8 +71,8 @@ def _schema(vector_store: Any) -> tuple[str, bool | None]:
 
 
 def _select(vector_store: Any, schema: str) -> str | None:
-    """The schema's name is part of the marker, because a copy of a schema is another store."""
+    """The names of the database and the schema are part of the marker, because a copy is another store."""
     with vector_store._get_cursor() as cursor:
-        cursor.execute(f"SELECT min(id) FROM {schema}.quietus_marker")
-        [found] = cursor.fetchone()
-    return f"{found}/{schema}/{vector_store.collection_name}" if found else None
+        cursor.execute(f"SELECT min(id), current_database() FROM {schema}.quietus_marker")
+        found, database = cursor.fetchone()
+    return f"{found}/{database}/{schema}/{vector_store.collection_name}" if found else None

@@ -105,3 +105,28 @@ def test_another_persons_memory_in_an_answer_keeps_its_history(opened, ledger, t
     assert memory.forget("ada", timeout=2).complete
     assert files_holding(tmp_path, SECRET) == []
     assert [len(memory.history(key)) for key in (kept, deleted)] == [1, 2]
+
+
+@pytest.mark.parametrize("inner_is_wrapped", [False, True])
+def test_a_service_around_mem0_is_verified_only_if_mem0_is_wrapped_too(raw, ledger, inner_is_wrapped):
+    class Service:
+        def __init__(self, memory):
+            self.memory = memory
+
+        def add(self, text, user_id):
+            return self.memory.add(text, user_id=user_id, infer=False)
+
+        def get_all(self, user_id):
+            return self.memory.get_all(filters={"user_id": user_id})
+
+        search = get_all
+
+        def delete_all(self, user_id):
+            self.memory.delete_all(user_id=user_id)
+
+    service = wrap(Service(wrap(raw, ledger=ledger) if inner_is_wrapped else raw), ledger=ledger)
+    key = service.add("tea", user_id="ada")["results"][0]["id"]
+    receipt = service.forget("ada")
+    if inner_is_wrapped:
+        receipt = service.memory.forget("ada")
+    assert (receipt.complete, raw.history(key) == []) == (inner_is_wrapped, inner_is_wrapped)

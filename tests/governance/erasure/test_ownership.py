@@ -12,6 +12,7 @@ import psycopg
 import pytest
 import time_machine
 from fastapi import FastAPI, Request
+from sqlalchemy import create_engine, orm
 
 from kit import needs
 from kit.sidecar import serve_asgi, sidecar
@@ -480,3 +481,68 @@ def test_postgresql_is_asked_in_the_type_of_its_column(column, subject, autocomm
         memory = wrap(OnPostgres(connection))
         memory.add("tea", user_id=subject)
         assert (memory.forget(subject, timeout=2).complete, memory.get_all(subject)) == (True, [])
+
+
+@pytest.mark.parametrize("kind", [Table, TextIds])
+def test_another_spelling_of_a_held_id_deletes_nothing(kind):
+    class IgnoresCase(kind):
+        def get_all(self, user_id):
+            rows = super().get_all(user_id.lower())
+            return rows if kind is Table else [{"id": row["id"]} for row in rows]
+
+        def delete_all(self, user_id):
+            super().delete_all(user_id.lower())
+
+    memory = wrap(table := IgnoresCase())
+    memory.add("tea", user_id="ada")
+    governor(memory).holds.add("ada", reason="a dispute")
+    assert (codes(memory.forget("Ada", **SOON)), len(table.get_all("ada"))) == ({"other_id"}, 1)
+
+
+@pytest.mark.parametrize(
+    ("kept", "verdict"), [({"old_memory": "tea"}, "still_present"), ({"event": "DELETE"}, "verified")]
+)
+def test_an_inferred_clients_history_is_read_back(kept, verdict):
+    class KeepsHistory(TextIds):
+        def history(self, memory_id):
+            return [kept]
+
+    memory = wrap(KeepsHistory())
+    memory.add("tea", user_id="ada")
+    assert memory.forget("ada").verdict == verdict
+
+
+def test_an_add_that_another_thread_has_yet_to_commit_is_waited_for(tmp_path):
+    class Base(orm.DeclarativeBase):
+        pass
+
+    class Note(Base):
+        __tablename__ = "notes"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+        user_id: orm.Mapped[str]
+
+    class Notes:
+        def __init__(self):
+            Base.metadata.create_all(engine := create_engine(f"sqlite:///{tmp_path}/notes.db"))
+            self.session = orm.scoped_session(orm.sessionmaker(engine))
+
+        def add(self, text, user_id):
+            self.session.add(Note(user_id=user_id))
+
+        def get_all(self, user_id):
+            with self.session.session_factory() as session:
+                return session.query(Note.user_id).filter_by(user_id=user_id).all()
+
+        search = get_all
+
+        def delete_all(self, user_id):
+            with self.session.session_factory.begin() as session:
+                session.query(Note).filter_by(user_id=user_id).delete()
+
+    memory = wrap(notes := Notes())
+    memory.add("tea", user_id="ada")
+    notes.session.commit()
+    memory.add("milk", user_id="ada")
+    assert codes(memory.forget("ada", **SOON)) == {"unsettled_write"}
+    notes.session.commit()
+    assert (memory.forget("ada").complete, notes.get_all("ada")) == (True, [])
