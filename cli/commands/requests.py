@@ -67,7 +67,7 @@ def run(
     with target.with_stores() as governor:
         desk, files = (
             governor.requests,
-            Folder(governor.store_set, folder) if folder and not dry_run else None,
+            Folder(governor.store_set, folder, deployment.config.issuer) if folder and not dry_run else None,
         )
         if not dry_run:
             desk.expire(deployment.config.register_months)

@@ -163,8 +163,7 @@ def _erase(stores: StoreSet, register: Register, key: str, found: Answer, timeou
     else:
         dates = {"received": request.received.isoformat(), "due": request.due.isoformat()}
         signed = {"key": key, "reference": request.reference, "regulation": request.regulation, **dates}
-        requested_by = actor_fields().get("actor", "request desk")
-        scope = Scope.erasure(person, requested_by, resumes=begun, extra={"request": signed})
+        scope = Scope.erasure(person, "the person", resumes=begun, extra={"request": signed})
         try:
             receipt = stores.announce(erase(ErasureRun(stores, scope, timeout)))
         except ReadmittedError as error:
