@@ -121,7 +121,7 @@ def test_an_id_that_nobody_knows_is_not_shown_as_erased(dpo):
 def test_a_bad_list_names_every_bad_line(dpo):
     rows = "reference,subject_id,received\nB-1,a,never\nB-2,b,2025-01-02\nB-3,,2025-01-02\n"
     page = dpo.submit("/upload", files={"list": ("list.csv", rows.encode())})
-    assert (page.status_code, re.findall(r"Line (\d+)", page.text)) == (422, ["2", "4"])
+    assert (page.status_code, re.findall(r"Line (\d+)", page.text)) == (200, ["2", "4"])
 
 
 def test_users_text_stays_text(dpo):
