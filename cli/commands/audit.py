@@ -22,14 +22,11 @@ commands = Typer()
 def attention(
     out: Output,
     target: Target,
-    stores: Annotated[bool, Option("--stores/--no-stores", help="Whether to try each store.")] = True,
+    no_stores: Annotated[bool, Option("--no-stores", help="Do not open or try the stores.")] = False,
 ) -> None:
     """List what needs attention."""
-    with (
-        target.with_stores()
-        if stores and target.deployment.config.stores
-        else target.ledger_only() as governor
-    ):
+    tries_stores = target.deployment.config.stores and not no_stores
+    with target.with_stores() if tries_stores else target.ledger_only() as governor:
         found = governor.attention()
         out.array(each.to_dict() for each in found)
         if found:
