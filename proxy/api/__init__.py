@@ -1,7 +1,7 @@
 """Quietus's own HTTP routes. Each topic is a module with a `router`.
 
 - `memories`, `erasure`, `receipts`, `requests`, `request_batch`, `request_lists`, `documents`, `holds`,
-  `subjects`, `retention`, `audit`: the topics.
+  `subjects`, `retention`, `stores`, `audit`: the topics.
 - `auth`, `inputs`, `errors`: checking a caller, parsing a request, and reporting a refusal.
 - `schemas`: response models that are derived from governance's types.
 - `work`: running the governor's blocking work.
@@ -27,6 +27,7 @@ from . import (
     request_lists,
     requests,
     retention,
+    stores,
     subjects,
 )
 from .inputs import require_exact_input
@@ -42,6 +43,7 @@ _TOPICS = (
     holds,
     subjects,
     retention,
+    stores,
     audit,
 )
 

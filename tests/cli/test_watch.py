@@ -98,3 +98,14 @@ def test_a_recheck_under_a_hold_leaves_deleted_bytes_and_is_not_verified(tmp_pat
         assert governor.recheck("u1").verdict == "verified"
     shut(memory)
     assert files_holding(folder, "keeps bees") == []
+
+
+def test_attention_and_the_list_of_receipts_show_what_is_not_verified(quietus, app):
+    app.store = Store()
+    for subject in ("u1", "u2"):
+        quietus("forget", subject)
+    app.store.add("back", user_id="u1")
+    quietus("recheck")
+    [returned] = quietus("receipts", "--verdict", "still_present", "--json").json
+    assert returned["certificate"]["certificate_id"] in quietus("attention", "--json").out
+    assert len(quietus("receipts", "--newest-first", "--limit", "3", "--json").json) == 3

@@ -80,6 +80,9 @@ def call_every_route(api, memory):
     post("request-batch/confirm", id=batch)
     post("request-batch/stop", id=batch)
 
+    post("stores/check")
+    post("stores/purge-orphans")
+    api.post("stores/retire", json={"instance": api.get("stores").json()[0]["instance"]})
     post("recheck/ada")
     post("recheck", subject_id="ada")
     memory.add("came back", user_id="ada", infer=False)

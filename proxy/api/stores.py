@@ -1,0 +1,49 @@
+"""The remedies for a store that keeps receipts from being verified. Every route needs the role `admin`."""
+
+from functools import partial
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from ...governance.erasure.remedies import Instance
+from .auth import Admin
+from .erasure import RecheckOptions
+from .inputs import Body
+from .work import TheGovernor, to_its_end
+
+router = APIRouter(tags=["stores"])
+
+
+class Retirement(Body):
+    instance: str
+
+
+class StoreCheck(BaseModel):
+    store: str
+    problem: str | None
+
+
+@router.get("/v1/wrap/stores")
+def list_stores(_: Admin, governor: TheGovernor) -> list[Instance]:
+    """List the instances that the ledger knows."""
+    return governor.instances()
+
+
+@router.post("/v1/wrap/stores/check")
+async def check_stores(actor: Admin, governor: TheGovernor, body: RecheckOptions) -> list[StoreCheck]:
+    """Write, see, erase and read back a throwaway subject in each store."""
+    checkups = await to_its_end(governor, actor, partial(governor.doctor, timeout=body.timeout))
+    return [StoreCheck(store=each.store, problem=each.problem) for each in checkups]
+
+
+@router.post("/v1/wrap/stores/retire")
+async def retire_store(actor: Admin, governor: TheGovernor, body: Retirement) -> dict[str, str]:
+    """Record that an instance's copies are destroyed, so that receipts stop waiting for it."""
+    await to_its_end(governor, actor, partial(governor.retire, body.instance))
+    return {"retired": body.instance}
+
+
+@router.post("/v1/wrap/stores/purge-orphans")
+async def purge_orphans(actor: Admin, governor: TheGovernor) -> dict[str, int]:
+    """Remove the history whose owner nobody can tell, and count each store's rows. Any hold refuses it."""
+    return await to_its_end(governor, actor, governor.purge_orphans)
