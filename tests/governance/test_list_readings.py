@@ -104,7 +104,44 @@ def test_a_forms_export_needs_no_mapping(desk):
 )
 def test_an_unread_cell_that_speaks_against_its_row_stops_the_list(desk, cell):
     assert '"extra"' in problems(desk, with_cell("extra", cell))
-    assert not problems(desk, with_cell("extra", cell), mapping=typed("extra=ignore"))
+    with_kind = f'user_id,received,kind,extra\nu1,2026-01-05,erasure,"{cell}"\n'
+    assert not problems(desk, with_kind, mapping=typed("extra=ignore"))
+
+
+@pytest.mark.parametrize("cell", ["Objection", "Access", "SAR", "Droit d'accès", "Art. 15", "Widerspruch"])
+@pytest.mark.parametrize("heading", ["Request type", "Wish"])
+@pytest.mark.parametrize(
+    ("field", "meaning"), [("ignore", None), ("reference", None), ("status", "take"), ("kind", "erasure")]
+)
+def test_no_mapping_makes_an_erasure_of_another_right(desk, heading, cell, field, meaning):
+    mapping = typed(f"{heading}={field}", values=[f"{heading}:{cell}={meaning}"] if meaning else [])
+    with pytest.raises(ListError, match=r"never reads? as an erasure"):
+        import_list(desk, with_cell(heading, cell).encode(), "list.csv", mapping=mapping)
+
+
+def test_a_kind_column_is_not_overruled_by_another(desk):
+    text = "user_id,received,Request type,Wish\nu1,2026-01-05,Objection to marketing,delete\n"
+    reading = preview_list(desk, text.encode(), "list.csv", mapping=typed("Wish=kind", "Request type=ignore"))
+    assert [each.heading for each in reading.columns if not each.dismissible] == ["Request type"]
+
+
+@pytest.mark.parametrize("cell", ["DSAR", "Export", "SAR done in May"])
+def test_a_word_that_may_mean_no_right_can_be_dismissed(desk, cell):
+    assert not problems(desk, with_cell("Queue", cell), mapping=typed("Queue=ignore"))
+
+
+@pytest.mark.parametrize("heading", ["Ticket", "Case", "Ticket #"])
+def test_a_ticket_or_a_case_is_the_reference(desk, heading):
+    import_list(desk, with_cell(heading, "T-7").encode(), "list.csv")
+    assert [each.reference for each in desk.list()] == ["T-7"]
+    assert "denied" in problems(desk, f"user_id,received,kind,{heading}\nu1,2026-01-05,erasure,denied\n")
+
+
+def test_a_row_that_was_imported_without_its_ticket_stays_one_request(desk):
+    data = with_cell("Ticket", "T-7").encode()
+    import_list(desk, data, "list.csv", mapping=typed("Ticket=ignore"))
+    desk.withdraw(desk.list()[0].reference, reason="by phone")
+    assert import_list(desk, data, "list.csv").new == 0
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from ...errors import InvalidInputError
 from .cells import Cell, text
 from .mapping import MEANINGS, key, keyed
 from .report import ValueReading
-from .vocabulary import OTHER_RIGHTS, gist, kind_of, law_of, mentions
+from .vocabulary import OTHER_RIGHTS, gist, kind_of, law_of, mentions, other_right
 
 MAX_VALUES = 50
 _SHOWN = 60
@@ -67,6 +67,8 @@ class Choices:
                 f"say to skip such rows, and answer them yourself; {option}"
             )
             return None if meaning == "erasure" else meaning, fault
+        if meaning == "erasure" and other_right(value):
+            return None, f"{where} asks for access, which is never read as an erasure; {option}"
         kind = meaning or kind_of(value)
         fault = (
             f"the kind must be erasure or access: say which of them {where} means, or to skip it; {option}"

@@ -17,6 +17,7 @@ _OTHER_EMAIL = (
     r"(your|contact|datasubject|consumer)email(address)?|e?mailadres(se)?|adressee?mail|courriel"
     r"|correo(electronico)?|indirizzoemail|adresemail"
 )
+BARE_REFERENCE = "ticket|case"
 STATUS = re.compile(
     r"(request|ticket|case|approval)?(status|state|stage|outcome|decision)|statut|estado|stato"
 )
@@ -85,6 +86,7 @@ REQUESTS = Headings(
             r"(request|ticket|case)?ref(erence)?(id|no|number)?|(request|ticket|case)(id|no|number)",
         ),
         ("reference", "id"),
+        ("reference", BARE_REFERENCE),
         ("subject_id", f"{_SUBJECT}|(data)?subject"),
         ("email", _EMAIL),
         ("email", _OTHER_EMAIL),

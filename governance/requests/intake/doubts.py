@@ -9,9 +9,21 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from .columns import STATUS, heading
+from .columns import REQUESTS, STATUS, heading
 from .rows import Row
-from .vocabulary import APPROVAL, KIND_OF_PERSON, NEGATIVE, NO, YES, folded, gist, kind_of, law_of, mentions
+from .vocabulary import (
+    APPROVAL,
+    KIND_OF_PERSON,
+    NEGATIVE,
+    NO,
+    YES,
+    folded,
+    gist,
+    kind_of,
+    law_of,
+    mentions,
+    other_right,
+)
 
 _EMAILS_OF_ONE_PERSON = 2
 _NAMED = 3
@@ -29,6 +41,7 @@ _AS_STATUS = (
     "read it as the status and say which statuses to take, or dismiss it; use --take-status or --column"
 )
 _AS_KIND = "read it as the kind, or dismiss it; use --column"
+_ONLY_AS_KIND = "such a row is never read as an erasure, so read this column as the kind; use --column"
 _AS_LAW = "read it as the regulation, or dismiss it; use --column"
 _AS_ID = "ignore it, or confirm that it gives the subject id; use --column"
 
@@ -77,8 +90,24 @@ def _count(rows: Sequence[Row], name: str) -> int:
     return len({row.values.get(name, "").casefold() for row in rows} - {""})
 
 
+def about_kinds(label: str, at: int, rows: Sequence[Row], *, may_be_kind: bool) -> list[Doubt]:
+    """Return the other rights that erasures ask for in what is really their kind. Nothing dismisses these.
+
+    That is a column headed as a kind or, if it `may_be_kind`, a cell that holds a right and nothing else.
+    """
+    is_kind, first_lines = "kind" in REQUESTS.find([label]), dict[str, int]()
+    for row in rows if is_kind or may_be_kind else ():
+        if row.values.get("kind") == "erasure" and isinstance(cell := row.cells[at], str):
+            first_lines.setdefault(cell, row.line)
+    doubts = dict[str, Doubt]()
+    for text, line in first_lines.items():
+        if (right := other_right(text)) and (is_kind or kind_of(text)):
+            doubts.setdefault(right, Doubt(right, f"asks for {right} on line {line}", _ONLY_AS_KIND))
+    return list(doubts.values())
+
+
 def about_references(at: int, rows: Sequence[Row]) -> list[Doubt]:
-    """Return the other rights that references such as SAR-12 name, in a list that has no kinds."""
+    """Return the other rights that references such as SAR-12 name."""
     advice = "add a column for the kind, or dismiss this; use --column"
     return [each._replace(advice=advice) for each in about_unread("", at, rows, law=None, has_kind=True)]
 

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
+from ...errors import NotFoundError
 from ..desk import Desk
 from ..model import Submission
 from .dates import DateOrder
 from .mapping import ListMapping
 from .reader import Reader, request_table
 from .report import Reading
+from .rows import NO_REFERENCE
 from .tables import ListError, Table
 
 TEMPLATE = "reference,subject_id,email,name,received,regulation,kind\r\n"
@@ -74,11 +76,23 @@ def read_requests(
     """Return how a table is read, and those of its requests that have no fault."""
     reader = Reader(table, mapping, [take_statuses] if isinstance(take_statuses, str) else take_statuses)
     rows, lines, submissions = reader.rows, [], []
+    is_bare = reader.has_bare_references
     for row in rows.wanted:
         if submission := rows.submissions.get(row.line):
             if not row.values["reference"]:
                 submission = replace(submission, reference=desk.reference_for(submission))
+            elif is_bare:
+                submission = _as_first_imported(desk, submission)
             lines.append(row.line)
             submissions.append(submission)
     rows.faults.update({lines[position]: _TAKEN for position in desk.conflicts(submissions)})
     return reader.report(), submissions
+
+
+def _as_first_imported(desk: Desk, submission: Submission) -> Submission:
+    """Version 1 did not read these references. A row that it imported must not become a second request."""
+    try:
+        earlier = desk.get(desk.reference_for(replace(submission, reference=NO_REFERENCE)))
+    except NotFoundError:
+        return submission
+    return replace(submission, reference=earlier.reference)

@@ -1,12 +1,13 @@
 """Reading a table of requests by a mapping, and reporting how. Nothing here touches the ledger."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from ...errors import InvalidInputError
 from .choices import MAX_VALUES, Choices
-from .columns import REQUESTS, STATUS, heading, labels
+from .columns import BARE_REFERENCE, REQUESTS, STATUS, heading, labels
 from .dates import order_shown
-from .doubts import Doubt, about_heading, about_ids, about_references, about_unread, warning
+from .doubts import Doubt, about_heading, about_ids, about_kinds, about_references, about_unread, warning
 from .mapping import MEANINGS, Field, ListMapping, key, keyed
 from .report import ColumnReading, Problem, Reading, Skipped, counted
 from .rows import Rows, read_rows
@@ -55,6 +56,12 @@ class Reader:
             self.rows = read_rows(table, self._found, self._choices, self._order, mapping.regulation)
             if take and self.rows.skipped and not self.rows.wanted:
                 self._faults.append("no row has a status that is to be taken: check its spelling")
+
+    @property
+    def has_bare_references(self) -> bool:
+        """Whether the references are under a heading such as "Ticket", which could head anything."""
+        places = self._found.get("reference", ())
+        return any(re.fullmatch(BARE_REFERENCE, heading(self._labels[at])) for at in places)
 
     def report(self) -> Reading:
         doubts = [self._doubts(at) for at in range(len(self._labels))]
@@ -108,7 +115,7 @@ class Reader:
             doubts += about_heading(label, has_id="subject_id" in found, has_email="email" in found)
         if self._fields[at] == "subject_id":
             doubts += about_ids(label, rows)
-        if self._fields[at] == "reference" and "kind" not in found:
+        if self._fields[at] == "reference" and ("kind" not in found or self.has_bare_references):
             doubts += about_references(at, rows)
         if self._fields[at] == "ignore":
             law = None if "regulation" in found else self._mapping.regulation
@@ -121,6 +128,11 @@ class Reader:
             only = keyed(self._mapping.dismissed).get(key(label))
             standing = [] if only is None else [each for each in doubts if each.sign not in only]
         values = self._choices[at].values() if at in self._choices else []
+        may_be_kind = "kind" not in self._found and self._fields[at] in ("ignore", "status", "reference")
+        if self._fields[at] != "kind" and (
+            rights := about_kinds(label, at, self.rows.wanted, may_be_kind=may_be_kind)
+        ):
+            return ColumnReading(label, self._fields[at], values, warning(label, rights), dismissible=False)
         stop = warning(label, standing) if standing else None
         return ColumnReading(label, self._fields[at], values, stop, dismissed=len(standing) < len(doubts))
 

@@ -25,6 +25,8 @@ class ColumnReading:
     """Why the column stops the import, until it is mapped or dismissed."""
     dismissed: bool = False
     """Whether it had a warning that the mapping dismissed."""
+    dismissible: bool = True
+    """False if its warning ends only when it is read as the kind."""
 
 
 @dataclass(frozen=True)

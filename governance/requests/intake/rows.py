@@ -16,6 +16,8 @@ from .dates import DateOrder, read_date
 from .mapping import Field
 from .tables import Table
 
+NO_REFERENCE = "derived"
+
 
 class Row(NamedTuple):
     line: int
@@ -93,7 +95,7 @@ def _submission(values: Mapping[str, Any], regulation: str, faults: list[str]) -
         subject_id = "unread"
     try:
         return Submission.checked(
-            values.get("reference") or "derived",
+            values.get("reference") or NO_REFERENCE,
             received=values.get("received") or date.today(),
             subject_ids=[subject_id] if subject_id else [],
             email=email or None,

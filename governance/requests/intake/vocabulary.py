@@ -61,6 +61,7 @@ _TERSE = {
 }
 """Everyday words, which count only in a label: "lost access to her phone" asks for nothing."""
 _LABEL_WORDS = 2
+_ACCESS = re.compile(r"\b(access?o?|acesso|dostep)\b")
 
 _FILLER = re.compile(
     r"\b(rights?|to|of|be|for|the|a|an|and|my|me|all|full|please|requests?|data|personal|info|information"
@@ -127,6 +128,15 @@ def kind_of(text: str) -> str | None:
     if len(rights) != 1 or rights == [NEGATIVE]:
         return "access" if words in ("dsar", "dsar request") else None
     return None if _FILLER.sub("", _IN_LABEL[rights[0]].sub("", words)).strip() else rights[0]
+
+
+def other_right(text: str) -> str | None:
+    """Return a right that the text surely names, unless it names erasure too. "Update" and "DSAR" do not."""
+    words = gist(text)
+    if not _ANY.search(words) or _IN_LABEL["erasure"].search(words):
+        return None
+    named = (right for right in (*OTHER_RIGHTS, "access") if _IN_SENTENCE[right].search(words))
+    return next(named, "access" if _ACCESS.search(words) else None)
 
 
 def law_of(text: str) -> str | None:
