@@ -7,7 +7,9 @@ from typer import Argument, Option, Typer
 
 from ...governance import verify_receipt
 from ...governance.anchors.publish import left_behind
+from ...governance.log.reports import Verdict
 from ...governance.receipts.check import MAX_RECEIPT_BYTES
+from ...governance.receipts.signed_page import SignedPage, is_page
 from ..command import Target, command
 from ..inputs import about_stamps, checked_keys, named_anchors, read_start
 from ..options import AnchorsOption, KeysOption, TsaCertOption
@@ -87,6 +89,12 @@ def check_receipt(
 ) -> None:
     """Check a receipt offline, with no ledger."""
     trusted = checked_keys(keys)
-    receipt = verify_receipt(read_start(file, MAX_RECEIPT_BYTES), trusted, subject_id=subject)
-    out.line("The receipt is genuine. It says:")
+    document = read_start(file, MAX_RECEIPT_BYTES)
+    receipt = verify_receipt(document, trusted, subject_id=subject)
+    page = SignedPage.parse(document) if is_page(document) else None
+    if page:
+        (out.note if out.as_json else out.line)(f"The page is genuine. It says: {'. '.join(page.says)}")
+    out.line("Its receipt says, as of its own date:" if page else "The receipt is genuine. It says:")
     report_receipt(out, receipt)
+    if page and page.came_back:
+        out.status = Status.of_verdict(Verdict.STILL_PRESENT)

@@ -5,6 +5,7 @@ between releases, which rendering the page again and comparing would not.
 """
 
 import hashlib
+import html
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ _TITLE = "quietus certificate page"
 """No log's name has a space, so this note cannot pass for a checkpoint."""
 _COMMENT = re.compile(r"<!-- quietus-([a-z]+)\n([A-Za-z0-9+/=\n]*)-->")
 _VERSION = re.compile(rf"{_TITLE}\nversion (\d{{1,9}})\n")
+_HEADING = re.compile(r"<h1>([^<]*)</h1>")
+_LATER = re.compile(r'<p class="notice" data-later="([a-z-]+)">([^<]*)</p>')
 _LINE = 76
 
 
@@ -59,6 +62,16 @@ class SignedPage:
             raise _changed()
         receipt, *rotations, signature = (_decoded(from_base64(e[2].replace("\n", ""))) for e in comments)
         return cls(page[: comments[-1].start()], receipt, list(map(Proof.parse, rotations)), signature)
+
+    @property
+    def says(self) -> list[str]:
+        """Its title, and what it tells of a later look."""
+        texts = [*_HEADING.findall(self.text), *(text for _, text in _LATER.findall(self.text))]
+        return [" ".join(html.unescape(each).split()).removesuffix(" *") for each in texts]
+
+    @property
+    def came_back(self) -> bool:
+        return "came-back" in dict(_LATER.findall(self.text))
 
     def verify(self, receipt_rotations: Sequence[Proof], trusted: Sequence[VerifierKey]) -> None:
         """Raise unless the receipt's key, or one that has replaced it, signed exactly this text."""

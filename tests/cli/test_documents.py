@@ -19,6 +19,17 @@ def test_a_page_is_printed_and_checked(app, quietus):
         assert quietus("verify-receipt", "page.html", "--key", app.key).status == status
 
 
+def test_a_page_whose_data_has_come_back_is_not_passed(app, quietus):
+    number = quietus("forget", "u1", "--json").json["certificate"]["certificate_id"]
+    app.notes.rows["u1"], app.notes.keeps = ["back"], {"u1"}
+    still_present = quietus("recheck", "u1", "--timeout", "1").status
+    Path("page.html").write_text(quietus("certificate", number).out)
+    for flags in [], ["--json"]:
+        ran = quietus("verify-receipt", "page.html", "--key", app.key, *flags)
+        assert ran.status == still_present != 0
+        assert "Not erased: data has come back. Data was found again on" in ran.out + ran.err
+
+
 def test_an_archive_is_private_and_replaces_nothing(quietus):
     quietus("requests", "add", "R-1", "u1", "--received", "2026-03-05")
     quietus("requests", "add", "R-2", "u2", "--received", "2026-03-06")
