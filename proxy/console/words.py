@@ -3,7 +3,7 @@
 import re
 
 from ...governance.requests.answers import Obstacle
-from ...ledger import LedgerUnavailableError, QuietusError
+from ...ledger import LedgerUnavailableError, NotGenuineError, QuietusError
 
 _CLAUSE = re.compile(r"(?<=[.:;]) ")
 _FOR_ENGINEERS = re.compile(r"`|(?<![\w-])--[a-z]|\w\(\)")
@@ -36,4 +36,6 @@ def plain(message: str) -> str:
 
 
 def plain_error(error: QuietusError) -> str:
+    if isinstance(error, NotGenuineError):  # The console checks nothing but its own ledger.
+        return "Part of the ledger cannot be read, and it may be damaged. Ask whoever runs Quietus."
     return plain(str(error)) + " Ask whoever runs Quietus." * isinstance(error, LedgerUnavailableError)

@@ -79,7 +79,7 @@ def test_a_damaged_ledger_is_on_the_first_page(officer):
     officer.follow("See what is wrong")
     officer.see("ledger-damaged", "Damaged", "not what was recorded")
     officer.open("/receipts")
-    officer.see("error", "That did not work")
+    officer.see("error", "That did not work", "it may be damaged")
     officer.open("/nowhere")
     officer.see("not-found", "no such page")
 
