@@ -204,6 +204,8 @@ def test_the_sidecar_of_the_typescript_example_erases_only_with_its_key(reader, 
                     line = serving.stdout.readline()
                     assert line, said
                     said += line
+                console = re.search(r"^Console: (\S+)$", said, re.MULTILINE)[1]
+                assert "Sign in" in httpx.get(console, follow_redirects=True).text
                 assert httpx.post(
                     f"{url[1]}/v3/memories/add/", json=MEMORY, headers={"authorization": f"Token {KEY}"}
                 ).is_success
