@@ -72,3 +72,8 @@ def log_time(name: str, value: date | str) -> str:
     raise InvalidInputError(
         f"{name} must be a date or a time with its zone, such as 2026-03-01 or 2026-03-01T09:30:00Z"
     )
+
+
+def require_page(offset: int, limit: int | None) -> None:
+    if not all(type(each) is int and 0 <= each < 2**53 for each in (offset, limit or 0)):
+        raise InvalidInputError("offset and limit must be whole numbers, 0 or more")

@@ -25,6 +25,7 @@ from ..errors import InvalidInputError, NotFoundError
 from ..log.entries import ReceiptEntry, of_type, parse_as, read_fact, read_facts, read_trail
 from ..log.reports import Verdict
 from ..subjects import SubjectRef, subject_ref
+from ..validation import require_page
 from .ids import opens, salted_hash, signed_id, with_id_key
 from .receipt import RECEIPT_VERSION, Openings, Receipt
 
@@ -105,8 +106,7 @@ class Selection:
     def __post_init__(self) -> None:
         if self.verdict not in (None, *_VERDICTS):
             raise InvalidInputError(f"verdict must be one of {', '.join(_VERDICTS)}")
-        if not all(type(each) is int and 0 <= each < 2**53 for each in (self.offset, self.limit or 0)):
-            raise InvalidInputError("offset and limit must be whole numbers, 0 or more")
+        require_page(self.offset, self.limit)
 
     def of(self, newest: Iterable[ReceiptEntry]) -> list[ReceiptEntry]:
         chosen = (each for each in newest if self.verdict is None or each.verdict in _VERDICTS[self.verdict])

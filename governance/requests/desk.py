@@ -18,7 +18,7 @@ from ..log.entries import RequestEntry
 from ..stores.person import Person
 from ..stores.store_set import StoreSet
 from ..subjects import SubjectId, alias_texts
-from ..validation import require_text
+from ..validation import require_page, require_text
 from .decisions import Changes, Decision
 from .decisions import RequestConflictError as RequestConflictError
 from .listing import Filter, count, select
@@ -163,8 +163,7 @@ class Desk:
 
         `search` is a part of a reference, a name, an email, an id or a certificate's id.
         """
-        if not all(type(each) is int and each >= 0 for each in (offset, limit or 0)):
-            raise InvalidInputError("offset and limit must be whole numbers, 0 or more")
+        require_page(offset, limit)
         wanted = _filter(status, kind, received_from, received_to, overdue, search)
         return select(self._register, wanted, offset, limit)
 

@@ -6,6 +6,13 @@ from typing import Self
 
 from .pages import Visit
 
+PAGE_SIZE = 50
+
+
+def page_asked(visit: Visit) -> int:
+    asked = visit.text("page")[:9]
+    return max(1, int(asked)) if asked.isdecimal() else 1
+
 
 @dataclass(frozen=True)
 class Paging:
@@ -15,10 +22,10 @@ class Paging:
     size: int
 
     @classmethod
-    def of(cls, visit: Visit, total: int, size: int = 50) -> Self:
+    def of(cls, visit: Visit, total: int, size: int = PAGE_SIZE) -> Self:
         """Return the page that the query asks for, or the nearest one that there is."""
-        last, asked = max(1, ceil(total / size)), visit.text("page")[:9]
-        return cls(total, min(max(1, int(asked)), last) if asked.isdecimal() else 1, last, size)
+        last = max(1, ceil(total / size))
+        return cls(total, min(page_asked(visit), last), last, size)
 
     @property
     def offset(self) -> int:

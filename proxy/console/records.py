@@ -7,17 +7,15 @@ from fastapi import Response
 from ...governance.attention.health import can_record, check_ledger, last_check
 from ...ledger import QuietusError
 from .pages import Pages, Visit, redirect
+from .paging import PAGE_SIZE, page_asked
 from .remedies import Case
-
-PAGE_SIZE = 50
 
 pages = Pages()
 
 
 @pages.get("/receipts")
 def receipts(visit: Visit) -> Response:
-    asked, verdict = visit.text("page")[:9], visit.text("verdict")
-    page = max(1, int(asked)) if asked.isdecimal() else 1
+    page, verdict = page_asked(visit), visit.text("verdict")
     found = visit.governor.receipts(
         verdict=verdict or None, newest_first=True, offset=(page - 1) * PAGE_SIZE, limit=PAGE_SIZE + 1
     )
