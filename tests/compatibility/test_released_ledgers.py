@@ -282,8 +282,10 @@ def test_the_same_request_list_is_known_and_its_requests_are_answered(old, notes
     assert_includes(today.json("requests", "import", "requests.csv"), {"new": 0, "known": 3})
     requests = governor(notes).requests
     assert requests.submit("R-1", "asked", received=date(2026, 1, 31)).status == "done"
+    today_called = {"unmatched": "open"}  # The release called an email unmatched before anyone had looked.
     assert {each.reference: (each.status, str(each.due)) for each in requests.list()} == {
-        each["reference"]: (each["status"], each["due"]) for each in old.requests
+        each["reference"]: (today_called.get(each["status"], each["status"]), each["due"])
+        for each in old.requests
     }
     erasure, access = requests.run(["R-2", "R-3"], deliver=lambda answer: None)
     assert (erasure.receipt.complete, erasure.receipt.request["reference"]) == (True, "R-2")
