@@ -27,6 +27,7 @@ from .vocabulary import (
 
 _EMAILS_OF_ONE_PERSON = 2
 _NAMED = 3
+_QUOTED = 60
 _FILLED, _EMPTY = "is filled in", "is empty"
 
 
@@ -102,7 +103,8 @@ def about_kinds(label: str, at: int, rows: Sequence[Row], *, may_be_kind: bool) 
     doubts = dict[str, Doubt]()
     for text, line in first_lines.items():
         if (right := other_right(text)) and (is_kind or kind_of(text)):
-            doubts.setdefault(right, Doubt(right, f"asks for {right} on line {line}", _ONLY_AS_KIND))
+            finding = f'says "{gist(text)[:_QUOTED]}" on line {line}'
+            doubts.setdefault(right, Doubt(right, finding, _ONLY_AS_KIND))
     return list(doubts.values())
 
 
