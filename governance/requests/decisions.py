@@ -6,10 +6,11 @@ from typing import Any
 
 from ...ledger import QuietusError
 from ...ledger.transaction import Transaction
-from ..log.entries import FenceEntry, RequestEntry, of_type
+from ..log.entries import FenceEntry, RequestEntry, of_type, read_trail
 from ..state.fence import fence_has_stood
 from ..state.subject_log import SubjectLog
 from ..stores.person import Person
+from ..subjects import SubjectRef
 from .model import Regulation, Request, RequestKind, RequestStatus, Step
 from .register import Register
 
@@ -119,11 +120,13 @@ class Decision:
 
     def _require_not_begun(self) -> None:
         """The watch would finish an erasure that has begun, whatever became of its request."""
-        fences = of_type(self._log().entries, FenceEntry)
-        for fence in (each for each in fences if each.answers == self.entry.request):
-            if fence.index >= self.entry.resolved and fence_has_stood(
-                self.transaction, Person((), fence.subjects), fence.index
-            ):
+        view, key = self.transaction, self.entry.request
+        refs = {ref for each in of_type(read_trail(view, [key]), RequestEntry) for ref in each.about["ids"]}
+        log = SubjectLog.read(view, sorted(map(SubjectRef, refs))) if refs else SubjectLog((), ())
+        for fence in (each for each in of_type(log.entries, FenceEntry) if each.answers == key):
+            later = (e for e in log.receipts if e.index > fence.index and e.subjects == fence.subjects)
+            is_over = any(each.is_of_erasure and each.verified for each in later)
+            if not is_over and fence_has_stood(view, Person((), fence.subjects), fence.index):
                 raise RequestConflictError(
                     "its erasure has begun, and what is deleted stays deleted. To stop it, readmit the person"
                 )

@@ -95,7 +95,7 @@ def call_every_route(api, memory):
     for path in (
         *("requests", "requests/erase", "receipts?subject_id=ada", "receipts/unknown"),
         *(f"receipts/{certificate}", f"receipts/{certificate}/certificate", "certificates"),
-        *("key", "checkpoint", "consistency?from=1", "ready", "metrics"),
+        *("attention", "all-receipts", "key", "checkpoint", "consistency?from=1", "ready", "metrics"),
         *(api.base_url.join("/v1/audit/verify"), api.base_url.join("/healthz")),
     ):
         api.get(path)

@@ -104,6 +104,7 @@ def test_an_erasure_that_has_begun_cannot_be_withdrawn_until_the_person_is_readm
     desk.submit("R-1", "ada")
     store.throw = {"delete_all"}
     list(desk.run(timeout=0.2))
+    desk.resolve("R-1", "bob")
     for decide in (lambda: desk.withdraw("R-1", reason="no"), lambda: desk.correct("R-1", kind="access")):
         with pytest.raises(RequestConflictError, match="has begun"):
             decide()
