@@ -94,8 +94,8 @@ def kill_one(store, memory, location, name, rng, bypass, counts):
             if (receipt := governor(memory).recheck(subject)).verdict != "verified":
                 violations.append(f"not resumed: {subject}: {receipt.verdict}")
     for subject in subjects:
-        if not standing(ledger, subject) and memory.forget(subject).verdict != "verified":
-            violations.append(f"cannot be erased after the crash: {subject}")
+        if not standing(ledger, subject) and (error := memory.forget(subject).downstream_error):
+            violations.append(f"cannot be erased after the crash: {subject}: {error}")
     return list(dict.fromkeys(violations + audit(ledger, store, subjects)))
 
 

@@ -160,6 +160,8 @@ def _require_manifest(run: ErasureRun, newly_fenced: list[SubjectRef] | None = N
     dry_run = ErasureRun(run.store_set, run.scope, seconds, run.stores)
     dry_run.left_alone = run.left_alone
     differing = dry_run.differing(preview(dry_run).manifest_hash, run.scope.expected_manifest)
+    if differing is None and dry_run.version_1_manifest_hash() == run.scope.expected_manifest:
+        differing = []
     failures = {share.governed: reason for share in differing or () if (reason := share.failure)}
     if differing is not None and len(failures) == len(differing):
         run.derived_before, run.left_alone = dry_run.derived_before, run.left_alone | failures

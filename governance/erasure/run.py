@@ -153,6 +153,20 @@ class ErasureRun:
         of_log = digest(refs, instances, log.last_added, *((*e.key, e.write) for e in derived))
         return parts + of_log[: max(width, _MANIFEST_DIGITS - len(parts))]
 
+    def version_1_manifest_hash(self) -> str:
+        """Return the hash that version 1 gave for this dry run, which has no parts."""
+        listed = [
+            (share.governed.instance, copy.name, seen.count, sorted(seen.objects))
+            for share in self.rounds[0]
+            for copy in share.classes
+            if not copy.residue and (seen := share.before[copy.name])
+        ]
+        with self.ledger.read() as view:
+            last_added = self.subject_log(view).last_added
+        derived = ((*each.key, each.write) for each in self.derived_before or ())
+        manifest = [sorted(self.person.refs), last_added, listed, *derived]
+        return self.ledger.lookup.digest("manifest", json.dumps(manifest)).hex()
+
     def differing(self, manifest: str, other: str) -> list[StoreErasure] | None:
         """Return the first round's shares whose part of two manifests differs. None if the rest differs."""
         width, shares = self._part_width, self.rounds[0]
