@@ -13,10 +13,9 @@ from ...ledger.tlog.entry import timestamp
 from ...ledger.transaction import Transaction, View
 from ..backoff import backoff_attempts
 from ..concurrency import wait_for_all
-from ..gate.late_writes import DIED
 from ..gate.outcomes import append_outcome
 from ..gate.queued import follow
-from ..log.entries import OutcomeEntry, WriteEntry, of_type, parse_as, parse_entry, read_entry
+from ..log.entries import DIED, OutcomeEntry, WriteEntry, of_type, parse_as, parse_entry, read_entry
 from ..state.subject_log import LoggedWrite, SubjectLog
 from ..stores.governed import GovernedStore
 from ..subjects import ANYBODY, SubjectRef

@@ -7,12 +7,11 @@ was signed meanwhile may be false. That receipt gets an alert, and its subject i
 import logging
 
 from ...ledger.transaction import Transaction, View
-from ..log.entries import FenceEntry, ReceiptEntry, WriteEntry, of_type, read_facts
+from ..log.entries import DIED, FenceEntry, ReceiptEntry, WriteEntry, of_type, read_facts
 from ..state.subject_log import SubjectLog
 from ..stores.governed import known_instance
 from ..subjects import ANYBODY
 
-DIED = "process_died"
 LATE_WRITE = "late_write"
 
 logger = logging.getLogger("quietus")

@@ -18,6 +18,8 @@ from ..subjects import SubjectRef
 from .reports import Derived, Kind, ReasonCode, StoreReport, Verdict
 
 Texts = tuple[str, ...]
+DIED = "process_died"
+"""The error in the outcome that an erasure gives to a dead process's write."""
 
 
 def place_of(instance: str) -> str:

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from ...adapters.calls import Effect, Status
 from ...ledger.transaction import View
 from ..log.entries import (
+    DIED,
     BaselineEntry,
     ControlEntry,
     FenceEntry,
@@ -248,7 +249,11 @@ class SubjectLog:
                             reference, write.outcome.index, intent.subjects, intent.client, intent.process
                         )
                         found[reference or intent.index][intent.client] = each
-                elif intent.effect is Effect.DELETE and status is Status.APPLIED and intent.objects:
+                elif (
+                    intent.effect is Effect.DELETE
+                    and intent.objects
+                    and (status is Status.APPLIED or write.outcome.error == DIED)
+                ):
                     for reference in intent.objects:
                         # With several owners, another client's delete may be of another store's row.
                         if not found[reference].pop(intent.client, None) and len(intent.subjects) == 1:

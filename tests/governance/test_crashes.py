@@ -102,3 +102,25 @@ def test_a_full_disk_refuses_writes_before_the_store_sees_them_and_reads_go_on()
         assert memory.forget("u1").complete
 
     assert exit_code_of(fill) == 0
+
+
+def test_a_memory_whose_delete_outlived_its_process_is_not_missed(tmp_path):
+    class WithIds(Files):
+        def add(self, text, user_id):
+            super().add(text, user_id)
+            return {"id": f"{user_id}.{text}"}
+
+        def get_all(self, user_id):
+            return [{"id": each.name} for each in self.folder.glob(f"{user_id}.*")]
+
+        def delete(self, memory_id):
+            (self.folder / memory_id).unlink()
+            self._done("delete")
+
+    def work():
+        memory = wrap(WithIds(tmp_path, "delete"))
+        memory.add("tea", user_id="u1")
+        memory.delete(memory_id=memory.add("milk", user_id="u1")["id"])
+
+    assert exit_code_of(work) == -signal.SIGKILL
+    assert wrap(WithIds(tmp_path)).forget("u1").complete

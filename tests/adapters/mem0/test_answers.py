@@ -16,9 +16,8 @@ from kit.mem0 import files_holding, payloads_in
 from quietus.adapters.calls import Status
 from quietus.governance.erasure.recheck import purge_replica
 from quietus.governance.erasure.replicas import owes_purge
-from quietus.governance.gate.late_writes import DIED
 from quietus.governance.gate.outcomes import append_outcome
-from quietus.governance.log.entries import WriteEntry, parse_as
+from quietus.governance.log.entries import DIED, WriteEntry, parse_as
 from quietus.wrap import governor, wrap
 
 pytestmark = pytest.mark.slow
