@@ -11,6 +11,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable
+from types import BuiltinMethodType, MethodType
 from typing import Any
 
 import wrapt
@@ -38,6 +39,8 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
         self._self_methods: dict[str, tuple[Any, Method]] = {}
         """By name: the client's method and ours, which is kept until the client's is replaced."""
         self._self_ours: weakref.WeakValueDictionary[int, Method] = weakref.WeakValueDictionary()
+        self._self_patches: dict[str, Method] = {}
+        """By name: a patch around our method. On the client, it would take each call to the gate twice."""
 
     @property
     def forget(self) -> Method:
@@ -61,7 +64,10 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             return getattr(self.__wrapped__, name)
-        if (known := self._self_methods.get(name)) and known[0] == getattr(self.__wrapped__, name, None):
+        if name in self._self_patches:
+            return self._self_patches[name]
+        known = self._self_methods.get(name)
+        if known and _is_same(known[0], getattr(self.__wrapped__, name, None)):
             return known[1]
         store = self._self_store
         if name == "forget_memory" and not hasattr(self.__wrapped__, name):
@@ -85,9 +91,29 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Set the client's attribute. A patch that is undone gives back our method: unwrap it first."""
-        if not name.startswith("_") and id(value) in self._self_ours:
-            value = getattr(value, "__wrapped__", value)
+        if not name.startswith("_"):
+            was_patched = self._self_patches.pop(name, None) is not None
+            if id(value) in self._self_ours:
+                if was_patched:  # The client never had that patch.
+                    return
+                value = getattr(value, "__wrapped__", value)
+            elif inner := self._self_method_inside(name, value):
+                if name in getattr(self.__wrapped__, "__dict__", ()):  # Another patch may be being undone.
+                    super().__setattr__(name, getattr(inner, "__wrapped__", inner))
+                self._self_patches[name] = value
+                return
         super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name.startswith("_") or self._self_patches.pop(name, None) is None:
+            super().__delattr__(name)
+
+    def _self_method_inside(self, name: str, patch: Any) -> Any:
+        """Return our method of this name, if the patch says that it wraps it, as `functools.wraps` does."""
+        if not callable(patch) or getattr(patch, "__name__", None) != name:
+            return None
+        inner = inspect.unwrap(patch, stop=lambda each: id(each) in self._self_ours)
+        return inner if id(inner) in self._self_ours else None
 
     def __enter__(self) -> Any:
         return self._self_or_this(self.__wrapped__.__enter__())
@@ -190,12 +216,26 @@ class _Part(wrapt.ObjectProxy):  # type: ignore[type-arg]
         return self._self_client._self_govern(path, original) if callable(original) else original
 
 
+def _is_same(known: Any, current: Any) -> bool:
+    """Whether two look-ups found the same method. `==` cannot tell: a tracer's wrapper equals its target."""
+    kind = type(known)
+    if known is current or kind is not type(current):
+        return known is current
+    if kind is MethodType:
+        return known.__func__ is current.__func__ and known.__self__ is current.__self__
+    if issubclass(kind, wrapt.BoundFunctionWrapper):
+        return known._self_parent is current._self_parent
+    return kind is BuiltinMethodType and bool(known == current)
+
+
 def _is_read(store: Store, method: str) -> bool:
     return not isinstance(store, MethodStore) or store.effect(method) is Effect.READ
 
 
 def _call_on(this: Callable[[], Wrapped], method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a subclass's own method on the proxy, so that a `self.add(...)` inside it meets the gate too."""
+    if isinstance(method, wrapt.BoundFunctionWrapper):  # Its `__func__` would skip the tracer.
+        return method._self_parent.__get__(this(), type(method.__self__))(*args, **kwargs)
     return method.__func__(this(), *args, **kwargs)
 
 

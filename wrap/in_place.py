@@ -41,10 +41,27 @@ def _governed_class(own_class: Any) -> Any:
             return own_class.__getattribute__(client, name)
         return getattr(wrapped, name)
 
+    def assign(client: Any, name: str, value: Any) -> None:
+        """A patch of a method goes to the proxy, which tells its own methods from the client's."""
+        wrapped = _twins.get(id(client))
+        if wrapped is None or name.startswith("_") or not callable(value):
+            own_class.__setattr__(client, name, value)
+        else:
+            setattr(wrapped, name, value)
+
+    def remove(client: Any, name: str) -> None:
+        wrapped = _twins.get(id(client))
+        if wrapped is None or name.startswith("_"):
+            own_class.__delattr__(client, name)
+        else:
+            delattr(wrapped, name)
+
     members = {
         **{name: getattr(own_class, name) for name in ("__module__", "__qualname__", "__doc__")},
         "__slots__": (),
         "__getattribute__": look_up,
+        "__setattr__": assign,
+        "__delattr__": remove,
         "__copy__": lambda client: copy.copy(_twins[id(client)]),
         "__deepcopy__": lambda client, memo: copy.deepcopy(_twins[id(client)], memo),
         "_ungoverned_class": own_class,
