@@ -26,6 +26,7 @@ _EVER_GRANTED = "access/granted"
 class Role(StrEnum):
     """In order. Each may do all that the ones before it may."""
 
+    METRICS = "metrics"
     READ = "read"
     WRITE = "write"
     ADMIN = "admin"
@@ -98,7 +99,7 @@ class Access:
         self._ledger.commit(work)
 
     def identify(self, token: str) -> str:
-        """Return the name of the token's holder, whatever its role."""
+        """Return the name of the token's holder, who must have the role `read` at least."""
         return self.authorize(token, Role.READ)
 
     def authorize(self, token: str | None, needed: Role, route: str | None = None) -> str:

@@ -36,7 +36,9 @@ def operations(stores: StoreSet, metrics: Metrics) -> APIRouter:
             ready_until = time.monotonic() + _READY_SECONDS
         return {"status": "ready"}
 
-    @router.get("/v1/wrap/metrics", dependencies=[Depends(require("read"))], response_class=PlainTextResponse)
+    @router.get(
+        "/v1/wrap/metrics", dependencies=[Depends(require("metrics"))], response_class=PlainTextResponse
+    )
     def scrape() -> Response:
         """Return the metrics in Prometheus's text format, summed over all workers."""
         return Response(metrics.exposition(), media_type="text/plain; version=0.0.4")

@@ -19,7 +19,7 @@ BELOW_ADMIN = {
     "GET /v1/wrap/receipts": Role.READ,
     "POST /v1/wrap/receipts": Role.READ,
     "GET /v1/wrap/receipts/{certificate_id}": Role.READ,
-    "GET /v1/wrap/metrics": Role.READ,
+    "GET /v1/wrap/metrics": Role.METRICS,
     "GET /v1/audit/verify": Role.READ,
 }
 
