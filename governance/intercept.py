@@ -29,6 +29,7 @@ from .stores.governed import GovernedStore
 from .stores.person import Person
 from .stores.store_set import OnDelete, StoreSet
 from .subjects import subject_text
+from .tracing import span
 from .validation import DEFAULT_TIMEOUT
 
 QUICK_SECONDS = 2
@@ -65,7 +66,8 @@ class InterceptedCall:
             prepare_for_callers_delete(self._run, Kind.ERASURE if self._mode is OnDelete.FORGET else scope.of)
         elif call.effect is Effect.DELETE and not call.objects and call.selection is None:
             _list_before_delete(stores, governed, call)
-        self.write = admit(governed, call, actor)
+        with span("admit", store=governed.name, effect=call.effect):
+            self.write = admit(governed, call, actor)
         if self._run:
             self.write.on_end = partial(self._start_filing, self._run)
 
@@ -101,19 +103,21 @@ class InterceptedCall:
 
 def forward(stores: StoreSet, call: Call, send: Callable[[], Any]) -> Any:
     """Take a call of a wrapped client through the gate to its store."""
-    return InterceptedCall(stores, stores.choose(), call).forward(send)
+    with span("write", effect=call.effect):
+        return InterceptedCall(stores, stores.choose(), call).forward(send)
 
 
 async def aforward(stores: StoreSet, call: Call, send: Callable[[], Awaitable[Any]]) -> Any:
     """`forward`, without blocking the loop."""
     stores.adopt_loop()
-    admission = stores.threads.calls.start(partial(InterceptedCall, stores, stores.choose(), call))
-    try:
-        admitted = await asyncio.wrap_future(admission)
-    except asyncio.CancelledError:
-        admission.add_done_callback(_never_sent)
-        raise
-    return await admitted.then_receipt(admitted.write.asend(send))
+    with span("write", effect=call.effect):
+        admission = stores.threads.calls.start(partial(InterceptedCall, stores, stores.choose(), call))
+        try:
+            admitted = await asyncio.wrap_future(admission)
+        except asyncio.CancelledError:
+            admission.add_done_callback(_never_sent)
+            raise
+        return await admitted.then_receipt(admitted.write.asend(send))
 
 
 def _never_sent(admission: Future[InterceptedCall]) -> None:

@@ -17,6 +17,7 @@ from ..adapters.http.store import RoutedStore
 from ..governance import Governor
 from ..governance.erasure.recheck import count_alerts
 from ..governance.requests.intake.tables import MAX_BYTES
+from ..governance.tracing import Span, request_span
 from .api import build_api
 from .asgi import Message, Receive, Scope, Send, answer, read_body, replay
 from .console import build_console, is_console
@@ -62,6 +63,10 @@ class Sidecar:
         if scope["type"] == "lifespan":
             await self._live(receive, send)
             return
+        with request_span(scope["headers"]) as span:
+            await self._serve(scope, receive, send, span)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, span: Span) -> None:
         began, status, store = perf_counter(), _CALLER_LEFT, ""
 
         def noting_status(message: Message) -> Awaitable[None]:
@@ -92,6 +97,7 @@ class Sidecar:
         route = scope.get("quietus.route") or getattr(scope.get("route"), "path_format", "none")
         seconds = perf_counter() - began
         self._metrics.count_request(store, method, route, status, seconds)
+        span.answered(method, route, status)
         log_request(store, method, route, status, seconds)
 
     def _limits(self, path: str) -> ServeSettings:

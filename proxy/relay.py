@@ -9,6 +9,8 @@ import asyncio
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 
 import aiohttp
 from yarl import URL
@@ -113,7 +115,8 @@ class Relay:
             async with await self._send(scope, request, write=True) as response:
                 return Reply(response.status, self._back(response), await response.read())
 
-        admitted = await asyncio.get_running_loop().run_in_executor(self._threads, self._admit, request, call)
+        admit = partial(copy_context().run, self._admit, request, call)  # So that its spans have a parent.
+        admitted = await asyncio.get_running_loop().run_in_executor(self._threads, admit)
         admitted.write.never_sent = _NEVER_SENT
         try:
             reply: Reply = await admitted.write.asend_request(send)

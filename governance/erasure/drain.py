@@ -19,6 +19,7 @@ from ..log.entries import DIED, OutcomeEntry, WriteEntry, of_type, parse_as, par
 from ..state.subject_log import LoggedWrite, SubjectLog
 from ..stores.governed import GovernedStore
 from ..subjects import ANYBODY, SubjectRef
+from ..tracing import traced
 from .instances import RECENT_OF_ANYBODY
 
 _OVERDUE_TASKS = 20
@@ -37,6 +38,7 @@ class Drain:
         self.unsettled: list[WriteEntry] = []
         """The writes that the last `wait` gave up on."""
 
+    @traced("drain")
     def wait(self, until: float) -> bool:
         """Wait until every earlier write is settled. Return whether all were in time."""
         first = self._drained_at is None

@@ -19,6 +19,7 @@ from ..receipts.receipt import Receipt
 from ..state.fence import ReadmittedError, fence_on, lift_fence, raise_fence, was_readmitted
 from ..state.holds import holds_on, refuse_under_hold
 from ..subjects import SubjectRef
+from ..tracing import note, traced
 from .lineage import Descendant, descendants, remaining
 from .memories import select_derived
 from .preview import preview
@@ -32,6 +33,7 @@ _ROUNDS = 3
 _REPORT_SECONDS = 2
 
 
+@traced("erasure")
 def erase(run: ErasureRun) -> Receipt:
     """Take the steps, and return a signed receipt whatever the stores do."""
     is_erasure = run.scope.raises_fence
@@ -48,6 +50,7 @@ def erase(run: ErasureRun) -> Receipt:
             break
     _raise_if_refused(run)
     receipt = _sign(run)
+    note(kind=receipt.kind, verdict=receipt.verdict)
     if is_erasure and await_replicas(run, receipt):
         # Other processes have cleared the copies that only they can read, so a new receipt can say more.
         run.scope = replace(run.scope, raises_fence=False, delete=Delete.NEVER, purge=Purge.NEVER)
@@ -121,6 +124,7 @@ def _raise_if_refused(run: ErasureRun) -> None:
         raise ReadmittedError
 
 
+@traced("fence")
 def _fence_and_drain(run: ErasureRun) -> None:
     scope, refs = run.scope, run.person.refs
     _require_manifest(run)
@@ -176,6 +180,7 @@ def _require_manifest(run: ErasureRun, newly_fenced: list[SubjectRef] | None = N
     )
 
 
+@traced("sign")
 def _sign(run: ErasureRun) -> Receipt:
     """Sign the receipt, after erasing the derived memories if those were asked for and remain."""
 

@@ -20,6 +20,7 @@ from ..state.holds import all_holds, holds_on
 from ..state.subject_log import MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore
 from ..subjects import ANYBODY, SubjectRef, subject_ref
+from ..tracing import traced
 from .observations import NO_ANSWER_IN_TIME, Observation
 from .reading import StoreReader, failed
 from .reasons import Reason
@@ -97,6 +98,7 @@ class StoreErasure:
                 self.before[copy.name] = self.reader.read_with_controls(copy, seen)
         self.objects_before = frozenset(each for query in self._queries.values() for each in query.known)
 
+    @traced("inventory")
     def take_inventory(self, of: Kind) -> None:
         """Read every class, and seal the ids in the ledger before a delete destroys them."""
         self.look(with_controls=self._scope.kind in (Kind.ERASURE, Kind.STORE_DELETE))
@@ -139,6 +141,7 @@ class StoreErasure:
 
         governed.ledger.commit(record)
 
+    @traced("delete")
     def delete(self, actor: str | None) -> None:
         """Delete through the store's own API."""
         store = self.governed.store
@@ -173,6 +176,7 @@ class StoreErasure:
                 if not self.cancelled
             ]
 
+    @traced("read_back")
     def read_back(self, may_purge: Callable[[CopyClass], bool], *, wait_for_delete: bool) -> None:
         """Purge, then read every class. With `wait_for_delete`, repeat while a delete may be running late."""
         self._await_tasks()
@@ -260,6 +264,7 @@ class StoreErasure:
         except Exception:
             return False
 
+    @traced("purge")
     def _purge(self, name: str, purge: Callable[[SubjectQuery], None]) -> None:
         try:
             for query in self._queries.values():

@@ -10,6 +10,7 @@
 from importlib import metadata
 
 from fastapi import Depends, FastAPI
+from fastapi.telemetry import TelemetryConfig
 from fastapi_offline import FastAPIOffline
 
 from ...governance import Governor
@@ -31,6 +32,9 @@ from . import (
     subjects,
 )
 from .inputs import require_exact_input
+
+NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, operation_spans=False)
+"""FastAPI's own would export paths, queries and errors' messages, which hold ids."""
 
 _TOPICS = (
     memories,
@@ -65,6 +69,7 @@ def build_api(governor: Governor, settings: ServeSettings) -> FastAPI:
         dependencies=[Depends(require_exact_input)],
         responses=errors.ANY_ROUTE,
         exception_handlers=errors.HANDLERS,
+        telemetry=NO_TELEMETRY,
     )
     api.state.governor, api.state.settings = governor, settings
     api.state.access = Access(governor.ledger, settings.admin_token)

@@ -12,6 +12,7 @@ from fastapi import FastAPI
 from starlette.datastructures import State
 from starlette.exceptions import HTTPException
 
+from ..api import NO_TELEMETRY
 from . import batch, downloads, entrance, home, lists, records, remedies, requests, search, subjects
 from .pages import stylesheet, unrouted
 from .session import ROOT
@@ -19,7 +20,12 @@ from .session import ROOT
 
 def build_console(state: State) -> FastAPI:
     """Build the console. It takes the API's `state`, so that both share one governor and one `Access`."""
-    console = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers={HTTPException: unrouted})
+    console = FastAPI(
+        openapi_url=None,
+        redirect_slashes=False,
+        exception_handlers={HTTPException: unrouted},
+        telemetry=NO_TELEMETRY,
+    )
     console.state = state
     console.add_api_route(f"{ROOT}/console.css", stylesheet)
     for topic in (entrance, home, requests, batch, search, lists, subjects, records, remedies, downloads):
