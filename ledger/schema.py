@@ -33,6 +33,10 @@ CREATE INDEX objects_of_subject ON objects (subject);
 """
 
 
+Query = tuple[str, tuple[Any, ...]]
+"""A statement and its parameters."""
+
+
 class Rows(Protocol):
     def fetchone(self) -> Any: ...
     def fetchall(self) -> list[Any]: ...

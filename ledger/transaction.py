@@ -29,6 +29,9 @@ class View:
     def __init__(self, sql: Sql, vault: Vault) -> None:
         self.sql = sql
         self.vault = vault
+        self.known_facts: dict[str, tuple[int, bytes] | None] = {}
+        """Prefetched: the index and the body of the entry that set each fact."""
+        self.known_unsettled: set[int] = set()
 
     def size(self) -> int:
         return int(self.sql.execute("SELECT coalesce(max(idx), -1) + 1 FROM entries").fetchone()[0])
@@ -49,6 +52,9 @@ class View:
         """Return the entry that set this fact, or None if it was never set or has been cleared."""
         if "\0" in name:  # A caller's id may hold one. No fact does, and PostgreSQL refuses it.
             return None
+        if name in self.known_facts:
+            row = self.known_facts[name]
+            return Entry.parse(*row) if row else None
         found = self._select("standing JOIN entries USING (idx) WHERE name = ?", name)
         return found[0] if found else None
 
@@ -61,6 +67,8 @@ class View:
         return self._select("entries WHERE idx IN (SELECT idx FROM unsettled) ORDER BY idx")
 
     def is_unsettled(self, index: int) -> bool:
+        if index in self.known_unsettled:
+            return True
         return bool(self.sql.execute("SELECT 1 FROM unsettled WHERE idx = ?", (index,)).fetchone())
 
     def trail(self, subjects: Sequence[str], start: int = 0) -> list[Entry]:
@@ -126,8 +134,9 @@ Reader = Callable[[], AbstractContextManager[View]]
 
 
 class Transaction(View):
-    def __init__(self, sql: Sql, vault: Vault, frontier: Frontier, signer: Signer) -> None:
-        super().__init__(sql, vault)
+    def __init__(self, view: View, frontier: Frontier, signer: Signer) -> None:
+        super().__init__(view.sql, view.vault)
+        self.known_facts, self.known_unsettled = view.known_facts, view.known_unsettled
         self.frontier = frontier
         self.signer = signer
         self._signed: tuple[tuple[int, Signer], str] | None = None
@@ -141,14 +150,17 @@ class Transaction(View):
             execute("INSERT INTO mentions VALUES (?, ?)", (subject, index))
         for name in fields.get("clears", ()):
             execute("DELETE FROM standing WHERE name = ?", (name,))
+            self.known_facts.pop(name, None)
         for name in fields.get("sets", ()):
             execute(
                 "INSERT INTO standing VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET idx = excluded.idx",
                 (name, index),
             )
+            self.known_facts.pop(name, None)
         if entry_type == "write":
             execute("INSERT INTO unsettled VALUES (?)", (index,))
         if "settles" in fields:
+            self.known_unsettled.discard(fields["settles"])
             execute("DELETE FROM unsettled WHERE idx = ?", (fields["settles"],))
         return Entry(index, fields)
 

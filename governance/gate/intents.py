@@ -11,13 +11,14 @@ from typing import Any
 
 from ...adapters.calls import Call, Effect, ObjectId, Status, as_minted
 from ...ledger import LedgerUnavailableError, QuietusError
+from ...ledger.commit.prefetch import Prefetching
 from ...ledger.errors import CommitInDoubtError
 from ...ledger.transaction import Transaction
 from ...ledger.vault.vault import StoredObject
 from ..errors import SubjectForgottenError
 from ..log.entries import FenceEntry, ReceiptEntry, WriteEntry, parse_as, parse_entry
 from ..state.declarations import NOTHING, Declared, declared, record_declared
-from ..state.fence import fence_on
+from ..state.fence import fence_fact, fence_on
 from ..state.holds import all_holds, holds_on, refuse_under_hold
 from ..state.kept_content import keep_body
 from ..state.subject_log import MEMORY_ERASURES, SubjectLog
@@ -46,7 +47,7 @@ def admit(governed: GovernedStore, call: Call, actor: str | None = None) -> Writ
         answers[:] = [_append_intent(governed, call, targets, may_reach_anyone, actor, said, transaction)]
 
     try:
-        ledger.commit(intend)
+        ledger.commit(Prefetching(intend, list(targets), [fence_fact(ref) for ref in targets]))
     except CommitInDoubtError:
         if answers and isinstance(answers[0], tuple):
             ledger.defer(partial(_withdraw, answers[0][0]))

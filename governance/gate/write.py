@@ -18,6 +18,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from ...adapters.calls import Call, ObjectId, Outcome, Status, error_class
+from ...ledger.commit.prefetch import Prefetching
 from ..log.entries import WriteEntry
 from ..state.kept_content import stored_texts
 from ..stores.governed import GovernedStore
@@ -79,7 +80,8 @@ class Write:
         if self.may_have_landed and outcome.status is not Status.APPLIED and not outcome.task:
             recorded = Outcome(Status.INDETERMINATE, outcome.objects, error=outcome.error)
         # What waits for the commit does not refer to the store, which may be freed meanwhile.
-        governed.ledger.defer(partial(record_answer, self.intent, recorded, texts or {}))
+        record = partial(record_answer, self.intent, recorded, texts or {})
+        governed.ledger.defer(Prefetching(record, self.intent.subjects, writes=[self.intent.index]))
         if outcome.task and self.call.effect.adds:
             governed.threads.poll(partial(follow, governed, self.intent), governed.store.settle_after or 0)
         if on_end:

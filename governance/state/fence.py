@@ -37,9 +37,13 @@ def fence_facts(refs: Sequence[SubjectRef]) -> list[str]:
     return [f"{fact}/{ref}" for fact in ("fence", "watch") for ref in refs]
 
 
+def fence_fact(ref: SubjectRef) -> str:
+    return f"fence/{ref}"
+
+
 def fence_on(view: View, ref: SubjectRef) -> LogEntry | None:
     """Return the entry that fences a subject: the fence itself, or the latest receipt behind it."""
-    return read_fact(view, f"fence/{ref}", LogEntry)
+    return read_fact(view, fence_fact(ref), LogEntry)
 
 
 def raise_fence(transaction: Transaction, person: Person, requested_by: str, **fields: object) -> int:

@@ -18,8 +18,9 @@ from typing import Any, NamedTuple, cast
 from psycopg.sql import SQL, Identifier
 
 from ..address import address
-from ..backends.postgres.database import Connection, PostgresDatabase, Session
+from ..backends.postgres.database import PostgresDatabase
 from ..backends.postgres.opening import admin_transaction, has_ledger, key_set_for, make_tables
+from ..backends.postgres.session import Connection, Session
 from ..backends.postgres.slot_table import SlotTable
 from ..backends.sqlite.database import SqliteDatabase
 from ..backends.sqlite.folder import LOG, SLOTS

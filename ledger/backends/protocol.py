@@ -1,13 +1,17 @@
 """The interfaces that a storage backend provides to the ledger."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 from ..keys.key_set import KeySet
-from ..schema import Sql
+from ..schema import Query, Sql
 from ..vault.slots import SlotStorage
+
+
+class BufferedWriteError(Exception):
+    """The database refused one of several statements that were sent together. Nothing was committed."""
 
 
 class Database(Protocol):
@@ -23,6 +27,9 @@ class Database(Protocol):
 
     def transaction(self, *, write: bool) -> AbstractContextManager[Sql]:
         """Open a snapshot, or with `write` the only transaction that may change the ledger."""
+
+    def buffered_transaction(self, first: Sequence[Query]) -> AbstractContextManager[Sql]:
+        """Open a write transaction that starts with these queries, and may send its writes late."""
 
     def close(self) -> None: ...
     def before_fork(self) -> None: ...
@@ -69,3 +76,4 @@ class Storage:
     liveness: Liveness
     is_in_place: Callable[[], bool]
     """Returns False once the opened files have been removed or replaced."""
+    slots_in_table: bool = False

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ..backends.protocol import Storage
+from ..backends.protocol import BufferedWriteError, Storage
 from ..errors import CommitInDoubtError, LedgerUnavailableError, NotGenuineError
 from ..keys.crypto import LookupKey
-from ..schema import Sql
+from ..schema import Query, Sql
 from ..tlog.checkpoint import Checkpoint
 from ..tlog.note import Signer
 from ..tlog.tree import HASH_SIZE, Frontier, consistency_proof, is_consistent
@@ -19,9 +19,11 @@ from ..transaction import SIGNING_KEY, Transaction, View, damaged
 from ..vault.slots import KeySlots
 from .commits import Job
 from .journal import Journal, JournaledTransaction, JournaledVault
+from .prefetch import Prefetch
 
 _NEAR = 1000
 """Up to this many entries behind, reading their hashes is cheaper than a consistency proof."""
+_HEAD = "SELECT checkpoint, (SELECT coalesce(max(idx), -1) + 1 FROM entries), next_slot FROM head"
 
 
 class _Head(NamedTuple):
@@ -39,6 +41,8 @@ class Committer:
         self._storage, self._database = storage, storage.database
         self._lookup, self._journal, self._location = lookup, journal, location
         self._head = _Head("", Frontier(), storage.key_set.signers[0])
+        self._was_behind = False
+        """The last commit found entries of other processes, so the next one probably will."""
 
     @contextmanager
     def read(self) -> Iterator[View]:
@@ -65,13 +69,22 @@ class Committer:
             self._storage.liveness.keep_renewing()  # Another thread may have closed the ledger meanwhile.
 
     def _commit(self, batch: Sequence[Job]) -> None:
+        buffered = True
         while jobs := [job for job in batch if not job.error]:
             signed = None
+            prefetch = Prefetch([job.work for job in jobs], slots_in_table=self._storage.slots_in_table)
+            first = [(_HEAD, ()), *prefetch.queries, *[_leaves_after(self._head.tree)] * self._was_behind]
+            database = self._database
             try:
-                with self._database.transaction(write=True) as sql:
-                    vault = self._vault(sql)
-                    note, tree, signer = self._signed_head(View(sql, vault))
-                    transaction, size = JournaledTransaction(sql, vault, tree, signer), tree.size
+                with (
+                    database.buffered_transaction(first)
+                    if buffered
+                    else database.transaction(write=True) as sql
+                ):
+                    view = View(sql, vault := self._vault(sql))
+                    prefetch.load(view)
+                    note, tree, signer = self._signed_head(view)
+                    transaction, size = JournaledTransaction(view, tree, signer), tree.size
                     for job in jobs:
                         self._attempt(job, transaction)
                         transaction.end_job()
@@ -82,6 +95,9 @@ class Committer:
                         signed = tree
                     vault.destroy_shredded()
             except _JobFailed:
+                continue
+            except BufferedWriteError:  # Send the statements one by one, to see whose it was.
+                buffered = False
                 continue
             except CommitInDoubtError:
                 if not (signed and self._has_committed(signed)):
@@ -101,6 +117,8 @@ class Committer:
     def _attempt(self, job: Job, transaction: Transaction) -> None:
         try:
             job.result = job.work(transaction)
+        except BufferedWriteError:
+            raise
         except self._database.FAULTS as error:
             if not self._database.blames_statement(error):
                 raise
@@ -119,8 +137,9 @@ class Committer:
             return False
 
     def _signed_head(self, view: View) -> _Head:
-        query = "SELECT checkpoint, (SELECT coalesce(max(idx), -1) + 1 FROM entries) FROM head"
-        (note, size), last = view.sql.execute(query).fetchone() or ("", 0), self._head
+        (note, size, next_slot), last = view.sql.execute(_HEAD).fetchone() or ("", 0, 0), self._head
+        view.vault.slots.remember_next(next_slot)
+        self._was_behind = size != last.tree.size
         if note and note == last.note and size == last.tree.size:
             return _Head(note, Frontier(size, last.tree.peaks), last.signer)
         signer = self.signer(view)
@@ -147,10 +166,13 @@ class Committer:
         )
 
 
+def _leaves_after(tree: Frontier) -> Query:
+    return "SELECT CAST(hashes AS BLOB) FROM entries WHERE idx >= ? ORDER BY idx LIMIT ?", (tree.size, _NEAR)
+
+
 def _grown(tree: Frontier, view: View) -> Frontier:
     """Return the tree, extended by the leaves that other processes have added."""
     grown = Frontier(tree.size, tree.peaks)
-    query = "SELECT CAST(hashes AS BLOB) FROM entries WHERE idx >= ? ORDER BY idx"
-    for (hashes,) in view.sql.execute(query, (tree.size,)).fetchall():
+    for (hashes,) in view.sql.execute(*_leaves_after(tree)).fetchall():
         grown.append(hashes[:HASH_SIZE])
     return grown

@@ -19,6 +19,7 @@ from ..schema import Sql
 _NO_ROOT = bytes(ROOT_ID_SIZE)
 _OWNER_SIZE = WRAPPED_SIZE - ROOT_ID_SIZE - 32
 _BATCH = 256
+_CLAIMS_AHEAD = 16
 
 
 class SlotStorage(Protocol):
@@ -34,13 +35,23 @@ class KeySlots:
     def __init__(self, sql: Sql, slot_storage: SlotStorage, key_set: KeySet, lookup: LookupKey) -> None:
         self._sql, self._slot_storage, self._key_set, self._lookup = sql, slot_storage, key_set, lookup
         self._next: int | None = None
+        self._stored: dict[int, bytes] = {}
+        """The slots that were read under this transaction's write lock."""
+
+    def remember(self, slot: int | None, stored: bytes | None) -> None:
+        """Take a slot's bytes from a query under the write lock, so that they are not read again."""
+        if slot and stored and len(stored) == WRAPPED_SIZE:
+            self._stored[slot] = stored
+
+    def remember_next(self, slot: int) -> None:
+        self._next = slot
 
     def read(self, slot: int) -> bytes | None:
         """Return the slot's key, or None once the key is destroyed."""
-        return self.open(slot, self._slot_storage.get(slot))
+        return self.open(slot, self._get(slot))
 
     def is_alive(self, slot: int) -> bool:
-        return not self._slot_storage.get(slot).startswith(_NO_ROOT)
+        return not self._get(slot).startswith(_NO_ROOT)
 
     def open(self, slot: int, stored: bytes) -> bytes | None:
         if len(stored) < WRAPPED_SIZE:
@@ -54,7 +65,9 @@ class KeySlots:
     def claim(self) -> tuple[int, bytes]:
         """Claim the first unclaimed slot that holds a durable key, and return the slot and the key."""
         slot = self.next_slot()
-        while (stored := self._slot_storage.get(slot)).startswith(_NO_ROOT):
+        if slot not in self._stored:
+            self._stored.update(self.page(slot, _CLAIMS_AHEAD))
+        while (stored := self._get(slot)).startswith(_NO_ROOT):
             slot += 1
         if len(stored) < WRAPPED_SIZE:
             stored = self._fill(slot)
@@ -72,9 +85,7 @@ class KeySlots:
 
         `erased` is the subject of a content key, and empty for any other.
         """
-        self._slot_storage.put(
-            slot, self._tombstone(slot, erased.encode()[:_OWNER_SIZE].ljust(_OWNER_SIZE, b"\0"))
-        )
+        self._put(slot, self._tombstone(slot, erased.encode()[:_OWNER_SIZE].ljust(_OWNER_SIZE, b"\0")))
 
     def erased_in(self, slot: int, stored: bytes) -> str | None:
         """Return the `erased` that the slot's tombstone records, or None if it is not a genuine tombstone."""
@@ -93,7 +104,7 @@ class KeySlots:
         root, page = self.root_in_use(), list(self.page(first, count))
         if any(not stored.startswith((root.id, _NO_ROOT)) for _, stored in page):
             keys = ((slot, stored, self.open(slot, stored)) for slot, stored in page)
-            self._slot_storage.put(
+            self._put(
                 first,
                 b"".join(root.wrap(key, f"slot {slot}") if key else stored for slot, stored, key in keys),
             )
@@ -103,12 +114,19 @@ class KeySlots:
         """Return the root key that wraps the lookup key."""
         return self._key_set.root_of(self._sql.execute("SELECT lookup_key FROM ledger").fetchone()[0])
 
+    def _get(self, slot: int) -> bytes:
+        return self._stored.get(slot) or self._slot_storage.get(slot)
+
+    def _put(self, first: int, data: bytes) -> None:
+        self._stored.clear()
+        self._slot_storage.put(first, data)
+
     def _fill(self, first: int) -> bytes:
         if first > 1:
             self.read(first - 1)  # Raises if claimed slots were lost, which new keys would hide.
         root = self.root_in_use()
         fresh = [root.wrap(os.urandom(KEY_SIZE), f"slot {slot}") for slot in range(first, first + _BATCH)]
-        self._slot_storage.put(first, b"".join(fresh))
+        self._put(first, b"".join(fresh))
         return fresh[0]
 
     def _tombstone(self, slot: int, owner: bytes) -> bytes:

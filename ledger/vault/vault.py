@@ -42,6 +42,13 @@ class Vault:
         self._shredded: list[tuple[int, str]] = []
         self._rows: dict[str, dict[_Slot, int | None]] = {}
         """This transaction's cache of the `subjects` table."""
+        self._has_id: dict[str, bool] = {}
+        """Prefetched: whether each subject has a row named `id` in `sealed`."""
+
+    def remember(self, subject: str, content: int | None, locator: int | None, *, has_id: bool) -> None:
+        """Take a subject's slots from a query of this transaction, so that they are not read again."""
+        self._rows[subject] = {"content_slot": content, "locator_slot": locator}
+        self._has_id[subject] = has_id
 
     def commit_to(self, subject: str, content: bytes) -> str:
         return commitment(self._key_or_new(subject, "content_slot"), content)
@@ -80,14 +87,17 @@ class Vault:
             "ON CONFLICT (subject, name) DO UPDATE SET value = excluded.value",
             (subject, name, sealed),
         )
+        if name == "id":
+            self._has_id[subject] = True
 
     def has_sealed(self, subject: str, name: str) -> bool:
         """Return whether `get_sealed` would find a value."""
-        query = "SELECT 1 FROM sealed WHERE subject = ? AND name = ?"
-        slot = self._slot(subject, "locator_slot")
-        return bool(
-            slot and self._sql.execute(query, (subject, name)).fetchone() and self.slots.is_alive(slot)
-        )
+        if not (slot := self._slot(subject, "locator_slot")):
+            return False
+        if name != "id" or (found := self._has_id.get(subject)) is None:
+            query = "SELECT 1 FROM sealed WHERE subject = ? AND name = ?"
+            found = bool(self._sql.execute(query, (subject, name)).fetchone())
+        return found and self.slots.is_alive(slot)
 
     def get_sealed(self, subject: str, name: str) -> Any:
         """Return the value given to `put_sealed`, or None if there is none or its key is destroyed."""
@@ -102,6 +112,7 @@ class Vault:
         return unseal(key, row[0], f"{subject}/{name}") if key else None
 
     def drop(self, subject: str, name: str) -> None:
+        self._has_id.pop(subject, None)
         self._sql.execute("DELETE FROM sealed WHERE subject = ? AND name = ?", (subject, name))
 
     def reference(self, kind: str, object_id: str) -> str:
@@ -178,6 +189,7 @@ class Vault:
         if column == "content_slot":
             self._sql.execute(f"DELETE FROM sealed WHERE subject = ? AND {_IS_CONTENT}", (subject,))
             return
+        self._has_id.pop(subject, None)
         self._sql.execute(f"DELETE FROM sealed WHERE subject = ? AND NOT {_IS_CONTENT}", (subject,))
         self._sql.execute("UPDATE objects SET sealed_id = NULL WHERE subject = ?", (subject,))
 

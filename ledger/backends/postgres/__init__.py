@@ -2,6 +2,8 @@
 
 - `opening`: finding or making the schema, and granting its use.
 - `database`: connections and transactions.
+- `session`: the statements of an open transaction, and when they are sent.
+- `write_buffer`: joining writes into few statements.
 - `leases`: which processes are alive.
 - `slot_table`: the subject keys.
 """

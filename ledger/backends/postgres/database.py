@@ -4,11 +4,10 @@ Nothing outlives a transaction: no session setting, prepared statement or adviso
 lets it run behind PgBouncer in transaction mode.
 """
 
-import functools
 import math
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
@@ -18,9 +17,8 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from ...errors import CommitInDoubtError, LedgerUnavailableError
 from ...location import PostgresUrl
-from ...schema import Rows
-
-Connection = psycopg.Connection[Any]
+from ...schema import Query
+from .session import STATEMENT_ERRORS, BufferedSession, Connection, Session
 
 _POOL_SIZE = 8
 _WAIT_SECONDS = 5
@@ -40,25 +38,6 @@ _inherited: list[object] = []
 
 They are kept, since closing one in a child would end the parent's sessions.
 """
-
-
-class Session:
-    """An open transaction that accepts the ledger's SQL, which is written in SQLite's dialect."""
-
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
-
-    def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Rows:
-        return self.connection.execute(_dialect(statement), parameters)
-
-    def executemany(self, statement: str, parameters: Iterable[Sequence[Any]], /) -> None:
-        """Send all the rows as one query.
-
-        In a pipeline, the server would wait for ever for a paused writer.
-        """
-        cursor, query = psycopg.ClientCursor(self.connection), _dialect(statement)
-        if statements := [cursor.mogrify(query, row) for row in parameters]:
-            self.connection.execute(";".join(statements).encode())
 
 
 class PostgresDatabase:
@@ -89,7 +68,7 @@ class PostgresDatabase:
 
     @staticmethod
     def blames_statement(error: Exception) -> bool:
-        return isinstance(error, psycopg.DataError | psycopg.IntegrityError | psycopg.ProgrammingError)
+        return isinstance(error, STATEMENT_ERRORS)
 
     @property
     def current(self) -> Session | None:
@@ -100,6 +79,9 @@ class PostgresDatabase:
         if write:
             return self._transaction(self._begin_write, "record")
         return self._transaction(self._begin_read, "be read")
+
+    def buffered_transaction(self, first: Sequence[Query]) -> AbstractContextManager[Session]:
+        return self._transaction(self._begin_write, "record", lambda each: BufferedSession(each, first))
 
     def side_transaction(self) -> AbstractContextManager[Session]:
         """Open a transaction that does not take the log's write lock, for a change outside the log."""
@@ -132,17 +114,19 @@ class PostgresDatabase:
         self._lock.release()
 
     @contextmanager
-    def _transaction(self, begin: str, action: str) -> Iterator[Session]:
+    def _transaction(
+        self, begin: str, action: str, kind_of_session: Callable[[Connection], Session] = Session
+    ) -> Iterator[Session]:
         if self.current:
             raise LedgerUnavailableError(f"the ledger at {self.url} has a transaction open on this thread")
         committing = False
         try:
-            with self._begun(begin) as connection:
-                self._thread.session = session = Session(connection)
+            with self._begun(begin, kind_of_session) as session:
+                self._thread.session = session
                 try:
                     yield session
                     committing = begin is self._begin_write
-                    connection.commit()
+                    session.commit()
                 finally:
                     self._thread.session = None
         except psycopg.Error as error:
@@ -150,10 +134,10 @@ class PostgresDatabase:
             raise kind(self.failure(action, error)) from None
 
     @contextmanager
-    def _begun(self, begin: str) -> Iterator[Connection]:
-        """Yield a connection with its transaction begun.
+    def _begun(self, begin: str, kind_of_session: Callable[[Connection], Session]) -> Iterator[Session]:
+        """Yield a session with its transaction begun.
 
-        After a server restart, each pooled one fails once.
+        After a server restart, each pooled connection fails once.
         """
         for tries_left in reversed(range(_POOL_SIZE + 1)):
             with ExitStack() as stack:
@@ -161,13 +145,14 @@ class PostgresDatabase:
                     connection = stack.enter_context(self._connection())
                 except PoolClosed:  # By another thread, just now.
                     continue
+                session = kind_of_session(connection)
                 try:
-                    connection.execute(begin)
+                    session.begin(begin)
                 except psycopg.Error:
                     if connection.closed and tries_left:
                         continue
                     raise
-                yield connection
+                yield session
                 return
         raise psycopg.OperationalError("its connections keep being closed")
 
@@ -189,10 +174,3 @@ class PostgresDatabase:
                 )
             pool = self._pool
         return pool.connection() if pool else self.connect()
-
-
-@functools.lru_cache(1024)
-def _dialect(statement: str) -> bytes:
-    for ours, theirs in (("%", "%%"), ("?", "%s"), (" AS BLOB)", " AS BYTEA)"), (" IN ()", " IN (NULL)")):
-        statement = statement.replace(ours, theirs)
-    return statement.encode()

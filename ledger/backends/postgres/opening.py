@@ -18,8 +18,9 @@ from ...keys.keyring import KeyKind, Keyring, supplied_keyrings
 from ...location import PostgresUrl
 from ...schema import SCHEMA_VERSION, TABLES
 from ..protocol import Storage
-from .database import Connection, PostgresDatabase
+from .database import PostgresDatabase
 from .leases import Leases
+from .session import Connection
 from .slot_table import SlotTable
 
 _TYPES = {"INTEGER": "BIGINT", "BLOB": "BYTEA", "TEXT": 'TEXT COLLATE "C"'}
@@ -59,7 +60,7 @@ def open_postgres(url: PostgresUrl, keys: Mapping[str, str], *, create: bool) ->
                 connection.execute("INSERT INTO ledger VALUES (%s, %s)", (SCHEMA_VERSION, lookup_key))
                 connection.execute("INSERT INTO head VALUES (%s, 1)", (note,))
                 logger.warning("Quietus made a new ledger at %s. Back it up: it holds your fences.", url)
-    return Storage(database, key_set, SlotTable, Leases(database), lambda: True)
+    return Storage(database, key_set, SlotTable, Leases(database), lambda: True, slots_in_table=True)
 
 
 def grant_use(url: PostgresUrl, role: str) -> None:

@@ -8,12 +8,12 @@ by whoever next needs it.
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from ...errors import LedgerUnavailableError
-from ...schema import SCHEMA_VERSION, TABLES, Sql
+from ...schema import SCHEMA_VERSION, TABLES, Query, Sql
 
 _BUSY_SECONDS = 30
 _STATEMENT_CODES = (
@@ -74,6 +74,9 @@ class SqliteDatabase:
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_READONLY:
                     self.close()  # A read-only connection stays so, even once the folder is writable.
                 raise LedgerUnavailableError(self.failure("record" if write else "be read", error)) from error
+
+    def buffered_transaction(self, first: Sequence[Query]) -> AbstractContextManager[Sql]:
+        return self.transaction(write=True)  # There are no round trips to save.
 
     def failure(self, action: str, error: Exception) -> str:
         return f"the ledger at {self._path.parent} cannot {action}: {error}"
