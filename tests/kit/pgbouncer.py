@@ -50,10 +50,14 @@ def pgbouncer(pool_size):
 
 
 class Line:
-    """Once `armed`, it goes down at the COMMIT that follows a write's intent, until it is mended."""
+    """Once `armed`, it goes down at the COMMIT that follows a write's intent, until it is mended.
+
+    It counts the `queries` that it carries, each of which waits for an answer.
+    """
 
     def __init__(self, *, delivers):
         self.armed, self.down, self._delivers = False, False, delivers
+        self.queries = 0
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = _through(self._listener.getsockname()[1])
         threading.Thread(target=self._accept, daemon=True).start()
@@ -68,13 +72,14 @@ class Line:
             while True:
                 near = self._listener.accept()[0]
                 far = socket.create_connection((server.hostname, server.port))
-                for ends in (near, far), (far, near):
+                for ends in (near, far, 1), (far, near, 0):
                     threading.Thread(target=self._carry, args=ends, daemon=True).start()
 
-    def _carry(self, source, sink):
+    def _carry(self, source, sink, is_client):
         intent = False
         with suppress(OSError), source:
             while (data := source.recv(65536)) and not self.down:
+                self.queries += is_client
                 intent |= self.armed and b"INSERT INTO unsettled" in data
                 if intent and b"COMMIT\0" in data:
                     self.armed, self.down = False, True
