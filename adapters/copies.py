@@ -88,6 +88,11 @@ class SubjectQuery:
     """Of selected memories: those that a read has shown."""
     under_other_ids: set[ObjectId] = field(default_factory=set)
     """The known objects that the store's last read showed under another id. Nothing of them is purged."""
+    basis: str | None = None
+    """Names the ledger and the place, if `known` has every object that the ledger gives the subject there.
+    An adapter may then skip the objects that it has seen to have an owner on the same basis."""
+    kept: dict[type, Any] = field(default_factory=dict, repr=False)
+    """What an adapter keeps between the steps of one erasure. It is never stored."""
 
     def ids(self, kind: str) -> set[str]:
         return {obj.id for obj in self.known - self.under_other_ids if obj.kind == kind}

@@ -3,5 +3,8 @@
 - `library`: `Memory` and `AsyncMemory`, in this process.
 - `platform`: the hosted Platform.
 - `server`: the self-hosted server.
-- `history`, `files`: the history file's rows, and the bytes of deleted rows in SQLite files.
+- `history`, `indexes`: the history file's rows, and finding one subject's quickly.
+- `attribution`, `marks`, `scopes`, `progress`: whose each row is, and how far that is already known.
+- `residue`: whether deleted rows have left anything in the history file.
+- `files`, `pages`: searching and rewriting SQLite files.
 """

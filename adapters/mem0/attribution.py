@@ -5,18 +5,18 @@ collection has signed in, and the file has no *stray*, a memory that it shows as
 store nor its ledger has. What is neither ours nor another's is unclear, until an operator claims it.
 """
 
-import sqlite3
+import json
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from ..copies import Attribute, Attribution
-from . import marks, scopes
+from . import marks, progress, scopes
+from .indexes import OF_MEMORIES
 from .marks import Mem0Collection, Whose
+from .progress import Connect, not_placed_here
 
-Connect = Callable[[], AbstractContextManager[sqlite3.Connection]]
 Live = Callable[[set[str]], set[str]]
 
 
@@ -41,7 +41,7 @@ class Memories:
 
 
 class Attributor:
-    """One look at a file. `among` limits it to those memories."""
+    """One look at a file. `among` limits it to those memories, and a `basis` to those not yet settled."""
 
     def __init__(
         self,
@@ -52,23 +52,24 @@ class Attributor:
         *,
         known: Collection[str] = (),
         among: Collection[str] | None = None,
+        basis: str | None = None,
+        may_write: bool = False,
     ) -> None:
         self._connect, self._live, self._collection, self._attribute = connect, live, collection, attribute
-        self._known, self._among = known, among
+        self._known, self._among, self._basis, self._may_write = known, among, basis, may_write
 
     @cached_property
     def memories(self) -> Memories:
-        ids = {key for key in self._deleted() if key not in self._known}
-        ledger = self._attribute("memory", ids if self._among is None else ids.intersection(self._among))
-        marked = self._marks(_not_placed_here(ledger))
+        ledger = self._unsettled()
+        marked = self._marks(not_placed_here(ledger))
         whose = {key: self._whose(each, None) for key, each in marked.items()}
         others = {key for key in whose if whose[key] is Whose.OTHERS}
         asked = whose.keys() - others
         gone = asked and asked - self._live(asked)
         # Ask again: a delete that ran in the meantime recorded the memory's owner first.
-        gone = gone and _not_placed_here(self._attribute("memory", gone))
+        gone = gone and not_placed_here(self._attribute("memory", gone))
         unproven = {key for key in gone if whose[key] is not Whose.OURS}
-        deleted = self._deleted() if unproven else {}
+        deleted = self._deleted(unproven) if unproven else {}
         unproven &= deleted.keys()
         shared = bool(self._neighbours or others) or not all(deleted[key] for key in unproven)
         unclear = unproven if shared else set()
@@ -142,12 +143,17 @@ class Attributor:
         with self._connect() as connection:
             return marks.on(connection, ids)
 
-    def _deleted(self) -> dict[str, bool]:
+    def _unsettled(self) -> Attribution:
+        """Ask the ledger about the file's memories, other than the known ones."""
+        if self._among is None and self._basis:
+            return progress.unsettled(
+                self._connect, self._attribute, self._basis, self._known, may_write=self._may_write
+            )
+        return self._attribute("memory", self._deleted(self._among).keys() - set(self._known))
+
+    def _deleted(self, among: Collection[str] | None) -> dict[str, bool]:
         """Return each memory's id, and whether the file shows its delete."""
-        query = "SELECT memory_id, max(event IS 'DELETE') FROM history WHERE memory_id NOTNULL GROUP BY 1"
+        where, values = ("memory_id NOTNULL", []) if among is None else (OF_MEMORIES, [json.dumps([*among])])
+        query = f"SELECT memory_id, max(event IS 'DELETE') FROM history WHERE {where} GROUP BY 1"
         with self._connect() as connection:
-            return dict(connection.execute(query))
-
-
-def _not_placed_here(ledger: Attribution) -> set[str]:
-    return ledger.unowned | ledger.elsewhere
+            return dict(connection.execute(query, values))

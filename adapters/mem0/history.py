@@ -8,18 +8,22 @@ which the ledger never saw is an orphan, and may be anyone's. Other collections 
 import json
 import secrets
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ..calls import ObjectId, as_minted
 from ..copies import Attribute, Attribution, CopyClass, Doubt, ReadResult, SubjectQuery, UnclaimedRow
-from . import files, marks, scopes
-from .attribution import Attributor, Connect, Live, claim_mark
+from . import files, indexes, marks, scopes
+from .attribution import Attributor, Live, claim_mark
+from .indexes import AMONG, OF_MEMORIES, OF_USER
 from .marks import Mem0Collection, Whose
+from .progress import Connect
+from .residue import Residue, Traces
 
-_AMONG = "IN (SELECT value FROM json_each(?))"
+_PATIENCE_MS = 120_000
+"""How long the client waits for the file. Mem0 gives up after 5 seconds, with its memory already stored."""
 
 
 class History:
@@ -31,6 +35,9 @@ class History:
         self.path = path
         self._connect = connect
         self._live = live
+        self._residue = Residue(path) if path else None
+        self._zeroes_deletes = False
+        """Whether the connection through which Mem0 itself deletes is known to zero its rows."""
 
     @classmethod
     def at(cls, path: Path, live: Live, collection: Mem0Collection | None = None) -> "History":
@@ -43,6 +50,9 @@ class History:
         """Have each row that the client writes through its own connection marked as this collection's."""
         self.collection = collection
         with clients_own() as connection:
+            if connection.execute("PRAGMA busy_timeout").fetchone()[0] < _PATIENCE_MS:
+                connection.execute(f"PRAGMA busy_timeout = {_PATIENCE_MS}").fetchall()
+            self._zeroes_deletes = connection.execute("PRAGMA secure_delete = ON").fetchall() == [(1,)]
             if not marks.has_signed_in(connection, collection):  # A restart then waits for no writer.
                 with _writing(connection):
                     marks.sign_in(connection, collection)
@@ -107,7 +117,7 @@ class History:
             return
         else:
             turns = self._select(
-                f"SELECT * FROM messages WHERE content {_AMONG}", json.dumps(texts, default=str)
+                f"SELECT * FROM messages WHERE content {AMONG}", json.dumps(texts, default=str)
             )
         if ids := [row["id"] for row in turns if is_new(row["created_at"])]:
             with self._connect() as connection, _writing(connection):
@@ -126,7 +136,7 @@ class History:
 
     def made_here(self, objects: Collection[ObjectId]) -> list[ObjectId]:
         memories = {obj: as_minted(obj.id) for obj in objects if obj.kind == "memory"}
-        query = f"SELECT memory_id FROM history WHERE event = 'ADD' AND memory_id {_AMONG}"
+        query = f"SELECT memory_id FROM history WHERE event = 'ADD' AND {OF_MEMORIES}"
         added = {row["memory_id"] for row in self._select(query, json.dumps([*memories.values()]))}
         foreign = self._missing_versions({obj for obj in objects if obj.kind == "version"})
         foreign.update(obj for obj, key in memories.items() if key not in added)
@@ -142,17 +152,19 @@ class History:
         return list(self._missing_versions(current))
 
     def purge_orphans(self, attribute: Attribute) -> int:
-        removed = self._delete_versions(self._attributor(attribute).memories.orphans)
-        self.scrub()
+        orphans = Attributor(self._connect, self._live, self.collection, attribute).memories.orphans
+        removed = self._delete_versions(orphans, None)
+        if self.path:
+            files.vacuum(self.path)
         return removed
 
     def unclaimed(self, query: SubjectQuery) -> list[UnclaimedRow]:
         """Return what may be the subject's in this collection, and may as well be somebody else's."""
-        attributor = self._attributor(query.attribute, query.ids("memory"))
+        attributor = self._attributor(query)
         turns = self._turns(query.subject)
         whose = attributor.turns(turns, query.subject)
         versions = self._select(
-            f"SELECT * FROM history WHERE memory_id {_AMONG}", json.dumps([*attributor.memories.unclear])
+            f"SELECT * FROM history WHERE {OF_MEMORIES}", json.dumps([*attributor.memories.unclear])
         )
         latest = {row["memory_id"]: row for row in versions}
         return [
@@ -174,16 +186,20 @@ class History:
                 about = subject if row.copy == "messages" else None
                 marks.add(connection, [row.id], claim_mark(self.collection, about, ours=ours))
 
-    def holds(self, ids: set[str]) -> bool:
-        return self.path is not None and files.holds(self.path, ids, self._live_rows())
+    def holding(self, queries: Sequence[SubjectQuery]) -> list[bool]:
+        """Return whether the file's bytes hold a trace of each subject, after one search for them all."""
+        return self._residue.holding([*map(_traces, queries)]) if self._residue else [False] * len(queries)
 
-    def scrub(self) -> None:
-        if self.path:
+    def scrub(self, queries: Sequence[SubjectQuery]) -> None:
+        """Remove what these subjects' deleted rows have left, with one search and at most one rewrite."""
+        if self._residue and self._zeroes_deletes:
+            self._residue.scrub([*map(_traces, queries)])
+        elif self.path:
             files.vacuum(self.path)
 
     def find_versions(self, query: SubjectQuery) -> ReadResult:
         known = query.ids("memory")
-        memories = self._attributor(query.attribute, known).memories
+        memories = self._attributor(query).memories
         doubt = Doubt.ORPHANS if memories.orphans else Doubt.UNCLAIMED if memories.unclear else None
         own = memories.own - {each.id for each in query.under_other_ids}
         return self._versions_of(own | known, doubt)
@@ -196,16 +212,16 @@ class History:
         return self._versions_of(ours, doubt)
 
     def purge_versions(self, query: SubjectQuery) -> None:
-        self._delete_versions(self._removable(query)[0])
+        self._delete_versions(self._removable(query)[0], query)
 
     def find_messages(self, query: SubjectQuery) -> ReadResult:
         turns = self._turns(query.subject)
-        whose = self._attributor(query.attribute, query.ids("memory")).turns(turns, query.subject)
+        whose = self._attributor(query).turns(turns, query.subject)
         rows = [row for row in turns if whose[row["id"]] is Whose.OURS]
         # A turn that another collection has purged meanwhile has lost its marks too, and so looks unclear.
         unclear = [key for key in whose if whose[key] is Whose.UNCLEAR]
         still_there = unclear and self._select(
-            f"SELECT 1 FROM messages WHERE id {_AMONG}", json.dumps(unclear)
+            f"SELECT 1 FROM messages WHERE id {AMONG}", json.dumps(unclear)
         )
         with self._connect() as connection:
             renamed = marks.is_on_a_turn(connection, self._written_for(query.subject))
@@ -214,17 +230,28 @@ class History:
 
     def purge_messages(self, query: SubjectQuery) -> None:
         ids = [row["id"] for row in self.find_messages(query).rows]
-        self._delete(f"DELETE FROM messages WHERE id {_AMONG}", json.dumps(ids))
+        self._delete("messages", f"id {AMONG}", ids, query)
 
     def _written_for(self, subject: str) -> str:
         return marks.digest("written for", self.collection.id, subject)
 
-    def _attributor(self, attribute: Attribute, known: Collection[str] = ()) -> Attributor:
-        return Attributor(self._connect, self._live, self.collection, attribute, known=known)
+    def _attributor(self, query: SubjectQuery) -> Attributor:
+        if query.may_write:
+            with suppress(sqlite3.OperationalError), self._connect() as connection:  # They only save time.
+                indexes.create(connection)
+        return Attributor(
+            self._connect,
+            self._live,
+            self.collection,
+            query.attribute,
+            known=query.ids("memory"),
+            basis=query.basis,
+            may_write=query.may_write,
+        )
 
     def _turns(self, subject: str) -> list[dict[str, Any]]:
         """Return the turns whose scope names the subject in some reading."""
-        query = "SELECT * FROM messages WHERE instr(session_scope, ?) OR instr(session_scope, ?)"
+        query = f"SELECT * FROM messages WHERE {OF_USER}"
         rows = self._select(query, f"user_id={subject}", f"user_id={scopes.escape(subject)}")
         return [row for row in rows if subject in scopes.users_in(row["session_scope"])]
 
@@ -238,13 +265,17 @@ class History:
         return ids - doubted, Doubt.UNCLAIMED if doubted else None
 
     def _versions_of(self, ids: set[str], doubt: Doubt | None) -> ReadResult:
-        rows = self._select(f"SELECT * FROM history WHERE memory_id {_AMONG}", json.dumps([*ids]))
+        rows = self._select(f"SELECT * FROM history WHERE {OF_MEMORIES}", json.dumps([*ids]))
         objects = {ObjectId("memory", row["memory_id"]) for row in rows} | _versions(rows)
         return ReadResult(rows, objects, doubt)
 
     def _missing_versions(self, versions: set[ObjectId]) -> set[ObjectId]:
         query = "SELECT memory_id, event, updated_at FROM history WHERE event = 'UPDATE'"
-        return versions and versions - _versions(self._select(query))
+        ids = json.dumps([each.id.partition("/")[0] for each in versions])
+        missing = versions and versions - _versions(self._select(f"{query} AND {OF_MEMORIES}", ids))
+        return missing and missing - _versions(
+            self._select(query)
+        )  # A caller may have spelt the id otherwise.
 
     def _ids(self) -> set[str]:
         with self._connect() as connection:
@@ -254,26 +285,47 @@ class History:
     def _ids_in(connection: sqlite3.Connection) -> set[str]:
         return {row[0] for row in connection.execute("SELECT memory_id FROM history")}
 
-    def _delete_versions(self, ids: set[str]) -> int:
-        return self._delete(f"DELETE FROM history WHERE memory_id {_AMONG}", json.dumps(list(ids)))
-
-    def _live_rows(self) -> Iterator[tuple[bytes, bytes]]:
-        with self._connect() as connection:
-            for query in ("memory_id, old_memory, new_memory FROM history", "id, content FROM messages"):
-                for key, *texts in connection.execute(f"SELECT {query}"):
-                    yield str(key).encode(), repr(texts).encode()
+    def _delete_versions(self, ids: set[str], query: SubjectQuery | None) -> int:
+        return self._delete("history", OF_MEMORIES, ids, query)
 
     def _select(self, query: str, *parameters: str) -> list[dict[str, Any]]:
         with self._connect() as connection:
-            cursor = connection.execute(query, parameters)
-            columns = [column[0] for column in cursor.description]
-            return [dict(zip(columns, row, strict=True)) for row in cursor]
+            return _dicts(connection.execute(query, parameters))
 
-    def _delete(self, statement: str, parameter: str) -> int:
+    def _delete(self, table: str, where: str, ids: Collection[str], query: SubjectQuery | None) -> int:
+        """Delete rows with their marks, and keep what a search for their bytes needs."""
+        if not ids:
+            return 0
+        values = [json.dumps([*ids])]
         with self._connect() as connection, _writing(connection):
-            if removed := connection.execute(statement, (parameter,)).rowcount:
+            if not (rows := _dicts(connection.execute(f"SELECT * FROM {table} WHERE {where}", values))):
+                return 0
+            if self._residue and self._zeroes_deletes:
+                traces = _traces(query) if query else None
+                if traces and table == "history":
+                    traces.note_versions(rows)
+                elif traces:
+                    traces.note_turns(rows)
+                    # An unwrapped client may have evicted turns without zeroing them, and their text is lost.
+                    traces = traces if all(marks.on(connection, ids).values()) else None
+                self._residue.owe(connection, traces)
+            connection.execute(f"DELETE FROM {table} WHERE {where}", values)
+            if query and indexes.is_large(connection):
+                marks.remove(connection, ids)
+            else:
                 marks.sweep(connection)
-            return removed
+            return len(rows)
+
+
+def _traces(query: SubjectQuery) -> Traces:
+    traces: Traces = query.kept.setdefault(Traces, Traces())
+    traces.ids = {each.id for each in query.known - query.under_other_ids}
+    return traces
+
+
+def _dicts(cursor: sqlite3.Cursor) -> list[dict[str, Any]]:
+    columns = [column[0] for column in cursor.description]
+    return [dict(zip(columns, row, strict=True)) for row in cursor]
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from .indexes import key_of, prefix_of
+
 NO_USER = "no-user"
 """Stands in the place of a collection's id, for a memory that has no user."""
 _SAMPLE = 20
@@ -50,10 +52,6 @@ def key(row_id: str) -> str:
     return row_id.replace("-", "").lower()
 
 
-def _key_of(column: str) -> str:
-    return f"lower(replace(coalesce({column}, ''), '-', ''))"
-
-
 def create_tables(connection: sqlite3.Connection) -> None:
     for table in _TABLES:
         connection.execute(f"CREATE TABLE IF NOT EXISTS main.{table}")
@@ -77,11 +75,11 @@ def mark_writes(connection: sqlite3.Connection, collection: Mem0Collection) -> N
     """Mark all that this connection writes from now on."""
     mark = f"INSERT OR IGNORE INTO quietus_marks VALUES ({{}}, '{collection.id}')"
     triggers = {
-        "quietus_version": ("INSERT ON main.history", mark.format(_key_of("NEW.memory_id"))),
-        "quietus_turn": ("INSERT ON main.messages", mark.format(_key_of("NEW.id"))),
+        "quietus_version": ("INSERT ON main.history", mark.format(key_of("NEW.memory_id"))),
+        "quietus_turn": ("INSERT ON main.messages", mark.format(key_of("NEW.id"))),
         "quietus_eviction": (
             "DELETE ON main.messages",
-            f"DELETE FROM quietus_marks WHERE row = {_key_of('OLD.id')}",
+            f"DELETE FROM quietus_marks WHERE row = {key_of('OLD.id')}",
         ),
     }
     for name, (event, action) in triggers.items():
@@ -100,8 +98,18 @@ def sweep(connection: sqlite3.Connection) -> None:
     """Remove the marks whose rows are gone."""
     if _exist(connection):
         connection.execute(
-            f"DELETE FROM quietus_marks WHERE row NOT IN (SELECT {_key_of('memory_id')} FROM history "
-            f"UNION ALL SELECT {_key_of('id')} FROM messages)"
+            f"DELETE FROM quietus_marks WHERE row NOT IN (SELECT {key_of('memory_id')} FROM history "
+            f"UNION ALL SELECT {key_of('id')} FROM messages)"
+        )
+
+
+def remove(connection: sqlite3.Connection, ids: Iterable[str]) -> None:
+    """Remove the marks of deleted turns or memories, unless the history has one in another spelling."""
+    if _exist(connection):
+        connection.executemany(
+            "DELETE FROM quietus_marks WHERE row = ?1 AND NOT EXISTS (SELECT 1 FROM history "
+            f"WHERE {prefix_of('memory_id')} = substr(?1, 1, 8) AND {key_of('memory_id')} = ?1)",
+            ((key(each),) for each in ids),
         )
 
 
@@ -109,15 +117,18 @@ def on(connection: sqlite3.Connection, ids: Iterable[str]) -> dict[str, set[str]
     """Return the marks on each of these turns or memories."""
     found: dict[str, set[str]] = {each: set() for each in ids}
     if found and _exist(connection):
-        query = f"SELECT value, mark FROM json_each(?) JOIN quietus_marks ON row = {_key_of('value')}"
+        query = f"SELECT value, mark FROM json_each(?) JOIN quietus_marks ON row = {key_of('value')}"
         for row_id, mark in connection.execute(query, (json.dumps([*found]),)):
             found[row_id].add(mark)
     return found
 
 
 def is_on_a_turn(connection: sqlite3.Connection, mark: str) -> bool:
-    query = f"SELECT 1 FROM quietus_marks WHERE mark = ? AND row IN (SELECT {_key_of('id')} FROM messages)"
-    return _exist(connection) and bool(connection.execute(query, (mark,)).fetchall())
+    anywhere = "SELECT 1 FROM quietus_marks WHERE mark = ?"
+    on_a_turn = f"{anywhere} AND row IN (SELECT {key_of('id')} FROM messages)"
+    return _exist(connection) and all(
+        connection.execute(e, (mark,)).fetchall() for e in (anywhere, on_a_turn)
+    )
 
 
 @dataclass(frozen=True)
@@ -145,7 +156,7 @@ def neighbours(connection: sqlite3.Connection, ours: Mem0Collection) -> list[Nei
         "SELECT id, name, embedded FROM quietus_collections WHERE id != ?", (ours.id,)
     ).fetchall()
     sample = (
-        f"SELECT memory_id FROM history JOIN quietus_marks ON row = {_key_of('memory_id')} WHERE mark = ? "
+        f"SELECT memory_id FROM history JOIN quietus_marks ON row = {key_of('memory_id')} WHERE mark = ? "
         "GROUP BY memory_id HAVING NOT max(event IS 'DELETE') "
         f"ORDER BY max(history.rowid) DESC LIMIT {_SAMPLE}"
     )

@@ -318,11 +318,11 @@ def _unreadable(query: SubjectQuery) -> ReadResult:
 
 
 def _find_bytes(history: History, query: SubjectQuery) -> ReadResult:
-    return ReadResult(["history"] if history.holds({obj.id for obj in query.known}) else [])
+    return ReadResult(["history"] if history.holding([query])[0] else [])
 
 
 def _scrub(history: History, query: SubjectQuery) -> None:
-    history.scrub()
+    history.scrub([query])
 
 
 def _owner(row: Mapping[str, Any]) -> str | None:

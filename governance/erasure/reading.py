@@ -87,6 +87,9 @@ class StoreReader:
                 view.size(),
                 {ref: known_objects(view, ref, governed.place) for ref in self.queries},
             )
+            basis = governed.ledger.lookup.digest("basis", governed.place).hex()
+            for ref, query in self.queries.items():
+                query.basis = None if view.vault.has_lost_ids(ref, governed.place) else basis
             if self.needs_accounting:
                 self._log = SubjectLog.read(view, list(self.queries))
         for recorded in self._log.recorded_objects(governed.place):

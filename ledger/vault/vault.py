@@ -146,6 +146,11 @@ class Vault:
             return []
         return [StoredObject(*_unpacked(unseal(key, sealed, ref)), origin) for ref, origin, sealed in rows]
 
+    def has_lost_ids(self, subject: str, place: str) -> bool:
+        """Return whether `objects` leaves any out, because their ids went with a locator key."""
+        query = "SELECT 1 FROM objects WHERE subject = ? AND place = ? AND sealed_id IS NULL LIMIT 1"
+        return bool(self._sql.execute(query, (subject, place)).fetchall())
+
     def id_behind(self, reference: str) -> str | None:
         """Return the id of an object's reference, while one of its subjects still has a locator key."""
         query = "SELECT subject, sealed_id FROM objects WHERE object = ? AND sealed_id IS NOT NULL"

@@ -95,10 +95,11 @@ class EmbeddedQdrant:
                 point.payload["linked_memory_ids"] = [each for each in links if each not in memories]
             self._write(collection, points, [each for each in points if each[1].payload["linked_memory_ids"]])
 
-    def holding(self, collections: list[str], ids: set[str]) -> list[str]:
+    def held(self, collections: list[str], ids: set[str]) -> list[tuple[str, set[str]]]:
+        """Return each collection's name, with the ids of which its file holds a trace."""
         with self._lock:
             paths = {name: path for name in collections if (path := self._file(name))}
-            return [name for name, path in paths.items() if files.holds(path, ids, _live_rows(path))]
+            return [(name, files.held(path, ids, _live_rows(path))) for name, path in paths.items()]
 
     def scrub(self, collections: list[str]) -> None:
         with self._lock:

@@ -297,20 +297,28 @@ class Mem0Library(MethodStore):
         return replace(result, doubt=Doubt.REPLACED_PARTS) if self.has_moved() else result
 
     def _find_bytes(self, query: SubjectQuery) -> ReadResult:
-        ids = {obj.id for obj in query.known - query.under_other_ids}
-        holding = ["history"] if self._history.holds(ids) else []
+        return self._find_bytes_of([query])[0]
+
+    def _find_bytes_of(self, queries: Sequence[SubjectQuery]) -> list[ReadResult]:
+        """Search each file once for all of these subjects, and say which files hold each one."""
+        sought = [{obj.id for obj in query.known - query.under_other_ids} for query in queries]
+        ids, held, doubt = set[str]().union(*sought), [], None
         if embedded := self._vectors.embedded:
-            return ReadResult(holding + embedded.holding(self._vectors.names, ids))
-        if self._foreign_files is None:
-            return ReadResult(holding)
-        paths = [path for top in self._foreign_files for path in (top, *top.rglob("*")) if path.is_file()]
-        return ReadResult(
-            holding + [path.name for path in paths if files.holds(path, ids)], (), Doubt.UNSCRUBBED_FILES
-        )
+            held = embedded.held(self._vectors.names, ids)
+        elif self._foreign_files is not None:
+            paths = [path for top in self._foreign_files for path in (top, *top.rglob("*")) if path.is_file()]
+            held, doubt = [(path.name, files.held(path, ids)) for path in paths], Doubt.UNSCRUBBED_FILES
+        return [
+            ReadResult(["history"] * in_history + [name for name, found in held if found & own], (), doubt)
+            for own, in_history in zip(sought, self._history.holding(queries), strict=True)
+        ]
 
     def _scrub(self, query: SubjectQuery) -> None:
+        self._scrub_for([query])
+
+    def _scrub_for(self, queries: Sequence[SubjectQuery]) -> None:
         if not self._parts.history_has_moved():
-            self._history.scrub()
+            self._history.scrub(queries)
         if embedded := self._vectors.embedded:
             embedded.scrub(self._vectors.names)
 
