@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, Self, overload
 from uuid import UUID
 
 from ..adapters.copies import UnclaimedRow
 from ..ledger import Ledger
+from ..ledger.lazy import LazyLedger
 from ..ledger.location import Location
 from .actor import actor_fields
 from .attention.concerns import Concern, concerns
@@ -57,7 +58,7 @@ class Governor:
 
     def __init__(
         self,
-        ledger: Location | Ledger | None = None,
+        ledger: Location | Ledger | LazyLedger | None = None,
         stores: Mapping[str, Any] | None = None,
         *,
         on_delete: Literal["observe", "purge", "forget"] = "observe",
@@ -73,12 +74,19 @@ class Governor:
             raise InvalidInputError("keep_content must be True or False")
         watch = timedelta(days=require_number("watch_days", watch_days, 36500))
         adapted = {require_name("a store", name): as_store(client) for name, client in (stores or {}).items()}
-        self.ledger = Ledger.shared(ledger)
+        opened = ledger if isinstance(ledger, LazyLedger) else Ledger.shared(ledger)
         self.store_set = StoreSet(
-            self.ledger, adapted, Policy(OnDelete(on_delete), on_receipt, watch, keep_content)
+            opened, adapted, Policy(OnDelete(on_delete), on_receipt, watch, keep_content)
         )
         """For Quietus's own doors. It is no part of the public interface."""
-        self.holds = Holds(self.store_set)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return self.store_set.ledger
+
+    @cached_property
+    def holds(self) -> Holds:
+        return Holds(self.store_set)
 
     @overload
     def forget(

@@ -50,6 +50,7 @@ class InterceptedCall:
 
         `caller` is the store under the caller's own credentials, if they are not the configured ones.
         """
+        stores.ledger.refuse_if_down()
         self._mode = stores.policy.on_delete
         if caller:
             governed, our_project = governed.as_caller(caller)
@@ -111,7 +112,7 @@ async def aforward(stores: StoreSet, call: Call, send: Callable[[], Awaitable[An
     """`forward`, without blocking the loop."""
     stores.adopt_loop()
     with span("write", effect=call.effect):
-        admission = stores.threads.calls.start(partial(InterceptedCall, stores, stores.choose(), call))
+        admission = stores.threads.calls.start(lambda: InterceptedCall(stores, stores.choose(), call))
         try:
             admitted = await asyncio.wrap_future(admission)
         except asyncio.CancelledError:

@@ -10,6 +10,7 @@ Each part imports only the parts below it:
 - `vault`, `options`, `address`: sealed data about subjects; how to open a ledger; comparing locations.
 - `keys`, `location`: the ledger's own keys; its folder or URL.
 - `tlog`: the formats of transparency logs.
+- `lazy`, `outage`: opening a ledger once it answers; asking whether it does.
 - `errors`, `files`, `schema`: exceptions, durable writes and the tables.
 
 A name that is imported `as` itself is for the other folders. Users get it from `quietus.wrap`.

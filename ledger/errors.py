@@ -14,6 +14,10 @@ class LedgerUnavailableError(QuietusError):
     code = "ledger_unavailable"
 
 
+class LedgerDownError(LedgerUnavailableError):
+    """The ledger is locked or out of reach. Unlike a wrong key or a loss, that may pass by itself."""
+
+
 class CommitInDoubtError(LedgerUnavailableError):
     """The connection was lost during a commit, which may have succeeded."""
 

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
@@ -16,11 +16,12 @@ from .backends.sqlite.folder import open_folder
 from .commit.commits import GroupCommit
 from .commit.committer import Committer
 from .commit.journal import Journal, explain_restores
-from .errors import LedgerUnavailableError, NotGenuineError
+from .errors import LedgerDownError, LedgerUnavailableError, NotGenuineError
 from .keys.crypto import LookupKey
 from .keys.keyring import KeyKind
 from .location import Location, PostgresUrl, resolve
 from .options import LedgerOptions
+from .outage import Probe
 from .schema import SCHEMA_VERSION
 from .tlog.chain import key_chain
 from .tlog.checkpoint import Checkpoint
@@ -33,6 +34,7 @@ from .verify.verification import verify_log
 
 T = TypeVar("T")
 _PAGE = 2000
+_KNOCK_SECONDS = 1.0
 
 
 class Ledger:
@@ -48,6 +50,7 @@ class Ledger:
         self.location = resolve(location or options.default_location)
         self._storage = _open_storage(self.location, options.keys, create=create and not options.expected_key)
         self.key_set, self.liveness = self._storage.key_set, self._storage.liveness
+        self._probe = Probe[None](self.location)
         with _registry_lock:  # The fork handlers must know of a ledger before it connects.
             _connected.add(self)
         try:
@@ -64,11 +67,11 @@ class Ledger:
             _open.add(self)
 
     @classmethod
-    def shared(cls, location: "Location | Ledger | None") -> "Ledger":
+    def shared(cls, location: "Location | Ledger | None", options: LedgerOptions | None = None) -> "Ledger":
         """Return this process's one `Ledger` for a location, so that its writers share commits."""
         if isinstance(location, Ledger):
             return location
-        options = LedgerOptions.from_environment()
+        options = options or LedgerOptions.from_environment()
         place = resolve(location or options.default_location)
         found = ledger = _shared.get(place)
         if ledger is None or not ledger._storage.is_in_place():
@@ -81,6 +84,25 @@ class Ledger:
                 opened.close()
         ledger._require_expected_key(options.expected_key)
         return ledger
+
+    @staticmethod
+    def is_shared(place: Path | PostgresUrl) -> bool:
+        """Return whether `shared` has this location open."""
+        return place in _shared
+
+    def require_answer(self, *, with_lock: bool) -> None:
+        """Raise `LedgerDownError` if the ledger is locked or out of reach. Other faults are left to show."""
+        if not (self._probe.failing or isinstance(self.location, Path)):
+            with suppress(LedgerUnavailableError), self._storage.database.transaction(write=with_lock):
+                return
+            self._probe.failing = True
+        self._knock()
+        self._probe.failing = False
+
+    def refuse_if_down(self) -> None:
+        """After a failed commit, raise within a second unless the ledger answers again."""
+        if self._probe.failing:
+            self._probe.ask(self._knock, _KNOCK_SECONDS)
 
     @property
     def verifier_key(self) -> str:
@@ -139,7 +161,11 @@ class Ledger:
 
         `work` may run on another thread, and more than once, so it must touch only the transaction.
         """
-        return self._commits.commit(work)
+        try:
+            return self._commits.commit(work)
+        except LedgerUnavailableError:
+            self._probe.failing = True
+            raise
 
     def defer(self, work: Callable[[Transaction], object]) -> None:
         """Queue `work` for the next commit, and return without waiting for it."""
@@ -162,6 +188,14 @@ class Ledger:
 
     def signer(self, view: View) -> Signer:
         return self._committer.signer(view)
+
+    def _knock(self) -> None:
+        try:
+            self._storage.knock()
+        except LedgerDownError:
+            raise
+        except LedgerUnavailableError:
+            return
 
     def _lookup_key(self) -> LookupKey:
         with self._storage.database.transaction(write=False) as sql:

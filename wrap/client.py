@@ -33,7 +33,7 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
         super().__init__(client)
         self._self_governor = governor
         self._self_stores = governor.store_set
-        self._self_store = governor.store_set.choose().store
+        self._self_store = governor.store_set.adapter
         self._self_rewrap = rewrap
         self._self_forget: Method | None = None
         self._self_methods: dict[str, tuple[Any, Method]] = {}
@@ -240,13 +240,13 @@ def _call_on(this: Callable[[], Wrapped], method: Any, /, *args: Any, **kwargs: 
 
 
 def _add(stores: StoreSet, /, text: Any, *, subject_id: object, **options: Any) -> Any:
-    store, call = stores.choose().store, portable.add_call(stores.choose(), text, subject_id)
+    store, call = stores.adapter, portable.add_call(stores.choose(), text, subject_id)
     send = functools.partial(_adapter_call, stores, store.add, text, call.subjects[0], **options)
     return (aforward if store.loop else forward)(stores, call, send)
 
 
 def _search(stores: StoreSet, /, query: Any, *, subject_id: object, **options: Any) -> Any:
-    store = stores.choose().store
+    store = stores.adapter
     return _adapter_call(
         stores, store.search, query, store.normalize_subject(subject_text(subject_id, [store])), **options
     )
@@ -254,7 +254,7 @@ def _search(stores: StoreSet, /, query: Any, *, subject_id: object, **options: A
 
 def _adapter_call(stores: StoreSet, method: Method, /, *args: Any, **options: Any) -> Any:
     """Call the adapter. A hosted store's adapter always blocks, so under an async SDK it gets a thread."""
-    store, call = stores.choose().store, functools.partial(method, *args, **options)
+    store, call = stores.adapter, functools.partial(method, *args, **options)
     return _on_a_thread(stores, call) if store.loop and not isinstance(store, MethodStore) else call()
 
 

@@ -20,7 +20,7 @@ from ..adapters.inference import known_classes
 from ..governance import Governor, InvalidInputError
 from ..governance.stores.governed import GovernedStore
 from .in_place import govern_in_place
-from .wrapping import Options, require_options, warn_of_another_ledger, wrap
+from .wrapping import Options, lazily, require_options, warn_of_another_ledger, wrap
 
 _POLICY = ("on_delete", "on_receipt", "watch_days")
 _CLIENT_MODULES = ("", ".client", ".base_client")  # Zep's packages do not load their clients themselves.
@@ -39,7 +39,9 @@ def install(**options: Unpack[Options]) -> "Installation":
     with _lock:
         if _active:
             clients = _active[0]._clients
-            warn_of_another_ledger(clients.ledger, options.get("ledger"), "Quietus is already installed")
+            warn_of_another_ledger(
+                clients.ledger.location, options.get("ledger"), "Quietus is already installed"
+            )
         else:
             clients = _Clients(options)
         _active.append(installation := Installation(clients))
@@ -78,7 +80,8 @@ class _Clients:
 
     def __init__(self, options: Options) -> None:
         self._policy: dict[str, Any] = {key: value for key, value in options.items() if key in _POLICY}
-        self.ledger = Governor(options.get("ledger"), **self._policy).ledger
+        self.ledger = lazily(options.get("ledger"))
+        Governor(self.ledger, **self._policy).store_set.open_if_up()  # Refuses bad options, or a wrong key.
         pinned: Options = {**options, "ledger": self.ledger}
         self._wrap = functools.partial(wrap, **pinned)
         self._governors: WeakValueDictionary[int, Governor] = WeakValueDictionary()
@@ -99,7 +102,7 @@ class _Clients:
             name = governed.name
             named[name] += 1
             stores[name if named[name] == 1 else f"{name}-{named[name]}"] = governed.store
-        return Governor(self.ledger, stores, **self._policy)
+        return Governor(live[0].ledger, stores, **self._policy)
 
 
 def _view_of(governed: GovernedStore) -> Hashable:

@@ -32,7 +32,7 @@ def governor_under(slots: Sequence[Slot]) -> Governor | None:
 class GovernedTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     def __init__(self, transport: Any, governor: Governor) -> None:
         self.ungoverned = getattr(transport, "ungoverned", transport)
-        self.governor, store = governor, governor.store_set.choose().store
+        self.governor, store = governor, governor.store_set.adapter
         assert isinstance(store, RoutedStore)
         self._store = store
         self._prefix = httpx.URL(self._store.api.url).raw_path.decode().rstrip("/")

@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from types import MethodType
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
@@ -13,10 +14,12 @@ from ..adapters import Adapter
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor, InvalidInputError, Receipt
 from ..governance.jobs.replica_poller import start_polling
-from ..governance.stores.store_set import as_store
+from ..governance.stores.opening import open_soon
+from ..governance.stores.store_set import StoreSet, as_store
 from ..governance.validation import require_number
 from ..ledger import Ledger, LedgerUnavailableError
-from ..ledger.location import Location, resolve
+from ..ledger.lazy import LazyLedger
+from ..ledger.location import Location, PostgresUrl, resolve
 from .client import Wrapped, WrappedCallable
 from .in_place import wrapper_of
 from .transport import govern_transport, governor_under
@@ -28,7 +31,7 @@ logger = logging.getLogger("quietus")
 
 
 class Options(TypedDict, total=False):
-    ledger: Location | Ledger | None
+    ledger: Location | Ledger | LazyLedger | None
     name: str | None
     adapter: Adapter | None
     on_delete: Literal["observe", "purge", "forget"]
@@ -54,10 +57,8 @@ def wrap(client: Any = _NO_CLIENT, **options: Unpack[Options]) -> Any:
     if client is _NO_CLIENT:
         return rewrap
     if (wrapped := wrapper_of(client)) is not None:
-        warn_of_another_ledger(wrapped._self_governor.ledger, options.get("ledger"))
-        with suppress(LedgerUnavailableError):  # In a forked child, this starts answering erasures.
-            for governed in wrapped._self_governor.store_set:
-                governed.use()
+        warn_of_another_ledger(wrapped._self_stores.location, options.get("ledger"))
+        _use_again(wrapped._self_stores)
         return client
     if isinstance(client, type):
         return _wrap_class(client, rewrap)
@@ -81,18 +82,33 @@ def require_options(function: str, options: Options) -> None:
 
 
 def warn_of_another_ledger(
-    kept: Ledger, asked: Location | Ledger | None, why: str = "This client is already wrapped"
+    kept: Path | PostgresUrl,
+    asked: Location | Ledger | LazyLedger | None,
+    why: str = "This client is already wrapped",
 ) -> None:
     """Warn that `ledger=` is ignored, without opening or naming it: a URL may hold a password."""
-    location = asked.location if isinstance(asked, Ledger) else asked
-    if location and resolve(location) != kept.location:
+    location = asked.location if isinstance(asked, Ledger | LazyLedger) else asked
+    if location and resolve(location) != kept:
         logger.warning("%s, and keeps its ledger: `ledger=` is ignored", why)
+
+
+def lazily(ledger: Location | Ledger | LazyLedger | None) -> LazyLedger:
+    return ledger if isinstance(ledger, LazyLedger) else LazyLedger(ledger)
+
+
+def _use_again(stores: StoreSet) -> None:
+    """In a forked child, start answering erasures."""
+    if not stores.is_open:
+        open_soon(stores)
+    elif stores.choose().has_to_record and LazyLedger(stores.ledger).if_up():
+        with suppress(LedgerUnavailableError):
+            stores.choose().use()
 
 
 def _governor_for(
     client: Any,
     *,
-    ledger: Location | Ledger | None = None,
+    ledger: Location | Ledger | LazyLedger | None = None,
     name: str | None = None,
     adapter: Adapter | None = None,
     backup_retention_days: int | None = None,
@@ -102,7 +118,7 @@ def _governor_for(
     store = as_store(client, adapter)
     slots = store.slots if isinstance(store, RoutedStore) else ()
     if slots and (earlier := governor_under(slots)):
-        warn_of_another_ledger(earlier.ledger, ledger)
+        warn_of_another_ledger(earlier.store_set.location, ledger)
         return earlier
     if settle_after is not None and store.settle_after is not None:
         store.settle_after = math.ceil(require_number("settle_after", settle_after, 86400))
@@ -110,10 +126,11 @@ def _governor_for(
         store.backup_retention_days = int(
             require_number("backup_retention_days", backup_retention_days, 36500)
         )
-    made = Governor(ledger, {store.default_name if name is None else name: store}, **policy)
+    made = Governor(lazily(ledger), {store.default_name if name is None else name: store}, **policy)
+    made.store_set.on_open = start_polling
+    open_soon(made.store_set)
     if slots:
         govern_transport(slots, made)
-    start_polling(made.store_set)
     return made
 
 

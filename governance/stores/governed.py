@@ -93,6 +93,11 @@ class GovernedStore:
         self.process_copy.use()
 
     @property
+    def has_to_record(self) -> bool:
+        """Whether `use` would touch the ledger."""
+        return not self._registered or self.process_copy.has_to_record
+
+    @property
     def instances(self) -> list[str]:
         """The instances that a read through this client covers."""
         return [self.instance, *filter(None, [self.process_copy.instance])]

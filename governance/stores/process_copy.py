@@ -83,10 +83,14 @@ class ProcessCopy:
         """The name by which receipts know this copy, or None if no other process can have one."""
         return self._name(_Process.token) if self._crossed_fork else None
 
+    @property
+    def has_to_record(self) -> bool:
+        return self._crossed_fork and self._answers != (self.start_answering is not None)
+
     def use(self) -> None:
         """Record the copy, if a fork calls for that, and start answering erasures for it."""
-        if self._crossed_fork and self._answers != (answers := self.start_answering is not None):
-            self._record_own(answers=answers)
+        if self.has_to_record:
+            self._record_own(answers=self.start_answering is not None)
             if self.start_answering:
                 self.start_answering()
 

@@ -1,7 +1,10 @@
 """`StoreSet`: a ledger, its stores and their policy. It is what the doors and the rules work with."""
 
 import logging
+import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
@@ -13,6 +16,8 @@ from ...adapters.inference import store_for
 from ...adapters.loop import HomeLoop, running_loop
 from ...adapters.store import Store, UnsupportedStore
 from ...ledger import Ledger, QuietusError
+from ...ledger.errors import LedgerDownError
+from ...ledger.lazy import LazyLedger
 from ..concurrency import Threads
 from ..errors import InvalidInputError, UnsupportedStoreError
 from ..receipts.receipt import Receipt
@@ -42,15 +47,67 @@ class Policy:
 class StoreSet:
     """Nothing that it owns refers back to it: a cycle would keep an embedded store's files locked."""
 
-    def __init__(self, ledger: Ledger, stores: Mapping[str, Store], policy: Policy) -> None:
-        self.ledger, self.policy, self.threads = ledger, policy, Threads()
-        self._stores = {
-            name: GovernedStore(ledger, name, store, self.threads, policy.keep_content)
-            for name, store in stores.items()
-        }
+    def __init__(self, ledger: Ledger | LazyLedger, stores: Mapping[str, Store], policy: Policy) -> None:
+        """A lazy ledger is opened by the first use of `ledger` or of a governed store."""
+        self._ledger, self.policy, self.threads = ledger, policy, Threads()
+        self.location = ledger.location
+        self.adapters = dict(stores)
+        """All that a read needs, so that it never touches the ledger."""
+        self._governed: dict[str, GovernedStore] | None = None
+        self._opening: dict[int, threading.Lock] = {}
+        """By process, since a fork may inherit one that is held."""
+        self.on_open: Callable[[StoreSet], None] | None = None
         self._callback_loop = HomeLoop()
         self.on_close: set[Callable[[StoreSet], None]] = set()
         """Background jobs put here the functions that stop them."""
+        if isinstance(ledger, Ledger):
+            self._open_on(ledger)
+
+    @property
+    def ledger(self) -> Ledger:
+        if isinstance(self._ledger, LazyLedger):
+            self.open()
+        assert isinstance(self._ledger, Ledger)
+        return self._ledger
+
+    @property
+    def adapter(self) -> Store:
+        """The only store of a wrapped client."""
+        [store] = self.adapters.values()
+        return store
+
+    @property
+    def is_open(self) -> bool:
+        return isinstance(self._ledger, Ledger)
+
+    def open(self) -> None:
+        if isinstance(lazy := self._ledger, LazyLedger):
+            self._open_on(lazy.open())
+
+    def open_if_up(self) -> bool:
+        """Open the set unless its ledger is down, and return whether it is open."""
+        if isinstance(lazy := self._ledger, LazyLedger) and (ledger := lazy.if_up()):
+            with suppress(LedgerDownError):
+                self._open_on(ledger)
+        return self.is_open
+
+    def _open_on(self, ledger: Ledger) -> None:
+        with self._opening.setdefault(os.getpid(), threading.Lock()):
+            if self._governed is not None:
+                return
+            self._governed = {
+                name: GovernedStore(ledger, name, store, self.threads, self.policy.keep_content)
+                for name, store in self.adapters.items()
+            }
+            self._ledger = ledger
+        if self.on_open:
+            self.on_open(self)
+
+    @property
+    def _stores(self) -> dict[str, GovernedStore]:
+        self.open()
+        assert self._governed is not None
+        return self._governed
 
     def __iter__(self) -> Iterator[GovernedStore]:
         return iter(self._stores.values())
@@ -89,7 +146,7 @@ class StoreSet:
 
     def adopt_loop(self) -> None:
         """Run the async clients' calls, and an async `on_receipt`, on the running loop from now on."""
-        for loop in (self._callback_loop, *(governed.store.loop for governed in self)):
+        for loop in (self._callback_loop, *(store.loop for store in self.adapters.values())):
             if loop:
                 loop.adopt()
 
@@ -107,9 +164,10 @@ class StoreSet:
             self.on_close.pop()(self)
         self.threads.close()
         self._callback_loop.close()
-        for governed in self:
-            governed.store.close()
-        self.ledger.close()
+        for store in self.adapters.values():
+            store.close()
+        if self.is_open:
+            self.ledger.close()
 
 
 def store_set_behind(client: object) -> StoreSet | None:
@@ -123,7 +181,7 @@ def as_store(client: Any, adapter: Adapter | None = None) -> Store:
     if isinstance(client, Store):
         return client
     if stores := store_set_behind(client):
-        return stores.choose().store
+        return stores.adapter
     try:
         return store_for(client, adapter)
     except UnsupportedStore as error:

@@ -76,4 +76,6 @@ class Storage:
     liveness: Liveness
     is_in_place: Callable[[], bool]
     """Returns False once the opened files have been removed or replaced."""
+    knock: Callable[[], None]
+    """Raises `LedgerDownError` if the database is locked or out of reach, with no wait for a pool."""
     slots_in_table: bool = False

@@ -8,11 +8,12 @@ import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 import psycopg
 from psycopg.sql import SQL, Identifier, Literal
 
-from ...errors import LedgerUnavailableError
+from ...errors import LedgerDownError, LedgerUnavailableError
 from ...keys.key_set import KeySet
 from ...keys.keyring import KeyKind, Keyring, supplied_keyrings
 from ...location import PostgresUrl
@@ -42,6 +43,11 @@ SELECT bool_or(has_table_privilege(pg_roles.oid, name, 'UPDATE, DELETE, TRUNCATE
 FROM pg_roles, unnest(ARRAY['entries', 'checkpoints', 'mentions']) AS name
 WHERE pg_has_role(%s, pg_roles.oid, 'MEMBER')
 """
+# A failed connection has no SQLSTATE, so a refusal that waiting will not end is known by its words.
+_REFUSAL = re.compile(
+    "authentication failed|no password supplied|does not exist|no such database|pg_hba|permission denied for"
+    "|not permitted to log in|certificate"
+)
 _MAKING_LOCK = int.from_bytes(b"quietus")
 
 logger = logging.getLogger("quietus")
@@ -60,7 +66,20 @@ def open_postgres(url: PostgresUrl, keys: Mapping[str, str], *, create: bool) ->
                 connection.execute("INSERT INTO ledger VALUES (%s, %s)", (SCHEMA_VERSION, lookup_key))
                 connection.execute("INSERT INTO head VALUES (%s, 1)", (note,))
                 logger.warning("Quietus made a new ledger at %s. Back it up: it holds your fences.", url)
-    return Storage(database, key_set, SlotTable, Leases(database), lambda: True, slots_in_table=True)
+    return Storage(
+        database,
+        key_set,
+        SlotTable,
+        Leases(database),
+        lambda: True,
+        partial(_knock, database),
+        slots_in_table=True,
+    )
+
+
+def _knock(database: PostgresDatabase) -> None:
+    with admin_transaction(database):
+        pass
 
 
 def grant_use(url: PostgresUrl, role: str) -> None:
@@ -106,7 +125,9 @@ def admin_transaction(database: PostgresDatabase) -> Iterator[Connection]:
             )
             yield connection
     except psycopg.Error as error:
-        raise LedgerUnavailableError(database.failure("be opened", error)) from None
+        is_down = isinstance(error, psycopg.OperationalError) and not _REFUSAL.search(str(error))
+        kind = LedgerDownError if is_down else LedgerUnavailableError
+        raise kind(database.failure("be opened", error)) from None
 
 
 def has_ledger(connection: Connection, url: PostgresUrl) -> bool:

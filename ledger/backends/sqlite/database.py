@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
-from ...errors import LedgerUnavailableError
+from ...errors import LedgerDownError, LedgerUnavailableError
 from ...schema import SCHEMA_VERSION, TABLES, Query, Sql
 
 _BUSY_SECONDS = 30
@@ -73,7 +73,9 @@ class SqliteDatabase:
             except self.FAULTS as error:
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_READONLY:
                     self.close()  # A read-only connection stays so, even once the folder is writable.
-                raise LedgerUnavailableError(self.failure("record" if write else "be read", error)) from error
+                is_locked = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+                kind = LedgerDownError if is_locked else LedgerUnavailableError
+                raise kind(self.failure("record" if write else "be read", error)) from error
 
     def buffered_transaction(self, first: Sequence[Query]) -> AbstractContextManager[Sql]:
         return self.transaction(write=True)  # There are no round trips to save.

@@ -11,6 +11,7 @@ import logging
 import os
 import sqlite3
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from ...errors import LedgerUnavailableError
@@ -51,9 +52,15 @@ def open_folder(folder: Path, keys: Mapping[str, str], *, create: bool) -> Stora
             lambda _: slots,
             ProcessLocks(folder / "running"),
             lambda: database.is_in_place() and slots.is_in_place(),
+            partial(_knock, database),
         )
     except (OSError, sqlite3.Error) as error:
         raise LedgerUnavailableError(f"the ledger at {folder} cannot be opened: {error}") from error
+
+
+def _knock(database: SqliteDatabase) -> None:
+    with database.transaction(write=True):
+        pass
 
 
 def _no_ledger(folder: Path) -> LedgerUnavailableError:
