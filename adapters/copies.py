@@ -106,6 +106,14 @@ class Control(NamedTuple):
     remove: Callable[[str], None]
 
 
+class ForMany(NamedTuple):
+    """How to read and purge a class for many subjects at the cost of one."""
+
+    find: Callable[[Sequence[SubjectQuery]], Sequence[ReadResult]]
+    """Returns one result for each query, in the same order."""
+    purge: Callable[[Sequence[SubjectQuery]], None]
+
+
 @dataclass(frozen=True)
 class CopyClass:
     name: str
@@ -121,3 +129,5 @@ class CopyClass:
     """What an operator can do to delete this class. Set only if Quietus cannot delete it."""
     control: Control | None = None
     """Set if the backend is not known to filter exactly. The class must then show the subject a row."""
+    for_many: ForMany | None = None
+    """Of residue. A batch then calls it once, after all of its deletes, in place of `find` and `purge`."""

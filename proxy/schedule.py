@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import takewhile
 from typing import Self
 
 from ..governance import Governor, Verdict
@@ -20,7 +21,7 @@ from ..governance.backoff import backoff_pause
 from ..governance.concurrency import Pool
 from ..governance.config.deployment import configured_resolver
 from ..governance.config.model import Config
-from ..governance.jobs.rechecks import due, try_second_look
+from ..governance.jobs.rechecks import due, second_looks
 from ..governance.jobs.webhooks import Outbox
 from ..governance.requests.batch import expire_batch
 from ..governance.requests.intake.uploads import Uploads
@@ -126,11 +127,9 @@ class Schedule:
         return request.kind is RequestKind.ERASURE and not request.status.closed
 
     def _recheck(self) -> None:
-        for subject in due(self._governor, self._config.schedule):
-            if self._stop.is_set():
-                return
-            look = try_second_look(self._governor, subject, erase=self._config.on_return == "erase")
-            if look and look.problem:
+        subjects = takewhile(lambda _: not self._stop.is_set(), due(self._governor, self._config.schedule))
+        for look in second_looks(self._governor, subjects, erase=self._config.on_return == "erase"):
+            if look.problem:
                 logger.warning("schedule: recheck: %s", look.problem)
                 self._setbacks["recheck"] = look.problem
 

@@ -1,11 +1,12 @@
 """`forget`, `recheck` and `readmit`."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from typer import Option, Typer
 
 from ...governance import Governor, Preview, Receipt, Verdict
-from ...governance.jobs.rechecks import SecondLook, due, second_look, try_second_look
+from ...governance.jobs.rechecks import due, second_look, second_looks
 from ...governance.subjects import alias_texts, subject_text
 from ...governance.validation import DEFAULT_TIMEOUT
 from ..command import Target, command
@@ -93,11 +94,13 @@ def report_receipt(out: Output, receipt: Receipt) -> None:
 
 
 def _recheck_watched(out: Output, governor: Governor, timeout: float, erase: bool) -> None:
-    subjects, looks = due(governor), list[SecondLook]()
-    with out.progress("Reading back") as advance:
+    def counted(subjects: list[str]) -> Iterator[str]:
         for done, subject in enumerate(subjects):
             advance(done, len(subjects))
-            looks += filter(None, [try_second_look(governor, subject, erase=erase, timeout=timeout)])
+            yield subject
+
+    with out.progress("Reading back") as advance:
+        looks = list(second_looks(governor, counted(due(governor)), erase=erase, timeout=timeout))
     receipts = [receipt for look in looks for receipt in look.receipts]
     out.document([receipt.to_dict() for receipt in receipts])
     if not looks:

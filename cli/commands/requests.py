@@ -16,7 +16,7 @@ from ...governance.requests.intake.dates import read_date
 from ...governance.requests.intake.tables import ListError
 from ...governance.requests.model import WAITING, Request, RequestStatus
 from ...governance.requests.output import Folder
-from ...governance.requests.processing import Answer
+from ...governance.requests.processing import Answer, Oversight
 from ...governance.validation import DEFAULT_TIMEOUT
 from ..command import Target, command
 from ..inputs import read_start
@@ -78,20 +78,27 @@ def run(
         ]
         answers: list[Answer] = []
         ids: dict[str, Sequence[IdReport]] = {}
-        deliver = files.deliver if files else None
+        deliver, dealt_with = files.deliver if files else None, 0
         try:
             with out.progress("Looking" if dry_run else "Answering") as advance:
-                for each in desk.run(
+
+                def show(paused: int = 0) -> None:
+                    nonlocal dealt_with
+                    dealt_with = max(dealt_with, len(answers) + paused)
+                    advance(dealt_with, len(waiting))
+
+                for each in desk.run_together(
                     waiting,
                     resolver=resolver,
                     dry_run=dry_run,
                     timeout=timeout,
                     deliver=deliver,
                     expected=expected,
+                    oversight=Oversight(on_pause=show),
                 ):
                     answers.append(Answer(each.request, each.problem, confirmation=each.confirmation))
                     ids[each.request.reference] = each.ids
-                    advance(len(answers), len(waiting))
+                    show()
         finally:
             if files:
                 with out.progress("Writing certificates") as advance:

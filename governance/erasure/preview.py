@@ -76,7 +76,11 @@ def preview(run: ErasureRun) -> Preview:
             share.governed.name,
             share.governed.store.kind,
             share.governed.instance,
-            tuple(CopyPreview(name, e.count, sentence(e.doubt)) for name, e in share.before.items()),
+            tuple(
+                CopyPreview(name, e.count, sentence(e.doubt))
+                for name, e in share.before.items()
+                if all(name != each.name for each in share.left_to_batch)
+            ),
         )
         for share in shares
     ]

@@ -1,7 +1,8 @@
 """The one procedure behind every receipt: fence, drain, inventory, delete, read back, sign.
 
 Its `Scope` says which of those steps may change anything. It keeps no state but the log's, so it
-resumes after a crash, and asking again is always safe.
+resumes after a crash, and asking again is always safe. In a batch, `governance/together.py` comes between
+`clear` and `conclude`.
 """
 
 import time
@@ -36,6 +37,30 @@ _REPORT_SECONDS = 2
 @traced("erasure")
 def erase(run: ErasureRun) -> Receipt:
     """Take the steps, and return a signed receipt whatever the stores do."""
+    _clear(run)
+    return _conclude(run)
+
+
+@traced("erasure")
+def clear(run: ErasureRun) -> None:
+    """Take the steps up to the read-back. `conclude` takes the rest."""
+    _clear(run)
+
+
+@traced("erasure")
+def conclude(run: ErasureRun) -> Receipt:
+    """Sign. A run that has waited for its batch reads back again first, since data may have come back."""
+    if run.waits_for_batch:
+        run.deadline = time.monotonic() + run.timeout
+        for share in run.rounds[-1]:
+            if not share.cancelled:
+                share.discard_read_back(run.deadline)
+        run.continue_round(lambda share: share.read_back(lambda _: False, wait_for_delete=False))
+        _require_still_wanted(run)
+    return _conclude(run)
+
+
+def _clear(run: ErasureRun) -> None:
     is_erasure = run.scope.raises_fence
     if is_erasure:
         _fence_and_drain(run)
@@ -49,11 +74,15 @@ def erase(run: ErasureRun) -> Receipt:
         if not (disturbed and run.drain.wait(run.deadline)):
             break
     _raise_if_refused(run)
+
+
+def _conclude(run: ErasureRun) -> Receipt:
     receipt = _sign(run)
     note(kind=receipt.kind, verdict=receipt.verdict)
-    if is_erasure and await_replicas(run, receipt):
+    if run.scope.raises_fence and await_replicas(run, receipt):
         # Other processes have cleared the copies that only they can read, so a new receipt can say more.
         run.scope = replace(run.scope, raises_fence=False, delete=Delete.NEVER, purge=Purge.NEVER)
+        run.in_batch = False
         return erase(run)
     return receipt
 
@@ -85,7 +114,7 @@ def _clear_store(run: ErasureRun, share: StoreErasure) -> None:
         # A replica's purge does not wait, since its poller tries again.
         may_run_late = share.delete_called and run.scope.delete is Delete.ALWAYS
     share.residue_held = run.scope.purge is Purge.RESIDUE and run.is_held()
-    share.read_back(partial(_may_purge, run, share), wait_for_delete=may_run_late)
+    share.read_back(partial(may_purge, run, share), wait_for_delete=may_run_late)
 
 
 def _may_delete(run: ErasureRun, share: StoreErasure) -> bool:
@@ -96,7 +125,7 @@ def _may_delete(run: ErasureRun, share: StoreErasure) -> bool:
     return run.scope.delete is Delete.ALWAYS
 
 
-def _may_purge(run: ErasureRun, share: StoreErasure, copy: CopyClass) -> bool:
+def may_purge(run: ErasureRun, share: StoreErasure, copy: CopyClass) -> bool:
     match run.scope.purge:
         case Purge.AFTER_DELETE:
             return share.delete_called
@@ -122,6 +151,18 @@ def _raise_if_refused(run: ErasureRun) -> None:
         raise refusal
     if run.scope.delete is Delete.WHILE_FENCED and not _is_still_wanted(run):
         raise ReadmittedError
+
+
+def _require_still_wanted(run: ErasureRun) -> None:
+    """Sign nothing for a person who was readmitted or, in an erasure, held while the run waited."""
+    with run.ledger.read() as view:
+        if run.scope.fenced_at is not None and not run.is_fenced(view):
+            raise ReadmittedError
+        holds = holds_on(view, run.person.refs) if run.scope.raises_fence else ()
+    if holds:  # Signing would destroy the content key.
+        raise run.ledger.commit(
+            lambda each: refuse_under_hold(each, holds, subjects=run.person.refs, op="forget", **run.actor)
+        )
 
 
 @traced("fence")

@@ -50,6 +50,12 @@ def watched(ledger: Ledger) -> list[str]:
 
 def recheck(stores: StoreSet, person: Person, timeout: float) -> Receipt:
     """Read the person back. Delete nothing, except to finish an erasure that was cut short."""
+    run = recheck_run(stores, person, timeout)
+    return follow_up(run, erase(run))
+
+
+def recheck_run(stores: StoreSet, person: Person, timeout: float, *, in_batch: bool = False) -> ErasureRun:
+    """Return the run that looks at the person again, or that finishes their erasure."""
     ledger = stores.ledger
     ledger.flush()
     with ledger.read() as view:
@@ -57,14 +63,23 @@ def recheck(stores: StoreSet, person: Person, timeout: float) -> Receipt:
         fenced = [ref for ref in person.refs if fence_on(view, ref)]
         askers = [asker for ref in fenced if (asker := view.vault.get_sealed(ref, "requested_by"))]
     if person.refs[0] not in fenced:
-        return _recheck_store_delete(stores, person, timeout, log)
+        scope = Scope.recheck(person, Kind.STORE_DELETE, "system", None)
+        return ErasureRun(stores, scope, timeout, _stores_deleted_from(stores, log), in_batch=in_batch)
     # A spelling that no erasure has fenced is no part of what is looked at again.
     person, requested_by = Person(person.ids, tuple(fenced)), next(iter(askers), "system")
     if log.erasure_interrupted:
-        return erase(ErasureRun(stores, Scope.erasure(person, requested_by, resumes=now), timeout))
-    receipt = erase(ErasureRun(stores, Scope.recheck(person, Kind.ERASURE, requested_by, now), timeout))
-    _raise_alert(ledger, person)
-    ledger.commit(lambda transaction: _end_watch_if_due(transaction, person, stores.policy.watch))
+        scope = Scope.erasure(person, requested_by, resumes=now)
+    else:
+        scope = Scope.recheck(person, Kind.ERASURE, requested_by, now)
+    return ErasureRun(stores, scope, timeout, in_batch=in_batch)
+
+
+def follow_up(run: ErasureRun, receipt: Receipt) -> Receipt:
+    """Raise an alert or end the watch, if a recheck's receipt calls for that. Return the receipt."""
+    watch = run.store_set.policy.watch
+    if run.scope.kind is Kind.RECHECK and run.scope.of is Kind.ERASURE:
+        _raise_alert(run.ledger, run.person)
+        run.ledger.commit(lambda transaction: _end_watch_if_due(transaction, run.person, watch))
     return receipt
 
 
@@ -99,14 +114,13 @@ def end_watch(transaction: Transaction, refs: Sequence[SubjectRef]) -> None:
     transaction.append("watch_end", subjects=list(refs), clears=[f"watch/{ref}" for ref in refs])
 
 
-def _recheck_store_delete(stores: StoreSet, person: Person, timeout: float, log: SubjectLog) -> Receipt:
+def _stores_deleted_from(stores: StoreSet, log: SubjectLog) -> list[GovernedStore]:
     last = next((each for each in reversed(log.receipts) if each.is_of_subject), None)
     if not last or last.of != Kind.STORE_DELETE or (log.last_added or 0) > last.index:
         raise NotFoundError(
             "there is nothing to look at again: this subject is not erased. To erase it, forget it"
         )
-    scope = Scope.recheck(person, Kind.STORE_DELETE, "system", None)
-    return erase(ErasureRun(stores, scope, timeout, [each for each in stores if each.instance in last.read]))
+    return [each for each in stores if each.instance in last.read]
 
 
 def _raise_alert(ledger: Ledger, person: Person) -> None:

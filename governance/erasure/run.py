@@ -37,11 +37,19 @@ _MANIFEST_DIGITS, _SHORTEST_PART = 64, 8
 
 class ErasureRun:
     def __init__(
-        self, store_set: StoreSet, scope: Scope, timeout: float, only: Sequence[GovernedStore] = ()
+        self,
+        store_set: StoreSet,
+        scope: Scope,
+        timeout: float,
+        only: Sequence[GovernedStore] = (),
+        *,
+        in_batch: bool = False,
     ) -> None:
         """The run covers the stores in `only`, else those of the scope's memories, else all of the set's."""
         self.store_set, self.ledger, self.scope, self.timeout = store_set, store_set.ledger, scope, timeout
         self.stores = list(only or (scope.selection.objects if scope.selection else store_set))
+        self.in_batch = in_batch
+        """The run leaves to its batch the residue that can be purged and read for many subjects at once."""
         self.person, self.actor = scope.person, actor_fields()
         self.deadline = time.monotonic() + timeout
         self.drain = Drain(self.stores, self.person.refs, ignore_adds=bool(scope.selection))
@@ -60,6 +68,10 @@ class ErasureRun:
         return [share for each in self.rounds for share in each]
 
     @property
+    def waits_for_batch(self) -> bool:
+        return any(share.left_to_batch and not share.cancelled for share in self.rounds[-1])
+
+    @property
     def own_writes(self) -> set[int]:
         """The log indexes of the deletes that this run is about, which cast no doubt on it."""
         own = {index for share in self.shares for index in share.own_writes.copy()}
@@ -72,17 +84,26 @@ class ErasureRun:
     def run_round(
         self, steps: Callable[[StoreErasure], None], *, may_write: bool = True
     ) -> list[StoreErasure]:
+        """Take the steps in every store, each with a new share."""
+        shares = [
+            StoreErasure(each, self.scope, self.deadline, may_write=may_write, in_batch=self.in_batch)
+            for each in self.stores
+        ]
+        for share in (each for each in shares if each.governed in self.left_alone):
+            share.leave_alone(self.left_alone[share.governed])
+        self.rounds.append(shares)
+        self.continue_round(steps)
+        return shares
+
+    def continue_round(self, steps: Callable[[StoreErasure], None]) -> None:
         """Take the steps in every store at once, so that one that fails or hangs does not stop the others."""
 
         def take_steps(share: StoreErasure) -> None:
             if not share.cancelled:  # It waited its turn behind the store's hung calls.
                 steps(share)
 
-        shares = [StoreErasure(each, self.scope, self.deadline, may_write=may_write) for each in self.stores]
-        for share in (each for each in shares if each.governed in self.left_alone):
-            share.leave_alone(self.left_alone[share.governed])
-        self.rounds.append(shares)
-        late, until = shares, max(self.deadline, time.monotonic()) + _GRACE_SECONDS
+        late = shares = self.rounds[-1]
+        until = max(self.deadline, time.monotonic()) + _GRACE_SECONDS
         try:
             late = wait_for_all(
                 {e: e.governed.pool.start(partial(take_steps, e)) for e in shares if not e.cancelled}, until
@@ -90,7 +111,6 @@ class ErasureRun:
         finally:
             for share in late:
                 share.cancelled = True
-        return shares
 
     def was_written_to(self) -> bool:
         """Whether anyone else has written for the person since the drain."""

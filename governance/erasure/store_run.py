@@ -30,9 +30,14 @@ _ATTEMPTS = 3
 
 
 class StoreErasure:
-    def __init__(self, governed: GovernedStore, scope: Scope, deadline: float, *, may_write: bool) -> None:
+    def __init__(
+        self, governed: GovernedStore, scope: Scope, deadline: float, *, may_write: bool, in_batch: bool
+    ) -> None:
         self.governed, self._scope, self._deadline = governed, scope, deadline
         self.reader = StoreReader(governed, scope, deadline, may_write=may_write)
+        self.left_to_batch = [each for each in self.classes if in_batch and each.residue and each.for_many]
+        """The classes that the batch purges and reads, once for all of its subjects."""
+        self._own_classes = [each for each in self.classes if each not in self.left_to_batch]
         self.before = dict.fromkeys((copy.name for copy in self.classes), NO_ANSWER_IN_TIME)
         self.after = dict(self.before)
         self.objects_before: frozenset[ObjectId] = frozenset()
@@ -89,7 +94,7 @@ class StoreErasure:
     def look(self, *, with_controls: bool = False) -> None:
         """Read every class, and record nothing but any control rows."""
         self.reader.load()
-        for copy in self.classes:
+        for copy in self._own_classes:
             for attempt in backoff_attempts(self._deadline):
                 self.before[copy.name] = seen = self.reader.read(copy)
                 if seen.count is not None or attempt == _ATTEMPTS:
@@ -181,22 +186,29 @@ class StoreErasure:
         """Purge, then read every class. With `wait_for_delete`, repeat while a delete may be running late."""
         self._await_tasks()
         for attempt in backoff_attempts(self._deadline if wait_for_delete else 0):
-            for copy in self.classes:
+            for copy in self._own_classes:
                 if copy.purge and may_purge(copy) and not self.inventory_failure and not self.cancelled:
                     self._purge(copy.name, copy.purge)
-            for copy in self.classes:
+            for copy in self._own_classes:
                 seen = self.reader.read(copy)
                 if self.cancelled:
                     return
                 self.after[copy.name] = seen
-            failed = any(seen.count is None for seen in self.after.values())
+            failed = any(self.after[copy.name].count is None for copy in self._own_classes)
             removable = (
-                each for each in self.classes if not each.remedy and (not each.purge or may_purge(each))
+                each for each in self._own_classes if not each.remedy and (not each.purge or may_purge(each))
             )
             late = any(self.after[copy.name].count for copy in removable)
             hopeless = self.inventory_failure or self.delete_error or not late
             if not (late or failed) or (hopeless and attempt >= _ATTEMPTS):
                 return
+
+    def discard_read_back(self, deadline: float) -> None:
+        """Count the share's own classes as not read back, until they are read again by a new deadline."""
+        self.after.update((copy.name, NO_ANSWER_IN_TIME) for copy in self._own_classes)
+        self._deadline = deadline
+        for query in self._queries.values():
+            query.deadline = deadline
 
     def _held_under_another_id(self) -> Reason | None:
         """Return a reason if the listed rows are a held person's, as when the store ignores letter case."""

@@ -1,15 +1,18 @@
 """The watch's rounds: who is due a recheck, and what follows from it. No subject stops the rest."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import takewhile
+from typing import TypeVar
 
 from ...adapters.calls import error_class
 from ...ledger import QuietusError
 from ..backoff import backoff_pause
 from ..config.model import ScheduleSettings
-from ..erasure.procedure import erase as erase_again
+from ..erasure.procedure import clear, conclude
+from ..erasure.recheck import follow_up, recheck_run
 from ..erasure.run import ErasureRun
 from ..erasure.scope import Scope
 from ..errors import NotFoundError
@@ -22,7 +25,11 @@ from ..receipts.receipt import Receipt
 from ..state.fence import ReadmittedError, fence_on
 from ..state.subject_log import SubjectLog
 from ..stores.store_set import StoreSet
+from ..together import Paused, Together, alone
 from ..validation import DEFAULT_TIMEOUT, require_timeout
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 _RECENT = 200
 
@@ -39,6 +46,10 @@ class SecondLook:
         return self.receipts[-1].verdict if self.receipts else Verdict.UNKNOWN
 
 
+_Looked = tuple[SecondLook, int]
+"""A recheck, and the size of the log when it began."""
+
+
 def due(governor: Governor, pace: ScheduleSettings | None = None) -> list[str]:
     """Return who is on watch, or has an `unknown` delete in a store. With a `pace`, only who is due now."""
     subjects = list(dict.fromkeys([*governor.watched(), *_unknown_store_deletes(governor.store_set)]))
@@ -48,39 +59,93 @@ def due(governor: Governor, pace: ScheduleSettings | None = None) -> list[str]:
 def second_look(governor: Governor, subject: str, *, erase: bool, timeout: float) -> SecondLook:
     """Recheck a subject, and with `erase`, erase them again if their data has come back."""
     stores = governor.store_set
+    look, since = _recheck(stores, subject, require_timeout(timeout), in_batch=False).finish()
+    return alone(_erase_again(stores, look, since, timeout, in_batch=False)) if erase else look
+
+
+def second_looks(
+    governor: Governor,
+    subjects: Iterable[str],
+    *,
+    erase: bool,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Iterator[SecondLook]:
+    """Take a `second_look` at all together, with any error as its `problem`. The readmitted are left out."""
+    stores, returned = governor.store_set, list[_Looked]()
+    require_timeout(timeout)
+    rechecks = (
+        _guarded(partial(_recheck, stores, each, timeout, in_batch=True), partial(_failed_recheck, each))
+        for each in subjects
+    )
+    for look, since in filter(None, Together[_Looked | None](stores.ledger).results(rechecks)):
+        if erase and look.verdict is Verdict.STILL_PRESENT:
+            returned.append((look, since))
+        else:
+            yield look
+    erasures = (
+        _guarded(partial(_erase_again, stores, look, since, timeout, in_batch=True), partial(_failed, look))
+        for look, since in returned
+    )
+    yield from Together[SecondLook](stores.ledger).results(erasures)
+
+
+def _recheck(stores: StoreSet, subject: str, timeout: float, *, in_batch: bool) -> Paused[_Looked]:
+    ids = stores.ids(subject)
+    stores.require_readable()
     with stores.ledger.read() as view:
         since = view.size()
-    receipt = governor.recheck(subject, timeout=timeout)
-    if not (erase and receipt.verdict is Verdict.STILL_PRESENT):
-        return SecondLook(subject, (receipt,))
-    person = stores.person([subject])
+    clear(run := recheck_run(stores, stores.person(ids), timeout, in_batch=in_batch))
+    return Paused(
+        run, lambda: (SecondLook(subject, (stores.announce(follow_up(run, conclude(run))),)), since)
+    )
+
+
+def _erase_again(
+    stores: StoreSet, look: SecondLook, since: int, timeout: float, *, in_batch: bool
+) -> SecondLook | Paused[SecondLook]:
+    person = stores.person([look.subject])
     with stores.ledger.read() as view:
-        if not fence_on(view, person.refs[0]):  # Nobody asked for an erasure, or the person has come back.
-            return SecondLook(subject, (receipt,))
-    scope = Scope.erasure(person, receipt.certificate.requested_by or "system", resumes=since)
-    try:
-        return SecondLook(
-            subject, (receipt, stores.announce(erase_again(ErasureRun(stores, scope, timeout))))
-        )
-    except ReadmittedError:
-        return SecondLook(subject, (receipt,))
-    except QuietusError as error:
-        return SecondLook(subject, (receipt,), str(error))
+        # With no fence, nobody asked for an erasure, or the person has come back.
+        if look.verdict is not Verdict.STILL_PRESENT or not fence_on(view, person.refs[0]):
+            return look
+    scope = Scope.erasure(person, look.receipts[0].certificate.requested_by or "system", resumes=since)
+    run = ErasureRun(stores, scope, timeout, in_batch=in_batch)
+
+    def begin() -> Paused[SecondLook]:
+        clear(run)
+        return Paused(run, lambda: replace(look, receipts=(*look.receipts, stores.announce(conclude(run)))))
+
+    return _guarded(begin, partial(_failed, look), QuietusError)
 
 
-def try_second_look(
-    governor: Governor, subject: str, *, erase: bool, timeout: float = DEFAULT_TIMEOUT
-) -> SecondLook | None:
-    """`second_look`, with any error as its `problem`. None if the subject was readmitted meanwhile."""
-    require_timeout(timeout)
+def _guarded(
+    begin: Callable[[], T | Paused[T]], failed: Callable[[Exception], U], caught: type[Exception] = Exception
+) -> T | U | Paused[T | U]:
+    """Take a step. An error, before or after its pause, becomes its result."""
+
+    def finish(paused: Paused[T]) -> T | U:
+        try:
+            return paused.finish()
+        except caught as error:
+            return failed(error)
+
     try:
-        return second_look(governor, subject, erase=erase, timeout=timeout)
-    except NotFoundError:
-        return None
-    except QuietusError as error:
-        return SecondLook(subject, (), str(error))
-    except Exception as error:
-        return SecondLook(subject, (), f"unexpected {error_class(error)}")
+        step = begin()
+    except caught as error:
+        return failed(error)
+    return Paused(step.run, partial(finish, step)) if isinstance(step, Paused) else step
+
+
+def _failed_recheck(subject: str, error: Exception) -> _Looked | None:
+    return None if isinstance(error, NotFoundError) else (_failed(SecondLook(subject, ()), error), 0)
+
+
+def _failed(look: SecondLook, error: Exception) -> SecondLook:
+    if isinstance(error, ReadmittedError):
+        return look
+    return replace(
+        look, problem=str(error) if isinstance(error, QuietusError) else f"unexpected {error_class(error)}"
+    )
 
 
 def _unknown_store_deletes(stores: StoreSet) -> list[str]:

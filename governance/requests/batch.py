@@ -7,7 +7,7 @@ and the log does not grow by it. Its run erases only what its preview showed.
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from functools import partial
@@ -23,6 +23,7 @@ from .answers import Answer, Obstacle
 from .decisions import RequestConflictError
 from .desk import Desk
 from .model import RequestKind, RequestStatus, Resolver
+from .processing import Oversight
 
 _KEEPER = "request batch"
 _KEPT_SECONDS = 86400
@@ -53,6 +54,8 @@ class Progress:
     """How many requests the preview found ready to be erased."""
     confirmed: bool = False
     problem: str | None = None
+    deleted: int = 0
+    """How many more people are deleted, and wait for their receipts."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +102,7 @@ class Batch:
         waiting = [each.reference for each in map(self._desk.get, references) if not each.status.closed]
         new = Progress(secrets.token_hex(8), Phase.PREVIEWING, 0, len(waiting))
         if (progress := self._ledger.commit(begin)) == new:
-            self._start(
-                new, self._desk.run(waiting, resolver=self._resolver, dry_run=True, timeout=self._timeout)
-            )
+            self._start(new, waiting, None)
         return progress
 
     def confirm(self, batch_id: str) -> Progress:
@@ -120,13 +121,11 @@ class Batch:
 
         progress, expected = self._ledger.commit(begin)
         if expected is not None:
-            self._start(
-                progress, self._desk.run(resolver=self._resolver, timeout=self._timeout, expected=expected)
-            )
+            self._start(progress, None, expected)
         return progress
 
     def stop(self, batch_id: str) -> Progress:
-        """Stop the batch after the request that it is on."""
+        """Stop the batch after the request that it is on. Those who are deleted still get their receipts."""
 
         def stop(transaction: Transaction) -> Progress:
             progress = self._require(transaction, batch_id)
@@ -138,8 +137,27 @@ class Batch:
 
         return self._ledger.commit(stop)
 
-    def _start(self, progress: Progress, answers: Iterator[Answer]) -> None:
-        closing = threading.Event()
+    def _start(
+        self, progress: Progress, references: Sequence[str] | None, expected: dict[str, str] | None
+    ) -> None:
+        closing, stopped = threading.Event(), threading.Event()
+
+        def record(step: Callable[[Transaction], bool]) -> None:
+            if not self._ledger.commit(step):
+                stopped.set()
+
+        oversight = Oversight(
+            on_pause=lambda count: record(partial(self._count_deleted, progress.id, count)),
+            is_stopped=lambda: stopped.is_set() or closing.is_set(),
+        )
+        answers = self._desk.run_together(
+            references,
+            resolver=self._resolver,
+            dry_run=not progress.confirmed,
+            timeout=self._timeout,
+            expected=expected,
+            oversight=oversight,
+        )
 
         def on_close(stores: StoreSet) -> None:
             closing.set()
@@ -148,9 +166,8 @@ class Batch:
             phase, problem = Phase.FINISHED if progress.confirmed else Phase.PREVIEWED, None
             try:
                 for answer in answers:
-                    if not self._ledger.commit(partial(self._add, progress.id, answer)) or closing.is_set():
-                        phase = Phase.STOPPED
-                        break
+                    record(partial(self._add, progress.id, answer))
+                phase = Phase.STOPPED if oversight.is_stopped() else phase
             except Exception as error:
                 phase, problem = (
                     Phase.STOPPED,
@@ -182,14 +199,20 @@ class Batch:
             answer.confirmation if runs else None,
         )
         transaction.vault.put_sealed(_KEEPER, f"row/{progress.done}", asdict(row))
-        self._save(
-            transaction, replace(progress, done=progress.done + 1, to_erase=progress.to_erase + row.is_ready)
-        )
+        done, to_erase = progress.done + 1, progress.to_erase + row.is_ready
+        deleted = max(0, min(progress.deleted - bool(answer.receipt), progress.total - done))
+        self._save(transaction, replace(progress, done=done, to_erase=to_erase, deleted=deleted))
         return progress.phase.is_busy
+
+    def _count_deleted(self, batch_id: str, count: int, transaction: Transaction) -> bool:
+        """Record how many people wait for their receipts. Return whether the batch is to go on."""
+        if not ((progress := self._progress(transaction)) and progress.id == batch_id):
+            return False
+        return self._save(transaction, replace(progress, deleted=count)).phase.is_busy
 
     def _end(self, batch_id: str, phase: Phase, problem: str | None, transaction: Transaction) -> None:
         if (progress := self._progress(transaction)) and progress.id == batch_id and progress.phase.is_busy:
-            self._save(transaction, replace(progress, phase=phase, problem=problem))
+            self._save(transaction, replace(progress, phase=phase, problem=problem, deleted=0))
 
     def _save(self, transaction: Transaction, progress: Progress) -> Progress:
         state = {"progress": asdict(progress), "process": self._ledger.liveness.name(), "at": time.time()}

@@ -35,7 +35,7 @@ from .model import (
     reference_text,
     require_received,
 )
-from .processing import Answer, Run, desk_lease
+from .processing import Answer, Oversight, Run, desk_lease
 from .register import Register, status_of
 
 MAX_ROWS = 100_000
@@ -257,10 +257,25 @@ class Desk:
         `confirmation` of a dry run's answer: only those requests are run, and each only if it is unchanged.
         """
         run = Run(self._stores, self._register, resolver, dry_run, timeout, deliver)
-        confirmations = {self.get(name).key: each for name, each in (expected or {}).items()}
-        waiting = self._waiting(expected if references is None else references)
-        for request in sorted(waiting, key=lambda each: (each.received, each.kind is RequestKind.ERASURE)):
-            yield run.answer(request.key, None if expected is None else confirmations.get(request.key, ""))
+        yield from self._answers(run, references, expected)
+
+    def run_together(
+        self,
+        references: Iterable[str] | None = None,
+        *,
+        resolver: Resolver | None = None,
+        dry_run: bool = False,
+        timeout: float = 30,
+        deliver: Callable[[Answer], None] | None = None,
+        expected: Mapping[str, str] | None = None,
+        oversight: Oversight | None = None,
+    ) -> Iterator[Answer]:
+        """`run`, for a caller that reads every answer. The stores' files are rewritten and searched once.
+
+        So many people may be deleted before the first answer, and erasures are answered after the rest.
+        """
+        run = Run(self._stores, self._register, resolver, dry_run, timeout, deliver, oversight or Oversight())
+        yield from self._answers(run, references, expected)
 
     def expire(self, months: int) -> int:
         """Forget the references of requests that were closed longer ago than that, and count them."""
@@ -276,6 +291,14 @@ class Desk:
             return unchanged
 
         return sum(self._ledger.commit(partial(strike_out, entry)) for entry in old)
+
+    def _answers(
+        self, run: Run, references: Iterable[str] | None, expected: Mapping[str, str] | None
+    ) -> Iterator[Answer]:
+        confirmations = None if expected is None else {self.get(name).key: e for name, e in expected.items()}
+        waiting = self._waiting(expected if references is None else references)
+        waiting.sort(key=lambda each: (each.received, each.kind is RequestKind.ERASURE))
+        return run.answers([each.key for each in waiting], confirmations)
 
     def _waiting(self, references: Iterable[str] | None) -> builtins.list[Request]:
         if references is None:

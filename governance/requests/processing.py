@@ -4,30 +4,33 @@ A request that matches nobody is never erased: a misspelt id would be fenced, an
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from itertools import takewhile
+from typing import Any, TypeVar
 
 from ...ledger import Ledger, QuietusError
 from ...ledger.transaction import Transaction
 from ..actor import actor_fields
 from ..erasure.preview import Preview, preview
-from ..erasure.procedure import erase
+from ..erasure.procedure import clear, conclude
 from ..erasure.run import ErasureRun
 from ..erasure.scope import Scope
 from ..errors import LegalHoldError, NotFoundError
 from ..export import export
-from ..log.entries import FenceEntry, of_type
+from ..log.entries import FenceEntry, RequestEntry, of_type
 from ..log.reports import Verdict
 from ..receipts.filing import receipt_by_id
+from ..receipts.receipt import Receipt
 from ..state.fence import ReadmittedError
 from ..state.holds import holds_on
 from ..state.lease import Lease
 from ..state.subject_log import SubjectLog
 from ..stores.store_set import StoreSet
-from ..subjects import alias_texts
+from ..subjects import SubjectRef, alias_texts
+from ..together import Paused, Together, alone
 from ..validation import require_timeout
 from .answers import Answer as Answer
 from .answers import Obstacle
@@ -35,6 +38,8 @@ from .model import Request, RequestKind, RequestStatus, Step
 from .model import Resolver as Resolver
 from .register import Register, Who
 from .waiting import AccessRequests
+
+T = TypeVar("T")
 
 _STATUS_OF = {
     Verdict.VERIFIED: RequestStatus.DONE,
@@ -44,8 +49,22 @@ _STATUS_OF = {
 
 
 def desk_lease(ledger: Ledger) -> AbstractContextManager[None]:
-    """Wait for the turn to answer a request. A ledger's requests are answered one at a time."""
+    """Wait for the turn to answer a request. A ledger's requests are worked on one at a time."""
     return Lease(ledger, "desk").held()
+
+
+@dataclass(frozen=True)
+class Oversight:
+    """How a door follows and steers a list that is run together."""
+
+    on_pause: Callable[[int], object] | None = None
+    """Is told how many people are deleted, and wait for the stores' files to be rewritten."""
+    is_stopped: Callable[[], bool] = lambda: False
+    """Once it is true no request is begun. Those that are begun are finished."""
+    may_run: Callable[[Request], bool] = lambda _: True
+    """Is asked under the desk's lease. A request that may not be run is left as it is."""
+    on_error: Callable[[Exception], object] | None = None
+    """If given, it takes a request's error, and the other requests go on."""
 
 
 class Run:
@@ -59,30 +78,88 @@ class Run:
         dry_run: bool,
         timeout: float,
         deliver: Callable[[Answer], None] | None,
+        together: Oversight | None = None,
     ) -> None:
+        self._in_batch, self._oversight = together is not None, together or Oversight()
+        self._busy: set[SubjectRef] = set()
+        """The people with a request that is paused or put off. Their later requests keep their turn."""
         self._stores, self._register, self._dry_run = stores, register, dry_run
         self._resolver = cache(partial(_checked_ids, resolver)) if resolver else None
         self._timeout, self._deliver = timeout, deliver
         self._access_requests = AccessRequests(stores, register, self._resolver)
 
-    def answer(self, key: str, expected: str | None) -> Answer:
-        """Answer one request, unless its `confirmation` is not the one expected."""
+    def answers(self, keys: Sequence[str], expected: Mapping[str, str] | None) -> Iterator[Answer]:
+        """Answer each request, unless its `confirmation` is not the one expected."""
+
+        def steps(keys: Sequence[str], put_off: list[str]) -> Iterator[Answer | Paused[Answer | None] | None]:
+            for key in takewhile(lambda _: not self._oversight.is_stopped(), keys):
+                confirmation = None if expected is None else expected.get(key, "")
+                yield self._guarded(partial(self._begin, key, confirmation, put_off))
+
+        while keys:
+            put_off: list[str] = []
+            together = Together[Answer | None](self._stores.ledger, self._oversight.on_pause)
+            yield from filter(None, together.results(steps(keys, put_off)))
+            keys, self._busy = put_off, set()
+
+    def _guarded(self, step: Callable[[], T]) -> T | None:
+        try:
+            return step()
+        except Exception as error:
+            if not self._oversight.on_error:
+                raise
+            self._oversight.on_error(error)
+            return None
+
+    def _begin(
+        self, key: str, expected: str | None, put_off: list[str]
+    ) -> Answer | Paused[Answer | None] | None:
         with nullcontext() if self._dry_run else desk_lease(self._stores.ledger):
-            with self._stores.ledger.read() as view:
-                if not (entry := self._register.entry(view, key)):
-                    raise NotFoundError("the register has no request with this reference")
-                request = self._register.request(view, entry)
-            if request.status.closed:
+            entry, request = self._read(key)
+            if request.status.closed or not self._oversight.may_run(request):
                 return Answer(request)
             found = self._identify(request, entry.has_fixed_ids)
+            ids = found.request.subject_ids
+            refs = self._stores.person(ids).refs if ids else ()
+            if not self._busy.isdisjoint(refs):
+                self._busy.update(refs)
+                put_off.append(key)
+                return None
             found = found if found.obstacle else self._look_up(found.request)
             confirmation = self._confirmation(found.request)
             if self._dry_run:
                 return replace(found, confirmation=confirmation)
-            if expected in (None, confirmation):
-                return _record(self._register, key, request, found if found.obstacle else self._act(found))
-            failed = found.obstacle is Obstacle.RESOLVER_FAILED
-            return replace(found, request=request) if failed else Answer(request).stopped_by(Obstacle.CHANGED)
+            if expected not in (None, confirmation):
+                failed = found.obstacle is Obstacle.RESOLVER_FAILED
+                return (
+                    replace(found, request=request)
+                    if failed
+                    else Answer(request).stopped_by(Obstacle.CHANGED)
+                )
+            step = found if found.obstacle else self._act(found)
+            if not (isinstance(step, Paused) and step.run.waits_for_batch):
+                return _record(self._register, key, request, alone(step))
+            self._busy.update(refs)
+            return Paused(
+                step.run, partial(self._guarded, partial(self._finish, entry, request, step.finish))
+            )
+
+    def _finish(self, begun: RequestEntry, before: Request, finish: Callable[[], Answer]) -> Answer:
+        """End a paused erasure. The desk's lease was free meanwhile, so the request may have changed."""
+        with desk_lease(self._stores.ledger):
+            entry, now = self._read(begun.request)
+            if entry.resolved != begun.resolved:  # The erasure gets its receipt, but answers nothing.
+                finish()
+                return Answer(now) if now.status.closed else Answer(now).stopped_by(Obstacle.CHANGED)
+            if now.status.closed:  # Another run has answered it, or its person was readmitted and withdrew.
+                return Answer(now)
+            return _record(self._register, begun.request, before, finish())
+
+    def _read(self, key: str) -> tuple[RequestEntry, Request]:
+        with self._stores.ledger.read() as view:
+            if not (entry := self._register.entry(view, key)):
+                raise NotFoundError("the register has no request with this reference")
+            return entry, self._register.request(view, entry)
 
     def _identify(self, request: Request, has_fixed_ids: bool) -> Answer:
         """Return the request as open, with all of its person's ids, or why there are none."""
@@ -123,15 +200,18 @@ class Run:
         terms = [request.key, request.kind, refs, request.receipts, request.status is RequestStatus.UNMATCHED]
         return self._stores.ledger.lookup.reference("confirmation", json.dumps(terms))
 
-    def _act(self, found: Answer) -> Answer:
+    def _act(self, found: Answer) -> Answer | Paused[Answer]:
         if found.request.kind is RequestKind.ACCESS:
             return _export(self._stores, found, self._timeout, self._deliver)
-        return _erase(self._stores, self._register, found.request.key, found, self._timeout)
+        return _erase(self._stores, self._register, found, self._timeout, self._in_batch)
 
     def _preview(self, ids: Sequence[str]) -> Preview:
         stores = self._stores
         stores.require_readable()
-        return preview(ErasureRun(stores, Scope.erasure(stores.person(ids)), require_timeout(self._timeout)))
+        run = partial(ErasureRun, stores, Scope.erasure(stores.person(ids)), require_timeout(self._timeout))
+        found = preview(first := run(in_batch=self._in_batch))
+        # To say that nothing is held, the residue must be read too.
+        return preview(run()) if first.waits_for_batch and not found.data_found else found
 
 
 def _checked_ids(resolver: Resolver, email: str) -> list[str]:
@@ -144,14 +224,17 @@ def _matches_nobody(request: Request, found: Preview, obstacle: Obstacle) -> Ans
     return Answer(request, preview=found).stopped_by(Obstacle.NOT_ALL_READ if doubt else obstacle, doubt)
 
 
-def _erase(stores: StoreSet, register: Register, key: str, found: Answer, timeout: float) -> Answer:
-    request, person = found.request, stores.person(found.request.subject_ids)
+def _erase(
+    stores: StoreSet, register: Register, found: Answer, timeout: float, in_batch: bool
+) -> Answer | Paused[Answer]:
+    request, key, person = found.request, found.request.key, stores.person(found.request.subject_ids)
     with stores.ledger.read() as view:
         log, entry = SubjectLog.read(view, person.refs), register.entry(view, key)
     assert entry
     fences = (each.index for each in of_type(log.entries, FenceEntry) if each.answers == key)
     begun = next((index for index in fences if index >= entry.resolved), None)
     own = [each for each in log.receipts if each.request and each.request.key == key]
+    earlier = [each.id for each in own]
     # A run that was killed between the receipt and the register has left its answer in the log.
     if (
         own
@@ -159,18 +242,34 @@ def _erase(stores: StoreSet, register: Register, key: str, found: Answer, timeou
         and all(each.verified for each in log.receipts if each.index >= own[-1].index)
         and set(person.refs) <= set(own[-1].subjects)
     ):
-        receipt = receipt_by_id(stores.ledger, own[-1].id)
-    else:
-        dates = {"received": request.received.isoformat(), "due": request.due.isoformat()}
-        signed = {"key": key, "reference": request.reference, "regulation": request.regulation, **dates}
-        scope = Scope.erasure(person, "the person", resumes=begun, extra={"request": signed})
+        return _answered(found, earlier, receipt_by_id(stores.ledger, own[-1].id))
+    dates = {"received": request.received.isoformat(), "due": request.due.isoformat()}
+    signed = {"key": key, "reference": request.reference, "regulation": request.regulation, **dates}
+    scope = Scope.erasure(person, "the person", resumes=begun, extra={"request": signed})
+    run = ErasureRun(stores, scope, timeout, in_batch=in_batch)
+
+    def finish() -> Answer:
         try:
-            receipt = stores.announce(erase(ErasureRun(stores, scope, timeout)))
-        except ReadmittedError as error:
-            return found.stopped_by(Obstacle.READMITTED, error)
-        except LegalHoldError as error:
-            return found.stopped_by(Obstacle.HELD, error)
-    receipts = (*request.receipts, *(each.id for each in own), receipt.certificate.certificate_id)
+            return _answered(found, earlier, stores.announce(conclude(run)))
+        except (ReadmittedError, LegalHoldError) as error:
+            return _refused(found, error)
+
+    try:
+        clear(run)
+    except (ReadmittedError, LegalHoldError) as error:
+        return _refused(found, error)
+    return Paused(run, finish)
+
+
+def _refused(found: Answer, error: ReadmittedError | LegalHoldError) -> Answer:
+    return found.stopped_by(
+        Obstacle.HELD if isinstance(error, LegalHoldError) else Obstacle.READMITTED, error
+    )
+
+
+def _answered(found: Answer, earlier: Sequence[str], receipt: Receipt) -> Answer:
+    request = found.request
+    receipts = (*request.receipts, *earlier, receipt.certificate.certificate_id)
     request = replace(request, status=_STATUS_OF[receipt.verdict], receipts=tuple(dict.fromkeys(receipts)))
     done = replace(found, request=request, receipt=receipt)
     return (

@@ -152,7 +152,7 @@ async def request_status(actor: Admin, governor: TheGovernor, body: AboutRequest
 @router.post("/v1/wrap/requests/run", response_model=list[RequestAnswer])
 async def run_requests(actor: Admin, governor: TheGovernor, config: TheConfig, body: Run) -> JSONResponse:
     """Answer open requests. A 200 says only that they were tried: read each request's `status`."""
-    answers = governor.requests.run(
+    answers = governor.requests.run_together(
         body.references or None,
         resolver=configured_resolver(config),
         dry_run=body.dry_run,
