@@ -1,10 +1,12 @@
 """The add and the search that work alike on every store, for doors that hold no client of their own."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any
 
 from ..adapters.calls import Call, Effect, Status
 from ..adapters.methods import content
+from ..adapters.store import Store
 from .errors import SubjectForgottenError
 from .gate.intents import admit
 from .stores.governed import GovernedStore
@@ -12,8 +14,7 @@ from .subjects import subject_text
 
 
 def add_call(governed: GovernedStore, text: Any, subject_id: object) -> Call:
-    subject = governed.store.normalize_subject(subject_text(subject_id, [governed.store]))
-    return Call("add", Effect.WRITE, (subject,), content=content({"text": text}))
+    return Call("add", Effect.WRITE, (_subject(governed, subject_id),), content=content({"text": text}))
 
 
 def add(
@@ -42,6 +43,31 @@ def fence_problem(governed: GovernedStore, call: Call | None) -> str | None:
 
 
 def search(governed: GovernedStore, query: Any, subject_id: object) -> Any:
-    store, subject = governed.store, subject_text(subject_id, [governed.store])
+    store, subject = governed.store, _subject(governed, subject_id)
     with governed.reporting_failures():
-        return store.resolve(store.search(query, store.normalize_subject(subject)))
+        return store.resolve(store.search(query, subject))
+
+
+@dataclass(frozen=True)
+class OnLoop:
+    """`add` and `search` for a door that sends the store's requests from its own event loop."""
+
+    governed: GovernedStore
+    sender: Store
+    """A copy of the store whose `add` and `search` return awaitables."""
+    on_thread: Callable[..., Awaitable[Any]]
+
+    async def add(self, text: Any, subject_id: object, actor: str | None) -> Any:
+        call = add_call(self.governed, text, subject_id)
+        write = await self.on_thread(admit, self.governed, call, actor)
+        with self.governed.reporting_failures():
+            return await write.asend_request(lambda: self.sender.add(text, call.subjects[0]))
+
+    async def search(self, query: Any, subject_id: object) -> Any:
+        subject = _subject(self.governed, subject_id)
+        with self.governed.reporting_failures():
+            return await self.sender.search(query, subject)
+
+
+def _subject(governed: GovernedStore, subject_id: object) -> str:
+    return governed.store.normalize_subject(subject_text(subject_id, [governed.store]))

@@ -16,10 +16,12 @@ from ..adapters.http.messages import UnreadableRequest
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor
 from ..governance.erasure.recheck import count_alerts
+from ..governance.portable import OnLoop
 from ..governance.requests.intake.tables import MAX_BYTES
 from ..governance.tracing import Span, request_span
 from .api import build_api
-from .asgi import Message, Receive, Scope, Send, answer, read_body, replay
+from .api.door import ApiDoor
+from .asgi import Message, Receive, Scope, Send, answer, on_demand, read_body, require_declared_size
 from .console import build_console, is_console
 from .logs import log_fault, log_request
 from .loopback import require_local_caller
@@ -28,6 +30,8 @@ from .operations import operations
 from .refusals import Refusal, refusal_for_vendor_route
 from .relay import Relay
 from .settings import ServeSettings
+from .threads import RequestThreads
+from .upstream import LoopApi
 
 _OWN = ("/v1/wrap/", "/v1/audit/verify/", "/healthz/")
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
@@ -38,6 +42,8 @@ _LIST_LIMITS = {
 }
 """The console's form needs room around its file."""
 _LIST_SECONDS = 150
+_OPEN_FORMS = ("/v1/wrap/console/sign-in", "/v1/wrap/console/sign-out")
+_OPEN_FORM_BYTES = 65_536
 
 
 class Sidecar:
@@ -45,17 +51,24 @@ class Sidecar:
         self, governor: Governor, settings: ServeSettings, ports: Mapping[int, str], metrics: Metrics
     ) -> None:
         """`ports` names the stores that have one of their own. The governor stays its owner's to close."""
-        self._settings, self._metrics, self._ports = settings, metrics, ports
+        self.settings, self._metrics, self._ports = settings, metrics, ports
         self._api = build_api(governor, settings)
         self._api.include_router(operations(governor.store_set, metrics))
         metrics.read_alerts(partial(count_alerts, governor.ledger))
+        self._threads = RequestThreads()
+        self._api_door = ApiDoor(self._api, self._threads)
         self._console = build_console(self._api.state)
         identify = self._api.state.access.identify
         self._relays = {
-            governed.name: Relay(governor.store_set, governed, settings, identify)
+            governed.name: Relay(governor.store_set, governed, settings, identify, self._threads)
             for governed in governor.store_set
             if isinstance(governed.store, RoutedStore)
         }
+        self._loop_apis: list[LoopApi] = []
+        for governed in governor.store_set:
+            if isinstance(store := governed.store, RoutedStore) and LoopApi.suits(store):
+                self._loop_apis.append(api := LoopApi(store.api))
+                self._api.state.on_loop[governed.name] = OnLoop(governed, api.under(store), self._threads.run)
         portless = self._relays.keys() - ports.values()
         self._default = portless.pop() if len(portless) == 1 else ""
 
@@ -75,17 +88,20 @@ class Sidecar:
             return send(message)
 
         try:
-            if self._settings.no_auth:
+            if self.settings.no_auth:
                 require_local_caller(scope)
             own = _is_own(scope["path"])
             store = "" if own else self._ports.get(scope["server"][1], self._default)
             relay = None if own else self._relay(store)
-            if (body := await read_body(scope, receive, self._limits(scope["path"]))) is not None:
-                if relay:
+            limits = self._limits(scope["path"])
+            require_declared_size(scope, limits.max_body_bytes)
+            if relay:
+                if (body := await read_body(receive, limits)) is not None:
                     await relay(scope, body, noting_status)
-                else:
-                    door = self._console if is_console(scope["path"]) else self._api
-                    await door(scope, replay(body, receive), noting_status)
+            elif is_console(scope["path"]):
+                await self._console(scope, on_demand(receive, limits), noting_status)
+            else:
+                await self._api_door(scope, receive, noting_status, limits)
         except (Refusal, UnreadableRequest) as error:
             await answer(noting_status, refusal_for_vendor_route(error))
         except Exception as error:
@@ -102,8 +118,10 @@ class Sidecar:
 
     def _limits(self, path: str) -> ServeSettings:
         if limit := _LIST_LIMITS.get(path):
-            return replace(self._settings, max_body_bytes=limit, body_timeout=_LIST_SECONDS)
-        return self._settings
+            return replace(self.settings, max_body_bytes=limit, body_timeout=_LIST_SECONDS)
+        if path in _OPEN_FORMS:
+            return replace(self.settings, max_body_bytes=min(self.settings.max_body_bytes, _OPEN_FORM_BYTES))
+        return self.settings
 
     def _relay(self, store: str) -> Relay:
         if relay := self._relays.get(store):
@@ -115,7 +133,9 @@ class Sidecar:
         await receive()
         await send({"type": "lifespan.startup.complete"})
         await receive()
-        await asyncio.gather(*(relay.close() for relay in self._relays.values()))
+        upstreams = [each.upstream for each in self._relays.values()] + [a.upstream for a in self._loop_apis]
+        await asyncio.gather(*(upstream.close() for upstream in upstreams))
+        self._threads.close()
         await send({"type": "lifespan.shutdown.complete"})
 
 

@@ -1,7 +1,7 @@
 """Reading a request's body within the limits, and answering, in plain ASGI."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
 from typing import Any
 
 from ..adapters.http.messages import Reply, too_large
@@ -14,11 +14,17 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 
-async def read_body(scope: Scope, receive: Receive, limits: ServeSettings) -> bytes | None:
-    """Return the request's body, or None if the caller disconnected before sending all of it."""
-    limit, body, more = limits.max_body_bytes, bytearray(), True
+_PIECE = 65_536
+
+
+def require_declared_size(scope: Scope, limit: int) -> None:
     if any(name == b"content-length" and int(value) > limit for name, value in scope["headers"]):
         raise too_large(limit)
+
+
+async def read_body(receive: Receive, limits: ServeSettings) -> bytes | None:
+    """Return the request's body, or None if the caller disconnected before sending all of it."""
+    limit, body, more = limits.max_body_bytes, bytearray(), True
     try:
         async with asyncio.timeout(limits.body_timeout):
             while more:
@@ -42,6 +48,27 @@ def replay(body: bytes, receive: Receive) -> Receive:
         return waiting.pop() if waiting else await receive()
 
     return again
+
+
+def on_demand(receive: Receive, limits: ServeSettings) -> Receive:
+    """Return a `receive` that reads the body only when it is asked to, and hands it on in pieces.
+
+    Other requests get a turn between the pieces, since forms are parsed on the event loop.
+    """
+
+    async def messages() -> AsyncIterator[Message]:
+        if (body := await read_body(receive, limits)) is not None:
+            for start in range(0, len(body), _PIECE):
+                yield {"type": "http.request", "body": body[start : start + _PIECE], "more_body": True}
+                await asyncio.sleep(0)
+            yield {"type": "http.request"}
+
+    unread = messages()
+
+    async def next_message() -> Message:
+        return await anext(unread, None) or await receive()
+
+    return next_message
 
 
 async def answer(send: Send, reply: Reply) -> None:

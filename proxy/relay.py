@@ -5,27 +5,29 @@ once, and runs to its end whether or not its caller stays. It carries the caller
 none of ours, and so does whatever we ask the store on its behalf.
 """
 
-import asyncio
+import math
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import copy_context
-from functools import partial
 
 import aiohttp
 from yarl import URL
 
 from ..adapters.calls import Call, error_class
+from ..adapters.http.json_limits import TooDeep, TooManyValues
 from ..adapters.http.messages import Reply, Request, UnreadableRequest
 from ..adapters.http.store import RoutedStore
-from ..governance import provenance
+from ..governance import LegalHoldError, SubjectForgottenError, provenance
 from ..governance.intercept import QUICK_SECONDS, InterceptedCall
 from ..governance.stores.governed import GovernedStore
 from ..governance.stores.store_set import StoreSet
+from ..governance.subjects import MAX_BYTES
 from ..ledger import QuietusError
+from .allowances import Allowances
 from .asgi import Scope, Send, answer
 from .refusals import Refusal, refusal_for_vendor_route
 from .settings import ServeSettings
+from .threads import RequestThreads
+from .upstream import FAULTS, NEVER_SENT, Upstream
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -38,10 +40,8 @@ _LISTING = (b"quietus-tags", b"quietus-derives-from")
 _OURS = frozenset({b"host", b"expect", b"content-length", b"quietus-token", *_DECLARING, *_LISTING})
 _OUR_WORD = frozenset({b"quietus-receipt", b"quietus-verdict"})
 _BODILESS = (204, 304)  # uvicorn would wait for as many bytes as their Content-Length says.
-_NOT_ADDED = ("accept", "accept-encoding", "user-agent", "content-type")
-_IDLE_SECONDS = 2  # Below any usual server's, so that a write seldom meets a connection as it closes.
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-_UPSTREAM_FAULTS = (aiohttp.ClientError, TimeoutError)
+_NOBODY = "quietus-credential-check"
+MAX_SUBJECTS, MAX_OBJECTS = 500, 10_000
 
 
 class Relay:
@@ -51,6 +51,7 @@ class Relay:
         governed: GovernedStore,
         limits: ServeSettings,
         identify: Callable[[str], str],
+        threads: RequestThreads,
     ) -> None:
         """`identify` names a token's holder, or raises. It may block."""
         assert isinstance(governed.store, RoutedStore)
@@ -58,26 +59,22 @@ class Relay:
         self._limits, self._identify = limits, identify
         self._upstream = URL(self._store.api.url)
         self._prefix = self._upstream.raw_path.rstrip("/")
-        self._threads = ThreadPoolExecutor(256, "quietus-gate")
-        self._sessions: dict[bool, aiohttp.ClientSession] = {}
+        self._threads, self._allowances = threads, Allowances()
+        self.upstream = Upstream(self._store.api.url, limits.upstream_timeout)
 
     async def __call__(self, scope: Scope, body: bytes, send: Send) -> None:
         """Answer one request, and leave in `scope["quietus.route"]` a label that is safe to log."""
         scope["quietus.route"] = "read"
         try:
             request = self._request(scope, body)
-            if call := self._store.call(request):
+            size = math.inf if "content-encoding" in request.headers else len(body)
+            if call := await self._threads.parse(size, self._classify, request):
                 scope["quietus.route"] = call.operation
                 await answer(send, await self._write(scope, request, call))
             else:
                 await self._stream(scope, request, send)
         except (QuietusError, UnreadableRequest, Refusal) as error:
             await answer(send, refusal_for_vendor_route(error))
-
-    async def close(self) -> None:
-        for session in self._sessions.values():
-            await session.close()
-        self._threads.shutdown(wait=False)
 
     def _request(self, scope: Scope, body: bytes) -> Request:
         headers: dict[str, str] = {}
@@ -87,23 +84,40 @@ class Relay:
                 raise Refusal(400, "invalid_header", f"{name.title()} is given twice")
             headers[name] = f"{headers[name]}, {value}" if name in headers else value
         path, query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")
-        request = Request(scope["method"], path, query, headers, body, self._limits.max_body_bytes)
+        request = Request(
+            scope["method"], path, query, headers, body, self._limits.max_body_bytes, untrusted=True
+        )
         if self._prefix and request.climbs_out():
             raise Refusal(400, "invalid_path", "this path leads out of the store's URL")
-        if "content-encoding" in headers:
-            _require_small_once_decompressed(request)
         return request
+
+    def _classify(self, request: Request) -> Call | None:
+        """Return the write that a request is, or None for a read. Refuse one that is too large to record."""
+        if "content-encoding" in request.headers:
+            _require_small_once_decompressed(request)
+        try:
+            call = self._store.call(request)
+        except TooManyValues as error:
+            raise Refusal(413, "body_too_large", str(error)) from None
+        except TooDeep as error:
+            raise Refusal(400, "unreadable_write", str(error)) from None
+        if call and (len(call.subjects) > MAX_SUBJECTS or len(call.objects) > MAX_OBJECTS):
+            why = f"a write names at most {MAX_SUBJECTS} subjects and {MAX_OBJECTS:,} objects: split it"
+            raise Refusal(413, "too_many_subjects", why)
+        if call and any(len(each.encode(errors="replace")) > MAX_BYTES for each in call.subjects):
+            raise Refusal(422, "invalid_subject", f"a subject id is at most {MAX_BYTES:,} bytes")
+        return call
 
     async def _stream(self, scope: Scope, request: Request, send: Send) -> None:
         try:
             response = await self._send(scope, request, write=False)
-        except _UPSTREAM_FAULTS as error:
+        except FAULTS as error:
             raise _upstream_failed(error) from None
         async with response:
             await send(
                 {"type": "http.response.start", "status": response.status, "headers": self._back(response)}
             )
-            with suppress(*_UPSTREAM_FAULTS):  # Left unfinished, the reply is cut off for the caller too.
+            with suppress(*FAULTS):  # Left unfinished, the reply is cut off for the caller too.
                 more = True
                 while more:
                     chunk = await response.content.readany()
@@ -115,17 +129,36 @@ class Relay:
             async with await self._send(scope, request, write=True) as response:
                 return Reply(response.status, self._back(response), await response.read())
 
-        admit = partial(copy_context().run, self._admit, request, call)  # So that its spans have a parent.
-        admitted = await asyncio.get_running_loop().run_in_executor(self._threads, admit)
-        admitted.write.never_sent = _NEVER_SENT
+        caller = await self._allowances.admit(
+            request.headers, lambda: self._threads.run(self._may_read, request)
+        )
+        try:
+            admitted = await self._threads.run(self._admit, request, call)
+        except (SubjectForgottenError, LegalHoldError):
+            if not caller.has_written:  # An application's writes for one person must not stop its others.
+                caller.refused(len(call.subjects))
+            raise
+        admitted.write.never_sent = NEVER_SENT
         try:
             reply: Reply = await admitted.write.asend_request(send)
-        except _UPSTREAM_FAULTS as error:
+        except FAULTS as error:
             raise _upstream_failed(error) from None
+        if reply.status < 300:
+            self._allowances.accepted(caller)
+        elif reply.status < 500:
+            caller.refused(len(call.subjects))
         if receipt := await admitted.receipt(QUICK_SECONDS):
             reply.headers.append((b"quietus-receipt", receipt.certificate.certificate_id.encode()))
             reply.headers.append((b"quietus-verdict", receipt.verdict.encode()))
         return reply
+
+    def _may_read(self, request: Request) -> bool:
+        """Ask whether the store accepts the caller's credentials, by a search, which nothing records."""
+        try:
+            self._store.as_caller(request.headers).search(_NOBODY, _NOBODY)
+        except Exception:
+            return False
+        return True
 
     def _admit(self, request: Request, call: Call) -> InterceptedCall:
         token = request.headers.get("quietus-token")
@@ -154,22 +187,9 @@ class Relay:
             for name, value in _end_to_end(scope["headers"])
             if name not in _OURS
         ]
-        session = self._sessions.get(write) or self._open_session(write)
-        return await session.request(
+        return await self.upstream.session(once=write).request(
             request.method, url, headers=headers, data=request.body or None, allow_redirects=False
         )
-
-    def _open_session(self, write: bool) -> aiohttp.ClientSession:
-        seconds = self._limits.upstream_timeout
-        session = self._sessions[write] = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            timeout=aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=_NOT_ADDED,
-        )
-        session._retry_connection = not write  # aiohttp would send a PUT or a DELETE again.
-        return session
 
     def _back(self, response: aiohttp.ClientResponse) -> Headers:
         headers = _end_to_end((name.lower(), value) for name, value in response.raw_headers)

@@ -15,6 +15,7 @@ import uvicorn
 from ..governance import Governor, InvalidInputError
 from ..governance.jobs.replica_poller import start_polling
 from .app import Sidecar
+from .connections import connection_class
 from .logs import start_logging
 from .metrics import Metrics
 from .schedule import Schedule
@@ -45,6 +46,7 @@ def http_server(app: Sidecar) -> uvicorn.Server:
         uvicorn.Config(
             app,
             lifespan="on",
+            http=connection_class(app.settings.header_timeout),
             ws="none",
             log_config=None,
             access_log=False,

@@ -14,6 +14,8 @@ class ServeSettings:
     """Seconds allowed for connecting to a store, and for each wait for more of its reply."""
     body_timeout: float = 30
     """Seconds allowed for a caller to send a whole body. A stalled caller would hold up a shutdown."""
+    header_timeout: float = 10
+    """Seconds allowed for a request's headers, from the connection's start or else from their first byte."""
     log_requests: bool = True
     admin_token: str = field(default="", repr=False)
     config: Config = field(default_factory=Config)

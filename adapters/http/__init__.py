@@ -2,6 +2,7 @@
 
 - `store`, `generic`: the base class, and the `http` kind of store.
 - `routes`, `messages`: classifying a request, and parsing it in every way that a server might.
+- `json_limits`: measuring JSON before it is parsed.
 - `api`, `own_clients`: Quietus's own calls to a store, and their connections.
 - `sdk`, `connections`: finding and copying the httpx client inside a vendor's SDK.
 """

@@ -1,5 +1,6 @@
 """Quietus's own calls to a store. They escape every id, follow no redirect, and raise on an odd answer."""
 
+import json
 import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -39,6 +40,14 @@ class Api:
         self._own = None if client else OwnClients()
         self._client = client or self._own
 
+    @property
+    def is_own(self) -> bool:
+        """The connections are Quietus's own, and not an SDK's."""
+        return self._own is not None
+
+    def request_headers(self) -> dict[str, str]:
+        return {"accept": "application/json", **self.headers}
+
     def with_headers(self, headers: Mapping[str, str]) -> "Api":
         return Api(self.url, headers, self._client, self.loop)
 
@@ -56,10 +65,7 @@ class Api:
         Return None if the body is empty, or if the status is in `absent`.
         """
         response = self.response(line, *ids, query=query, body=body, deadline=deadline)
-        if response.status_code in absent:
-            return None
-        response.raise_for_status()
-        return response.json() if response.content else None
+        return None if response.status_code in absent else answer_in(response)
 
     def response(
         self,
@@ -79,7 +85,7 @@ class Api:
             self.url + (template.format(*map(_segment, ids)) if ids else template),
             params=query,
             json=body,
-            headers={"accept": "application/json", **self.headers},
+            headers=self.request_headers(),
             extensions={"timeout": httpx.Timeout(seconds).as_dict()},
         )
         if self.loop and not self.loop.within_reach() and isinstance(self._client, httpx.AsyncClient):
@@ -92,6 +98,17 @@ class Api:
     def close(self) -> None:
         if self._own:
             self._own.close()
+
+
+def answer_in(response: httpx.Response) -> Any:
+    """Return a successful response's JSON, or None if its body is empty. Raise for any other status."""
+    response.raise_for_status()
+    return response.json() if response.content else None
+
+
+def json_bytes(body: Any) -> bytes:
+    """Encode a request's body as httpx does."""
+    return json.dumps(body, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()
 
 
 def rows(answer: Any, key: str | None = None) -> list[Any]:

@@ -26,7 +26,7 @@ class Paths:
 class GenericStore(RoutedStore):
     kind = "http"
     lists_completely = location_is_identity = False
-    client_id_lasts = True
+    client_id_lasts = adds_in_one_request = True
 
     def __init__(self, api: Api, paths: Paths, *, rows_expire: bool = False) -> None:
         super().__init__(api)

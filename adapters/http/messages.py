@@ -19,6 +19,8 @@ from urllib.parse import parse_qs, unquote
 
 import httpx
 
+from .json_limits import MAX_VALUES, TooManyValues, require_modest_json
+
 _FORM = "application/x-www-form-urlencoded"
 _AMBIGUOUS = frozenset("%.;\\#")
 _OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
@@ -48,6 +50,8 @@ class Request:
     """By lower-case name. Repeated ones are joined with commas."""
     body: bytes
     limit: int = 1 << 30
+    untrusted: bool = False
+    """Anyone may have sent it, so its body is measured before it is parsed."""
 
     def methods(self) -> set[str]:
         methods = {self.method.upper()}
@@ -98,7 +102,12 @@ class Request:
         readings: list[Any] = []
         for charset in charsets:
             with suppress(ValueError, LookupError, RecursionError):
-                readings += _json_readings(body if charset == "utf-8" else body.decode(charset))
+                text = body if charset == "utf-8" else body.decode(charset)
+                if self.untrusted:
+                    require_modest_json(text)
+                readings += _json_readings(text)
+        if self.untrusted and content_type == _FORM and body.count(b"&") > MAX_VALUES:
+            raise TooManyValues
         for charset in charsets if content_type == _FORM else ():
             with suppress(ValueError, LookupError):
                 readings += filter(None, [parse_qs(body.decode(charset, "replace"), encoding=charset)])

@@ -8,8 +8,15 @@ from collections import deque
 from contextlib import suppress
 
 import httpx
+from httpx._utils import URLPattern, get_environment_proxies
 
 _MAX_IDLE = 64
+
+
+def proxy_for(url: str) -> str | None:
+    """Return the proxy that these clients use for a URL, by httpx's own reading of the environment."""
+    proxies = {URLPattern(pattern): proxy for pattern, proxy in get_environment_proxies().items()}
+    return next((proxies[pattern] for pattern in sorted(proxies) if pattern.matches(httpx.URL(url))), None)
 
 
 class OwnClients:

@@ -27,6 +27,8 @@ class RoutedStore(Store):
     lists_completely = location_is_identity = True
     queues = False
     """The store may answer Quietus's own add or delete before it has done the work."""
+    adds_in_one_request = False
+    """`add` and `search` each make one call of `api`, with only a `body`, and return its answer as it is."""
     multi_tenant = False
     """The store also accepts strangers' credentials, for projects of their own."""
 

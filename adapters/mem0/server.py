@@ -95,6 +95,7 @@ ROUTES = [
 
 class Mem0Server(RoutedStore):
     kind = "mem0-server"
+    adds_in_one_request = True
     routes = RouteTable(ROUTES)
     delete_leaves_copies = True
     longest_list = LONGEST_LIST

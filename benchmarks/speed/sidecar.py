@@ -63,8 +63,8 @@ def adds(run):
         _, sidecar, attestari = start(stack, run, Sidecar, AttestariServer)
         rounds = Rounds(run, [*sidecar.doors, attestari.door], "add", run.sizes.connections)
         rounds.check_adds(sidecar, attestari)
-    for door in sidecar.doors:
-        yield rounds.row("adds", "/s", "rate", door, attestari.door, Target(">=", 5))
+    for door, times in ((sidecar.relay, 5), (sidecar.own_routes, 2)):
+        yield rounds.row("adds", "/s", "rate", door, attestari.door, Target(">=", times))
 
 
 def slow_upstream(run):

@@ -3,6 +3,7 @@
 A store may rewrite what it is given, so a hit is never compared with what an add sent.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -54,6 +55,8 @@ def cite(ledger: Ledger, results: Any, store: str | None) -> Citations:
         raise InvalidInputError("results must be what a search returned, or a list of its hits")
     if len(hits) > MAX_HITS:
         raise InvalidInputError(f"at most {MAX_HITS:,} hits can be cited at once")
+    if any(re.search("[\ud800-\udfff]", hit.id or "") for hit in hits):
+        raise InvalidInputError("a hit's id cannot be written as UTF-8 text")
     ledger.flush()
     with ledger.read() as view:
         finder = ChainFinder(view, store)

@@ -2,6 +2,7 @@
 
 - `memories`, `erasure`, `receipts`, `requests`, `request_batch`, `request_lists`, `documents`, `holds`,
   `subjects`, `retention`, `stores`, `audit`: the topics.
+- `door`: what happens before FastAPI sees a request.
 - `auth`, `inputs`, `errors`: checking a caller, parsing a request, and reporting a refusal.
 - `schemas`: response models that are derived from governance's types.
 - `work`: running the governor's blocking work.
@@ -73,6 +74,7 @@ def build_api(governor: Governor, settings: ServeSettings) -> FastAPI:
     )
     api.state.governor, api.state.settings = governor, settings
     api.state.access = Access(governor.ledger, settings.admin_token)
+    api.state.on_loop = {}
     for topic in _TOPICS:
         api.include_router(topic.router)
     return api

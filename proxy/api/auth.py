@@ -24,6 +24,7 @@ def require(role: Role | str) -> Callable[..., str | None]:
         route = f"{request.method} {request.scope['route'].path_format}"
         return access.authorize(bearer.credentials if bearer else None, needed, route)
 
+    vars(principal)["role"] = needed  # `ApiDoor` checks it before the body is read.
     return principal
 
 

@@ -43,8 +43,12 @@ def error_response(
     return JSONResponse({"code": code, "detail": detail}, status, {**challenge, **(headers or {})})
 
 
-async def _refused(request: Request, error: QuietusError | Refusal) -> JSONResponse:
+def refused(error: QuietusError | Refusal) -> JSONResponse:
     return error_response(status_of(error), error.code, str(error))
+
+
+async def _refused(request: Request, error: QuietusError | Refusal) -> JSONResponse:
+    return refused(error)
 
 
 async def _invalid(request: Request, error: RequestValidationError) -> JSONResponse:
@@ -66,8 +70,12 @@ async def _unrouted(request: Request, error: HTTPException) -> JSONResponse:
     return error_response(status, status.name.lower(), f"{status.phrase}: see /v1/wrap/docs", error.headers)
 
 
-async def _unexpected(request: Request, error: Exception) -> JSONResponse:
+def unexpected(error: Exception) -> JSONResponse:
     return error_response(500, "unexpected", f"unexpected {error_class(error)}")
+
+
+async def _unexpected(request: Request, error: Exception) -> JSONResponse:
+    return unexpected(error)
 
 
 HANDLERS = {

@@ -12,6 +12,9 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from ...governance import InvalidInputError, InvalidSubjectError
 from ...governance.subjects import subject_text
 
+_CHECKED_LATER = ("subject_id", "subject_ids", "aliases", "results")
+"""A bad id has an error of its own, and a search's hits may hold any text."""
+
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
@@ -73,17 +76,33 @@ async def require_exact_input(request: Request) -> None:
         except UnicodeDecodeError:
             raise InvalidInputError("the query is not percent-encoded UTF-8") from None
     if "json" in request.headers.get("content-type", "").lower() and (body := await request.body()):
+        exact_json(body)
+
+
+def exact_json(body: bytes) -> Any:
+    """Parse a body. Refuse a repeated field, and a lone surrogate, which cannot be kept or sent back."""
+    try:
+        parsed = _decode(text := body.decode(json.detect_encoding(body), "surrogatepass"))
+    except InvalidInputError:
+        raise
+    except (ValueError, RecursionError):
+        raise InvalidInputError("the body is not JSON") from None
+    if isinstance(parsed, dict) and ("\\u" in text or not text.isascii()):
+        rest = {name: value for name, value in parsed.items() if name not in _CHECKED_LATER}
         try:
-            json.loads(body, object_pairs_hook=_without_repeats)
-        except InvalidInputError:
-            raise
-        except (ValueError, RecursionError):
-            raise InvalidInputError("the body is not JSON") from None
+            json.dumps(rest, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise InvalidInputError("the body has a lone surrogate, which is not UTF-8 text") from None
+    return parsed
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> None:
-    if len(dict(pairs)) < len(pairs):
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
         raise InvalidInputError("a field or a query parameter is given twice")
+    return fields
+
+
+_decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
 
 
 def merged(body: B, query: Mapping[str, Any]) -> B:

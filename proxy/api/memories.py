@@ -1,9 +1,10 @@
 """The add and the search that work alike on every store, and citing what a search found."""
 
 import json
+from collections.abc import Mapping
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, Field
 from pydantic_core import to_jsonable_python
 
@@ -45,19 +46,32 @@ class Upstream(BaseModel):
     upstream: Any = Field(description="The store's own answer.")
 
 
+async def _on_loop(request: Request) -> Mapping[str, portable.OnLoop]:
+    stores: Mapping[str, portable.OnLoop] = request.app.state.on_loop
+    return stores
+
+
+StoresOnLoop = Annotated[Mapping[str, portable.OnLoop], Depends(_on_loop)]
+"""By name, the stores that the event loop can call itself. Each call of any other store takes a thread."""
+
+
 @router.post("/v1/wrap/add", response_model=Upstream, responses=documented({409: "A forgotten subject."}))
-async def add(actor: Writer, governor: TheGovernor, body: Addition) -> Response:
+async def add(actor: Writer, governor: TheGovernor, on_loop: StoresOnLoop, body: Addition) -> Response:
     """Record a write, then send it to the store. Needs the role `write`."""
     store = governor.store_set.choose(body.store)
     with provenance(**body.model_dump(exclude={"text", *InStore.model_fields})):
+        if direct := on_loop.get(store.name):
+            return _upstream(await direct.add(body.text, body.subject_id, actor))
         answer = await store.threads.calls.run(lambda: portable.add(store, body.text, body.subject_id, actor))
     return _upstream(answer)
 
 
 @router.post("/v1/wrap/search", response_model=Upstream)
-async def search(_: Reader, governor: TheGovernor, body: Search) -> Response:
+async def search(_: Reader, governor: TheGovernor, on_loop: StoresOnLoop, body: Search) -> Response:
     """Search one subject's memories. Needs the role `read`."""
     store = governor.store_set.choose(body.store)
+    if direct := on_loop.get(store.name):
+        return _upstream(await direct.search(body.query, body.subject_id))
     return _upstream(
         await store.threads.calls.run(lambda: portable.search(store, body.query, body.subject_id))
     )

@@ -8,11 +8,14 @@
 - `paging`, `state`, `words`: long lists; what a link hands to the next page; messages in plain words.
 """
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
 from starlette.datastructures import State
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
+from ...adapters.http.messages import UnreadableRequest
 from ..api import NO_TELEMETRY
+from ..refusals import Refusal, refusal_for_vendor_route
 from . import batch, downloads, entrance, home, lists, records, remedies, requests, search, subjects
 from .pages import stylesheet, unrouted
 from .session import ROOT
@@ -26,11 +29,20 @@ def build_console(state: State) -> FastAPI:
         exception_handlers={HTTPException: unrouted},
         telemetry=NO_TELEMETRY,
     )
+    for error in (Refusal, UnreadableRequest, ClientDisconnect):
+        console.add_exception_handler(error, _body_not_read)
     console.state = state
     console.add_api_route(f"{ROOT}/console.css", stylesheet)
     for topic in (entrance, home, requests, batch, search, lists, subjects, records, remedies, downloads):
         console.include_router(topic.pages.router)
     return console
+
+
+async def _body_not_read(request: Request, error: Exception) -> Response:
+    if not isinstance(error, Refusal | UnreadableRequest):
+        return Response(status_code=499)  # The caller has left, so only the log sees this.
+    reply = refusal_for_vendor_route(error)
+    return Response(reply.body, reply.status, media_type="application/json")
 
 
 def is_console(path: str) -> bool:

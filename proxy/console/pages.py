@@ -6,7 +6,7 @@ reload work.
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
@@ -128,11 +128,14 @@ class Pages:
 
     def _add(self, method: str, path: str, form: str, page: Page) -> Page:
         async def endpoint(request: Request, governor: TheGovernor) -> Response:
-            async with request.form() as posted:
-                state = opened_state(governor.ledger, request.query_params.get(PARAMETER, ""))
-                fields = posted if method == "POST" else {**request.query_params, **state}
-                visit = Visit(request, governor, Session(request, governor.ledger), fields, state)
-                response = await run_in_threadpool(self._check_access, visit, f"{method} {ROOT}{path}")
+            state = opened_state(governor.ledger, request.query_params.get(PARAMETER, ""))
+            fields = {} if method == "POST" else {**request.query_params, **state}
+            visit = Visit(request, governor, Session(request, governor.ledger), fields, state)
+            response = await run_in_threadpool(self._check_access, visit, f"{method} {ROOT}{path}")
+            async with AsyncExitStack() as uploads:
+                if not response and method == "POST":  # No form is read until its sender is known.
+                    visit.fields = await uploads.enter_async_context(request.form())
+                    response = self._check_form(visit)
                 response = response or await to_its_end(
                     governor, visit.actor, partial(_answer, visit, page, form)
                 )
@@ -151,9 +154,6 @@ class Pages:
                     return _to_sign_in(visit)
                 visit.actor = state.access.authorize(token, Role.ADMIN, route)
             visit.admitted = not self._public
-            is_genuine = visit.session.sent(visit.text("csrf"), signing_in=self._public)
-            if visit.request.method == "POST" and not is_genuine:
-                raise ForbiddenError("this form is out of date, or from another site: open its page again")
         except UnauthenticatedError:
             response = _to_sign_in(visit)
             visit.session.end(response)
@@ -162,6 +162,13 @@ class Pages:
             visit.problem = Problem.of(error)
             return _refusal(visit)
         return None
+
+    def _check_form(self, visit: Visit) -> Response | None:
+        if visit.session.sent(visit.text("csrf"), signing_in=self._public):
+            return None
+        why = "this form is out of date, or from another site: open its page again"
+        visit.problem = Problem.of(ForbiddenError(why))
+        return _refusal(visit)
 
 
 def _to_sign_in(visit: Visit) -> Response:

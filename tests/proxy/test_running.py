@@ -266,7 +266,8 @@ def test_a_body_that_is_too_large_or_too_slow_is_refused(tmp_path, store, path):
         for body in (b" " * 101, iter([b" " * 60] * 2)):
             assert httpx.post(running.url + path, content=body, headers=running.admin).status_code == 413
         with socket.create_connection(("127.0.0.1", httpx.URL(running.url).port), 10) as caller:
-            caller.sendall(f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n{{".encode())
+            headers = f"host: localhost\r\nauthorization: Bearer {running.admin_token}\r\ncontent-length: 9"
+            caller.sendall(f"POST {path} HTTP/1.1\r\n{headers}\r\n\r\n{{".encode())
             assert b" 408 " in caller.recv(100)
 
 

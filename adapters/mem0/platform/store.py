@@ -25,6 +25,7 @@ class Mem0Platform(RoutedStore):
     routes = ROUTES
     settle_after = 300
     live_classes = 2
+    adds_in_one_request = True
     queues = multi_tenant = True
     not_covered = (*NOT_COVERED, "rows_without_a_user", "exports_of_many_users", "webhook_deliveries")
     memory_not_covered = ("raw_chat_turns", "profile", "exports", "events")
