@@ -19,7 +19,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from speed import calls, growth, postgres, sidecar, soak, upkeep
+from speed import calls, growth, mem0, postgres, sidecar, soak, upkeep
 from speed.profiling import Profile
 from speed.rows import print_table
 from speed.run import Run, WorkNotDone
@@ -39,17 +39,23 @@ MEASURES = {
     "disk": upkeep.disk,
     "postgres": postgres.writers,
     "slow-upstream": sidecar.slow_upstream,
+    "mem0-calls": mem0.calls,
+    "mem0-erasure": mem0.erasure,
+    "mem0-erasure-qdrant": mem0.erasure_qdrant,
+    "mem0-erasure-1m": mem0.erasure_1m,
+    "mem0-others": mem0.others,
     "soak": soak.soak,
 }
+ONLY_IF_NAMED = {"soak", "mem0-erasure-1m"}
 ON_ONE_THREAD = {"add", "add-10k", "search", "verify", "disk"}
 
 
 def parse():
-    listing = "\n".join(f"  {name:18}{measure.__doc__}" for name, measure in MEASURES.items())
+    listing = "\n".join(f"  {name:21}{measure.__doc__}" for name, measure in MEASURES.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"measures:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("measures", nargs="*", metavar="MEASURE", help="by default, all but the soak")
+    parser.add_argument("measures", nargs="*", metavar="MEASURE", help="by default, all but the longest two")
     parser.add_argument("--quick", action="store_true", help="a smoke run, with the soak: ignore its figures")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     parser.add_argument("--out", type=Path, metavar="FILE", help="save them as JSON, after each measure")
@@ -72,7 +78,7 @@ def parse():
 
 
 def measure(options, sizes):
-    names = options.measures or [name for name in MEASURES if options.quick or name != "soak"]
+    names = options.measures or [name for name in MEASURES if options.quick or name not in ONLY_IF_NAMED]
     results = {
         "quick": options.quick,
         "machine": {"cpus": os.cpu_count(), "python": platform.python_version()},

@@ -24,6 +24,11 @@ PEERS = {
     "disk": {"OMPA", "Attestari"},
     "postgres": {"PostgreSQL commit", None},
     "slow-upstream": {"Attestari", "nginx"},
+    "mem0-calls": {"bare Mem0"},
+    "mem0-erasure": {"itself, 20"},
+    "mem0-erasure-qdrant": {"itself, 20"},
+    "mem0-erasure-1m": {"itself, 20"},
+    "mem0-others": {"itself, alone", None},
     "soak": {"itself, second quarter"},
 }
 
