@@ -19,7 +19,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from speed import calls, growth, mem0, postgres, sidecar, soak, upkeep
+from speed import calls, growth, lock, mem0, postgres, sidecar, soak, upkeep
 from speed.profiling import Profile
 from speed.rows import print_table
 from speed.run import Run, WorkNotDone
@@ -38,6 +38,7 @@ MEASURES = {
     "growth": growth.growth,
     "disk": upkeep.disk,
     "postgres": postgres.writers,
+    "lock": lock.lock,
     "slow-upstream": sidecar.slow_upstream,
     "mem0-calls": mem0.calls,
     "mem0-erasure": mem0.erasure,

@@ -2,7 +2,7 @@
 
 Each part imports only the parts below it:
 
-- `admin`: backup, key rotation and migration.
+- `admin`, `early_view`: backup, key rotation and migration; reading before the write lock.
 - `ledger`: `Ledger`, which opens, reads and commits.
 - `commit`: batching, signing and the journal.
 - `verify`: checking a whole ledger.

@@ -42,6 +42,19 @@ class Rows(Protocol):
     def fetchall(self) -> list[Any]: ...
 
 
+class Fetched:
+    """Rows that are already in memory."""
+
+    def __init__(self, rows: list[Any]) -> None:
+        self._rows = rows
+
+    def fetchone(self) -> Any:
+        return self._rows[0] if self._rows else None
+
+    def fetchall(self) -> list[Any]:
+        return self._rows
+
+
 class Sql(Protocol):
     """An open transaction. Parameters are written `?`."""
 

@@ -18,7 +18,7 @@ from quietus.ledger.keys.keyring import make_keys
 from quietus.ledger.location import PostgresUrl
 
 from .calls import THREADS
-from .rows import Row
+from .rows import Row, Target
 from .run import require
 from .sides import FLOOR_ROW_BYTES, PLAIN, Quietus, Side, require_adds, subject
 
@@ -58,8 +58,10 @@ def writers(run):
         quietus.verify()
     for count in WRITERS:
         name = f"adds, {count} writer{'s' * (count > 1)}"
-        yield Row(name, "/s", rates[count, Quietus, 1], bare.name, rates[count, BareCommit, 1], None, work)
-    yield Row(f"adds, {THREADS} threads of 1 writer", "/s", rates[1, Quietus, THREADS], work=work)
+        target = Target(">=", 0.2) if count == 1 else None
+        yield Row(name, "/s", rates[count, Quietus, 1], bare.name, rates[count, BareCommit, 1], target, work)
+    name, one_bare = f"adds, {THREADS} threads of 1 writer", rates[1, BareCommit, 1]
+    yield Row(name, "/s", rates[1, Quietus, THREADS], bare.name, one_bare, Target(">=", 0.6), work)
 
 
 def _turn(pipes, done, case):

@@ -18,16 +18,16 @@ from ..errors import LegalHoldError, ManifestChangedError
 from ..log.reports import Kind, Verdict
 from ..receipts.receipt import Receipt
 from ..state.fence import ReadmittedError, fence_on, lift_fence, raise_fence, was_readmitted
-from ..state.holds import holds_on, refuse_under_hold
+from ..state.holds import EarlyTags, holds_on, refuse_under_hold
 from ..subjects import SubjectRef
 from ..tracing import note, traced
-from .lineage import Descendant, descendants, remaining
+from .lineage import Descendant
 from .memories import select_derived
 from .preview import preview
 from .replicas import await_replicas
 from .run import ErasureRun
 from .scope import Delete, Purge, Scope
-from .signing import sign
+from .signing import sign, sign_unless_derived
 from .store_run import StoreErasure
 
 _ROUNDS = 3
@@ -171,12 +171,13 @@ def _fence_and_drain(run: ErasureRun) -> None:
     _require_manifest(run)
     for governed in run.stores:
         governed.use()
+    tags = EarlyTags.read_if_needed(run.ledger, refs)
 
     def fence(transaction: Transaction) -> tuple[Scope, list[SubjectRef]] | QuietusError:
         """A refusal is returned, and raised later, so that the entry which records it is committed."""
         if scope.resumes is not None and was_readmitted(transaction, run.person, scope.resumes):
             return ReadmittedError()
-        if holds := holds_on(transaction, refs):
+        if holds := holds_on(transaction, refs, early=tags):
             return refuse_under_hold(transaction, holds, subjects=refs, op="forget", **run.actor)
         new = [ref for ref in refs if not fence_on(transaction, ref)]
         fields: dict[str, object] = {**run.actor}
@@ -224,20 +225,12 @@ def _require_manifest(run: ErasureRun, newly_fenced: list[SubjectRef] | None = N
 @traced("sign")
 def _sign(run: ErasureRun) -> Receipt:
     """Sign the receipt, after erasing the derived memories if those were asked for and remain."""
-
-    def lineage(transaction: Transaction) -> list[Descendant]:
-        return descendants(transaction, run.person.refs) if run.scope.of is Kind.ERASURE else []
-
-    def sign_unless_derived(transaction: Transaction) -> Receipt | list[Descendant]:
-        found = lineage(transaction)
-        return (run.is_fenced(transaction) and remaining(found)) or sign(run, transaction, found)
-
     derived_receipts: list[Receipt] = []
     if run.scope.with_derived and run.scope.raises_fence:
-        if isinstance(answer := run.ledger.commit(sign_unless_derived), Receipt):
+        if isinstance(answer := sign_unless_derived(run), Receipt):
             return answer
         derived_receipts += _erase_derived(run, answer)
-    receipt = run.ledger.commit(lambda transaction: sign(run, transaction, lineage(transaction)))
+    receipt = sign(run)
     for each in derived_receipts:
         run.store_set.announce(each)
     return receipt

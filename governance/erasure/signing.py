@@ -1,43 +1,87 @@
 """Turning a run's observations into a signed receipt.
 
-It runs in the transaction that signs, so nothing can enter the log between the last check for a
-late write or a readmission and the signature.
+Nothing can enter the log between the last check for a late write or a readmission and the signature.
+`_read_findings` runs in the transaction that signs. For a long log it runs before, and that transaction
+checks that all it read still stands.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import TypeVar
 
 from msgspec import to_builtins
 
 from ...adapters.store import InMemory, Store
+from ...ledger.early_view import commit_after_reading
 from ...ledger.transaction import Transaction, View
+from ..log.entries import ReceiptEntry
 from ..log.reports import CopyReport, Derived, Kind, StoreReport, Verdict
 from ..receipts.filing import file_receipt, require_signed
 from ..receipts.receipt import Receipt
 from ..state.fence import fence_facts
+from ..subjects import ANYBODY
 from .instances import stores_not_read
-from .lineage import Descendant, remaining
+from .lineage import Descendant, descendants, remaining
 from .observations import Observations
 from .reasons import sentence
 from .run import ErasureRun
 from .scope import Delete
 from .verdict import Decision, StoreVerdict, decide
 
+T = TypeVar("T")
 
-def sign(run: ErasureRun, transaction: Transaction, lineage: Sequence[Descendant]) -> Receipt:
-    scope, person, log, now = run.scope, run.person, run.subject_log(transaction), datetime.now(UTC)
-    seen = run.observations(transaction, log, lineage)
+
+@dataclass(frozen=True)
+class _Findings:
+    """All that a receipt takes from the person's log."""
+
+    seen: Observations
+    decision: Decision
+    receipts: Sequence[ReceiptEntry]
+    found_by_id: dict[str, bool]
+    manifest_hash: str
+    derived_to_erase: list[Descendant]
+
+
+def sign(run: ErasureRun) -> Receipt:
+    return _commit(run, partial(_file, run))
+
+
+def sign_unless_derived(run: ErasureRun) -> Receipt | list[Descendant]:
+    """Sign, or return the derived memories that remain while the person is fenced."""
+    return _commit(run, lambda transaction, found: found.derived_to_erase or _file(run, transaction, found))
+
+
+def _commit(run: ErasureRun, work: Callable[[Transaction, _Findings], T]) -> T:
+    return commit_after_reading(run.ledger, [*run.person.refs, ANYBODY], partial(_read_findings, run), work)
+
+
+def _read_findings(run: ErasureRun, view: View) -> _Findings:
+    is_erasure, log = run.scope.of is Kind.ERASURE, run.subject_log(view)
+    lineage = descendants(view, run.person.refs) if is_erasure else []
+    seen, derived = run.observations(view, log, lineage), remaining(lineage)
+    return _Findings(
+        seen,
+        decide(seen),
+        log.receipts,
+        run.found_by_id(log) if len(run.person.ids) > 1 and is_erasure else {},
+        run.manifest_hash(log, derived if run.derived_before is None else run.derived_before),
+        derived if derived and run.is_fenced(view) else [],
+    )
+
+
+def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receipt:
+    scope, person, seen, decision, now = run.scope, run.person, found.seen, found.decision, datetime.now(UTC)
     require_signed(run.ledger, transaction, _cited_receipts(transaction, seen))
-    decision = decide(seen)
-
     stores = [
         _as_read(report_of(each), at.store, now) for each, at in zip(decision.stores, run.stores, strict=True)
     ]
     stores += map(report_of, decision.other_instances)
     deletes = {share.governed: share.delete_ok for share in run.shares if share.delete_called}
     earlier = [
-        each.id for each in log.receipts if each.of == scope.of and scope.kind is not Kind.STORE_DELETE
+        each.id for each in found.receipts if each.of == scope.of and scope.kind is not Kind.STORE_DELETE
     ]
     if fenced := scope.fenced_at is not None and not seen.fence_lifted:
         for ref in person.refs:  # The content key goes. The ids stay, sealed, for the rechecks.
@@ -49,7 +93,7 @@ def sign(run: ErasureRun, transaction: Transaction, lineage: Sequence[Descendant
         person.ids[0],
         scope.requested_by,
         sets=fence_facts(person.refs) if fenced else [],
-        found_by_id=run.found_by_id(log) if len(person.ids) > 1 and scope.of is Kind.ERASURE else {},
+        found_by_id=found.found_by_id,
         subjects=list(person.refs),
         kind=scope.kind,
         of=scope.of,
@@ -65,14 +109,12 @@ def sign(run: ErasureRun, transaction: Transaction, lineage: Sequence[Descendant
         read=[instance for governed in run.stores for instance in governed.instances],
         not_covered=list(dict.fromkeys(_not_covered(run, transaction, seen.derived, decision))),
         issued_at=_to_the_second(now),
-        manifest_hash=run.manifest_hash(
-            log, remaining(lineage) if run.derived_before is None else run.derived_before
-        ),
+        manifest_hash=found.manifest_hash,
         **({"derived": to_builtins(seen.derived)} if seen.derived else {}),
         **({"deletes": sorted(run.own_writes)} if scope.selection else {}),
         **({"left_alone": sorted(each.place for each in run.left_alone)} if run.left_alone else {}),
         **({"found_again": names} if (names := _purged_stores(run)) else {}),
-        **{**run.actor, **({"probe": True} if any(e.probe for e in log.receipts) else {}), **scope.extra},
+        **{**run.actor, **({"probe": True} if any(e.probe for e in found.receipts) else {}), **scope.extra},
     )
 
 

@@ -12,14 +12,15 @@ from typing import Any
 from ...adapters.calls import Call, Effect, ObjectId, Status, as_minted
 from ...ledger import LedgerUnavailableError, QuietusError
 from ...ledger.commit.prefetch import Prefetching
+from ...ledger.early_view import EarlyView
 from ...ledger.errors import CommitInDoubtError
-from ...ledger.transaction import Transaction
+from ...ledger.transaction import Transaction, View
 from ...ledger.vault.vault import StoredObject
 from ..errors import SubjectForgottenError
 from ..log.entries import FenceEntry, ReceiptEntry, WriteEntry, parse_as, parse_entry
 from ..state.declarations import NOTHING, Declared, declared, record_declared
 from ..state.fence import fence_fact, fence_on
-from ..state.holds import all_holds, holds_on, refuse_under_hold
+from ..state.holds import EarlyTags, all_holds, holds_on, refuse_under_hold
 from ..state.kept_content import keep_body
 from ..state.subject_log import MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore, replaced_instance
@@ -43,11 +44,22 @@ def admit(governed: GovernedStore, call: Call, actor: str | None = None) -> Writ
     ledger, said = governed.ledger, declared()
     answers: list[tuple[WriteEntry, bool] | QuietusError] = []
 
-    def intend(transaction: Transaction) -> None:
-        answers[:] = [_append_intent(governed, call, targets, may_reach_anyone, actor, said, transaction)]
+    refs, tags = list(targets), None
 
+    def intend(transaction: Transaction) -> None:
+        answers.clear()
+        if call.effect.destroys and not tags and EarlyTags.are_needed(transaction, refs):
+            return
+        holds = _holds_against(transaction, call, targets, may_reach_anyone, tags)
+        answers.append(_append_intent(governed, call, targets, holds, actor, said, transaction))
+
+    work = Prefetching(intend, refs, [fence_fact(ref) for ref in refs])
     try:
-        ledger.commit(Prefetching(intend, list(targets), [fence_fact(ref) for ref in targets]))
+        ledger.commit(work)
+        if not answers:
+            view = EarlyView(ledger)
+            tags = EarlyTags(view, refs, _objects_at_risk(view, call, targets))
+            ledger.commit(work)
     except CommitInDoubtError:
         if answers and isinstance(answers[0], tuple):
             ledger.defer(partial(_withdraw, answers[0][0]))
@@ -119,7 +131,7 @@ def _append_intent(
     governed: GovernedStore,
     call: Call,
     targets: Targets,
-    may_reach_anyone: bool,
+    holds: Sequence[str],
     actor: str | None,
     said: Declared,
     transaction: Transaction,
@@ -129,7 +141,7 @@ def _append_intent(
     fields: dict[str, Any] = {"subjects": refs, "instance": governed.instance, "op": call.operation}
     if actor:
         fields["actor"] = actor
-    if holds := _holds_against(transaction, call, targets, may_reach_anyone):
+    if holds:
         return refuse_under_hold(transaction, holds, **fields)
     for ref in refs if call.effect.adds else ():
         if fence := fence_on(transaction, ref):
@@ -187,14 +199,18 @@ def _reopen_earlier_try(
 
 
 def _holds_against(
-    transaction: Transaction, call: Call, targets: Targets, may_reach_anyone: bool
+    transaction: Transaction, call: Call, targets: Targets, may_reach_anyone: bool, tags: EarlyTags | None
 ) -> list[str]:
     if not call.effect.destroys:
         return []
     if may_reach_anyone or call.effect is Effect.RESET:
         return all_holds(transaction)
-    reference = transaction.vault.reference
+    return holds_on(transaction, list(targets), _objects_at_risk(transaction, call, targets), tags)
+
+
+def _objects_at_risk(view: View, call: Call, targets: Targets) -> set[str] | None:
+    """Return the references of the objects that the call may destroy, or None if it may destroy any."""
+    reference = view.vault.reference
     items = [item for each in targets.values() for item in each]
     objects = {reference(item.kind, key) for item in items for key in (item.id, as_minted(item.id))}
-    by_object = objects and call.effect is not Effect.DELETE_SUBJECT
-    return holds_on(transaction, list(targets), objects if by_object else None)
+    return objects if objects and call.effect is not Effect.DELETE_SUBJECT else None

@@ -4,21 +4,65 @@ A hold is checked in the transaction that would admit a delete or raise a fence,
 delete that has not begun. No refusal advises a release: that is a legal decision, and it starts erasures.
 """
 
+from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Self
 
+from ...ledger import Ledger
+from ...ledger.early_view import EarlyView, has_long_trail
 from ...ledger.transaction import Transaction, View
 from ..errors import LegalHoldError
-from ..log.entries import HoldEntry, read_facts
+from ..log.entries import HoldEntry, LogEntry, OutcomeEntry, of_type, read_facts, read_trail
 from ..subjects import SubjectRef
 from .subject_log import SubjectLog
 
 
-def holds_on(view: View, refs: Sequence[SubjectRef], objects: Collection[str] | None = None) -> list[str]:
-    """Return the ids of the holds that keep these subjects' data, or only these objects of theirs."""
+class EarlyTags:
+    """The tags on some subjects' data, read before the write lock, and brought up to date under it."""
+
+    def __init__(self, view: EarlyView, refs: Sequence[SubjectRef], objects: Collection[str] | None) -> None:
+        self._log, self._end, self._objects = SubjectLog.read(view, refs), view.end, objects
+        self._erasure = self._log.last_verified_erasure
+        self._tagging = {intent.index: intent.tags for intent in self._log.tagging_writes(objects)}
+        self._counts = Counter(tag for tags in self._tagging.values() for tag in tags)
+
+    @staticmethod
+    def are_needed(view: View, refs: Sequence[SubjectRef]) -> bool:
+        return bool(tag_holds(view)) and has_long_trail(view, refs)
+
+    @classmethod
+    def read_if_needed(cls, ledger: Ledger, refs: Sequence[SubjectRef]) -> Self | None:
+        """Read the tags on all of the subjects' data, if that would be slow under the lock."""
+        with ledger.read() as view:
+            needed = cls.are_needed(view, refs)
+        return cls(EarlyView(ledger), refs, None) if needed else None
+
+    def now(self, view: View) -> set[str]:
+        """Return what `SubjectLog.tags_on` would, reading only the entries that have come since."""
+        old, new = self._log, read_trail(view, self._log.refs, self._end)
+        changed = sorted({each.settles for each in of_type(new, OutcomeEntry) if each.settles in old.writes})
+        earlier: list[LogEntry] = [old.writes[index].intent for index in changed]
+        recent = SubjectLog(old.refs, [*earlier, *filter(None, [self._erasure]), *new])
+        tags = recent.tags_on(self._objects)
+        if recent.last_verified_erasure is not self._erasure:
+            return tags
+        outdated = Counter(tag for index in changed for tag in self._tagging.get(index, ()))
+        return tags | (self._counts - outdated).keys()
+
+
+def holds_on(
+    view: View,
+    refs: Sequence[SubjectRef],
+    objects: Collection[str] | None = None,
+    early: EarlyTags | None = None,
+) -> list[str]:
+    """Return the ids of the holds that keep these subjects' data, or only these objects of theirs.
+
+    `early` must have been read for the same subjects and objects.
+    """
     holds = [entry for ref in refs for entry in read_facts(view, f"held/{ref}", HoldEntry)]
     if by_tag := tag_holds(view):
-        tags = SubjectLog.read(view, refs).tags_on(objects)
+        tags = early.now(view) if early else SubjectLog.read(view, refs).tags_on(objects)
         holds += [entry for entry in by_tag if entry.tag in tags]
     return list(dict.fromkeys(entry.id for entry in holds))
 

@@ -7,7 +7,7 @@ erased something. Erasure, retention, lineage, drift and the timeline all ask it
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -174,17 +174,23 @@ class SubjectLog:
             )
         )
 
+    @cached_property
+    def last_verified_erasure(self) -> ReceiptEntry | None:
+        return next((each for each in reversed(self.receipts) if each.is_of_erasure and each.verified), None)
+
     def tags_on(self, objects: Collection[str] | None) -> set[str]:
         """Return the tags written since the last verified erasure: all, or those on these objects."""
-        since = max(
-            (each.index for each in self.receipts if each.is_of_erasure and each.verified), default=-1
-        )
-        tags: set[str] = set()
-        for write in (each for each in self.writes_with_copies if each.intent.index > since):
+        return {tag for intent in self.tagging_writes(objects) for tag in intent.tags}
+
+    def tagging_writes(self, objects: Collection[str] | None) -> Iterator[WriteEntry]:
+        """Yield the writes whose tags `tags_on` returns."""
+        since = self.last_verified_erasure.index if self.last_verified_erasure else -1
+        for write in (
+            each for each in self.writes_with_copies if each.intent.tags and each.intent.index > since
+        ):
             unnamed = write.made is None and write.intent.effect is not Effect.UPDATE
             if objects is None or unnamed or any(each in objects for each in write.objects):
-                tags.update(write.intent.tags)
-        return tags
+                yield write.intent
 
     # What is live.
 

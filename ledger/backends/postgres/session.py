@@ -11,7 +11,7 @@ from typing import Any
 import psycopg
 from psycopg.adapt import Transformer
 
-from ...schema import Query, Rows
+from ...schema import Fetched, Query, Rows
 from ..protocol import BufferedWriteError
 from .write_buffer import WriteBuffer
 
@@ -55,7 +55,7 @@ class BufferedSession(Session):
     def __init__(self, connection: Connection, first: Sequence[Query]) -> None:
         super().__init__(connection)
         self._first, self._buffer = first, WriteBuffer()
-        self._answers: dict[Query, _Fetched] = {}
+        self._answers: dict[Query, Fetched] = {}
 
     def begin(self, begin: str) -> None:
         queries = [self._written_out(*query) for query in self._first]
@@ -64,7 +64,7 @@ class BufferedSession(Session):
             cursor.nextset()
         for query in self._first:
             cursor.nextset()
-            self._answers[query] = _Fetched(cursor.fetchall())
+            self._answers[query] = Fetched(cursor.fetchall())
 
     def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Rows:
         if self._answers and statement.startswith("SELECT"):
@@ -74,7 +74,7 @@ class BufferedSession(Session):
             self._answers.clear()
         if self._buffer.accepts(template := _dialect(statement)):
             self._buffer.add(template, self._literals(parameters))
-            return _Fetched([])
+            return Fetched([])
         if self._buffer and statement.startswith("SELECT"):
             return self._flush(self._written_out(statement, parameters))
         if self._buffer:  # Keys go as parameters, which the server does not show as a query's text.
@@ -97,17 +97,6 @@ class BufferedSession(Session):
         while cursor.nextset():
             pass
         return cursor
-
-
-class _Fetched:
-    def __init__(self, rows: list[Any]) -> None:
-        self._rows = rows
-
-    def fetchone(self) -> Any:
-        return self._rows[0] if self._rows else None
-
-    def fetchall(self) -> list[Any]:
-        return self._rows
 
 
 @functools.lru_cache(1024)
