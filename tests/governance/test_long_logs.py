@@ -39,9 +39,13 @@ def test_a_held_tag_keeps_its_memory_and_no_other(memory, store):
     assert [store.rows[each]["memory"] for each in ("m0", "m1")] == ["tagged", "milk"]
 
 
-@pytest.mark.parametrize("objects", [None, ["m0"], ["m1"], ["m111"]])
+@pytest.mark.parametrize("objects", [None, ["m0"], ["m1"], ["m2"]])
 @pytest.mark.parametrize("then", ["nothing", "update", "forget"])
-def test_tags_that_were_read_early_follow_the_log(memory, store, objects, then):
+def test_tags_that_were_read_early_follow_the_log(tmp_path, store, objects, then):
+    memory = wrap(store, ledger=tmp_path / "ledger", name="store")
+    with provenance(tags=["case"]):
+        memory.add("tagged", user_id="u1")
+    memory.add("tea", user_id="u1")
     ledger, early = governor(memory).ledger, []
     refs = [subject_ref(ledger, "u1")]
     references = objects and {EarlyView(ledger).vault.reference("memory", each) for each in objects}
