@@ -70,6 +70,11 @@ class LoggedWrite(NamedTuple):
         return (self.outcome and self.outcome.open_until) or ""
 
     @property
+    def has_no_answer(self) -> bool:
+        """Whether its process has not said how it ended, or died before it could."""
+        return not self.outcome or self.outcome.error == DIED
+
+    @property
     def is_queued(self) -> bool:
         """Whether the store queued it under a task that has not been seen to end."""
         return bool(self.outcome and self.outcome.task)
@@ -246,9 +251,9 @@ class SubjectLog:
                         found[key][entry.client] = RecordedObject(
                             key, entry.index, entry.subjects, entry.client
                         )
-            elif (write := self.writes.get(entry.index)) and write.intent.place == place and write.outcome:
-                intent, status = write.intent, write.outcome.status
-                if intent.effect is Effect.WRITE and status is Status.APPLIED:
+            elif (write := self.writes.get(entry.index)) and write.intent.place == place:
+                intent, status = write.intent, write.status
+                if intent.effect is Effect.WRITE and write.outcome and status is Status.APPLIED:
                     made = write.made if len(intent.subjects) == 1 else None  # Or they may be others'.
                     for reference in [None] if made is None else made:
                         each = RecordedObject(
@@ -258,7 +263,7 @@ class SubjectLog:
                 elif (
                     intent.effect is Effect.DELETE
                     and intent.objects
-                    and (status is Status.APPLIED or write.outcome.error == DIED)
+                    and (status is Status.APPLIED or write.has_no_answer)
                 ):
                     for reference in intent.objects:
                         # With several owners, another client's delete may be of another store's row.

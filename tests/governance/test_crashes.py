@@ -113,6 +113,10 @@ def test_a_memory_whose_delete_outlived_its_process_is_not_missed(tmp_path):
         def get_all(self, user_id):
             return [{"id": each.name} for each in self.folder.glob(f"{user_id}.*")]
 
+        def delete_all(self, user_id):
+            for row in self.get_all(user_id):
+                (self.folder / row["id"]).unlink()
+
         def delete(self, memory_id):
             (self.folder / memory_id).unlink()
             self._done("delete")
@@ -123,4 +127,4 @@ def test_a_memory_whose_delete_outlived_its_process_is_not_missed(tmp_path):
         memory.delete(memory_id=memory.add("milk", user_id="u1")["id"])
 
     assert exit_code_of(work) == -signal.SIGKILL
-    assert wrap(WithIds(tmp_path)).forget("u1").complete
+    assert wrap(WithIds(tmp_path)).forget("u1").downstream_error is None
