@@ -2,25 +2,33 @@
 
 import codecs
 import csv
-import io
 import re
 import warnings
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Protocol
+from typing import Protocol
 
 from ...errors import InvalidInputError
 from ..desk import MAX_ROWS
-from .cells import Cell, Damaged, from_sheet, from_text
+from .cells import Cell, Damaged, from_text
+from .limits import (
+    BEYOND,
+    HEADER_WITHIN,
+    MAX_CELLS,
+    MAX_COLUMNS,
+    MAX_LINES,
+    Budget,
+    require_columns,
+    too_many_cells,
+    too_many_rows,
+)
+from .limits import MAX_BYTES as MAX_BYTES
 from .report import Reading
 
-MAX_BYTES = 50_000_000
-_MAX_UNZIPPED = 4 * MAX_BYTES
-_MAX_LINES = 1_048_576
-_HEADER_WITHIN = 50
+_MAX_ROW_CHARACTERS = 1_000_000
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 _PAST_HEADER = 10
 """How many of a sheet's columns are read to the right of its last heading."""
 
@@ -52,6 +60,10 @@ class Table:
     line: int
     header: Sequence[Cell]
     rows: list[Row]
+
+    def __post_init__(self) -> None:
+        if len(self.header) * len(self.rows) > MAX_CELLS:  # Its readers fill each row out to the header.
+            raise too_many_cells()
 
 
 def read_table(
@@ -98,41 +110,60 @@ def _decode(data: bytes, encoding: str | None) -> str:
 def _from_csv(text: str, header: Header) -> Table | None:
     declared = re.match(r'"?sep=([^"\r\n])', text, re.IGNORECASE)
     separators = declared[1] if declared else ",;\t|"
-    tops = {each: list(islice(_csv_rows(text, each), _HEADER_WITHIN)) for each in separators}
+    tops: dict[str, list[Row]] = {}
+    for separator in separators:
+        tops[separator] = list(islice(_csv_rows(text, separator), HEADER_WITHIN))
+        if _complete(tops, header):
+            break
     for separator, row in (_complete(tops, header) or _likeliest(tops, header)).items():
         return _table(row, (each for each in _csv_rows(text, separator) if each[0] > row[0]))
     return None
 
 
 def _csv_rows(text: str, separator: str) -> Iterator[Row]:
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
-    )
+    line, characters, budget = 1, 0, Budget()
+
+    def lines() -> Iterator[str]:
+        nonlocal characters
+        for found in _LINE.finditer(text):
+            characters += found.end() - found.start()
+            if characters > _MAX_ROW_CHARACTERS:
+                raise ListError([(line, f"the row has more than {_MAX_ROW_CHARACTERS:,} characters")])
+            yield found[0]
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True)
     while True:
-        line = reader.line_num + 1
+        line, characters = reader.line_num + 1, 0
         try:
-            yield line, [from_text(cell) for cell in next(reader)]
+            cells = next(reader)
         except StopIteration:
             return
         except csv.Error:
             yield line, [Damaged("has a quotation mark out of place, or is far too long")]
+        else:
+            yield line, _csv_cells(cells, budget)
+
+
+def _csv_cells(texts: list[str], budget: Budget) -> list[Cell]:
+    """A spreadsheet may write a separator for each of its 16,384 columns. Those empty cells are dropped."""
+    if not any(texts):
+        return []
+    beyond: list[Cell] = [BEYOND] if any(texts[MAX_COLUMNS:]) else []
+    if len(texts) > MAX_COLUMNS:
+        del texts[MAX_COLUMNS:]
+        while not (beyond or texts[-1]):
+            texts.pop()
+    budget.spend(len(texts))
+    return [*map(from_text, texts), *beyond]
 
 
 def _from_workbook(data: bytes, header: Header, wanted: str | None) -> Table | None:
-    from openpyxl import load_workbook  # slow to import
+    from .workbook import Workbook  # openpyxl is slow to import
 
-    _check_size(data)
-    with (
-        closing(load_workbook(io.BytesIO(data), read_only=True)) as written,
-        closing(load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as computed,
-    ):
-        tops = {
-            sheet.title: list(islice(_sheet_rows(sheet, computed[sheet.title]), _HEADER_WITHIN))
-            for sheet in written.worksheets
-            if not wanted or sheet.title.casefold() == wanted.casefold()
-        }
+    with closing(Workbook(data)) as book:
+        tops = {e: book.top(e) for e in book.titles if not wanted or e.casefold() == wanted.casefold()}
         if not tops:
-            raise InvalidInputError(f"the workbook has no such sheet, only {', '.join(written.sheetnames)}")
+            raise InvalidInputError(f"the workbook has no such sheet, only {', '.join(book.titles)}")
         headers = _complete(tops, header) or _likeliest(tops, header)
         if len(headers) > 1:
             raise InvalidInputError(
@@ -140,42 +171,10 @@ def _from_workbook(data: bytes, header: Header, wanted: str | None) -> Table | N
                 "or save it on its own; the option is --sheet"
             )
         for title, (line, cells) in headers.items():
-            rows = _sheet_rows(written[title], computed[title], width=len(cells) + _PAST_HEADER)
-            table = _table((line, cells), islice(rows, line, None))
+            table = _table((line, cells), book.rows(title, line, len(cells) + _PAST_HEADER))
             unheaded = max((len(row) for _, row in table.rows), default=0) - len(cells)
             return Table(line, [*cells, *[""] * unheaded], table.rows)
     return None
-
-
-def _check_size(data: bytes) -> None:
-    """Refuse a workbook that is too large, before the slow parsing of its XML."""
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if sum(part.file_size for part in archive.infolist()) > _MAX_UNZIPPED:
-            raise InvalidInputError(f"an xlsx file unzips to at most {_MAX_UNZIPPED // 10**6} MB: split it")
-        for name in archive.namelist():
-            if name.startswith("xl/worksheets/"):
-                rows = archive.read(name).split(b"</row>", _MAX_LINES)
-                if sum(b"</v>" in row or b"</is>" in row for row in rows) > MAX_ROWS + _HEADER_WITHIN:
-                    raise _too_long()
-
-
-def _sheet_rows(written: Any, computed: Any, width: int | None = None) -> Iterator[Row]:
-    """Yield a sheet's rows, with each formula replaced by its saved result.
-
-    Results come from `computed`, a second reading of the file, which is advanced only as far as the last
-    formula.
-    """
-    for sheet in (written, computed):
-        sheet.reset_dimensions()  # some programs state them wrongly
-    results = enumerate(computed.iter_rows(max_col=width), 1)
-    for line, cells in enumerate(written.iter_rows(max_col=width), 1):
-        values = cells
-        if any(cell.data_type == "f" for cell in cells):
-            values = next(row for at, row in results if at == line)
-        end = len(cells)
-        while end and cells[end - 1].value is None:
-            end -= 1
-        yield line, [from_sheet(values[at], formula=cells[at].data_type == "f") for at in range(end)]
 
 
 def _complete(tops: Mapping[str, Sequence[Row]], header: Header) -> dict[str, Row]:
@@ -200,14 +199,11 @@ def _label(cell: Cell) -> bool:
 
 
 def _table(header: Row, rows: Iterable[Row]) -> Table:
-    table = Table(*header, [])
+    require_columns(*header)
+    found: list[Row] = []
     for line, cells in rows:
-        if any(cells) and cells != table.header:
-            table.rows.append((line, cells))
-        if len(table.rows) > MAX_ROWS or line > _MAX_LINES:
-            raise _too_long()
-    return table
-
-
-def _too_long() -> InvalidInputError:
-    return InvalidInputError(f"a list has at most {MAX_ROWS:,} rows: split it")
+        if any(cells) and cells != header[1]:
+            found.append((line, cells))
+        if len(found) > MAX_ROWS or line > MAX_LINES:
+            raise too_many_rows()
+    return Table(*header, found)
