@@ -19,6 +19,7 @@ from .vault.vault import Vault
 
 BODY = "CAST(body AS BLOB)"
 SIGNING_KEY = "key/signing"
+_SUBJECTS_AT_ONCE = 1000
 
 
 def damaged(what: str) -> LedgerUnavailableError:
@@ -63,6 +64,20 @@ class View:
         names = "SELECT idx FROM standing WHERE name >= ? AND name < ?"
         return self._select(f"entries WHERE idx IN ({names}) ORDER BY idx", f"{prefix}/", f"{prefix}0")
 
+    def facts_since(self, prefix: str, start: int) -> list[Entry]:
+        """Return those of `facts_under` from the index `start` on."""
+        names = "SELECT idx FROM standing WHERE name >= ? AND name < ? AND idx >= ?"
+        return self._select(f"entries WHERE idx IN ({names}) ORDER BY idx", f"{prefix}/", f"{prefix}0", start)
+
+    def mentioned_since(self, subjects: Sequence[str], start: int) -> set[str]:
+        """Return those of the subjects that an entry from `start` on is indexed under."""
+        found: set[str] = set()
+        for at in range(0, len(subjects), _SUBJECTS_AT_ONCE):
+            some = subjects[at : at + _SUBJECTS_AT_ONCE]
+            query = f"SELECT DISTINCT subject FROM mentions WHERE subject IN ({marks(some)}) AND idx >= ?"
+            found.update(row[0] for row in self.sql.execute(query, (*some, start)).fetchall())
+        return found
+
     def unsettled(self) -> list[Entry]:
         return self._select("entries WHERE idx IN (SELECT idx FROM unsettled) ORDER BY idx")
 
@@ -90,10 +105,10 @@ class View:
         source = f"entries WHERE idx IN ({indexes}) ORDER BY idx"
         return self._select(source, start, f"{prefix}/", f"{prefix}0", start)
 
-    def certified(self, before: int, limit: int) -> list[Entry]:
-        """Return the last `limit` certified entries before an index, newest first."""
-        indexes = "SELECT idx FROM checkpoints WHERE idx < ? ORDER BY idx DESC LIMIT ?"
-        return self._select(f"entries WHERE idx IN ({indexes}) ORDER BY idx DESC", before, limit)
+    def certified(self, before: int, limit: int, start: int = 0) -> list[Entry]:
+        """Return the last `limit` certified entries from `start` to before an index, newest first."""
+        indexes = "SELECT idx FROM checkpoints WHERE idx >= ? AND idx < ? ORDER BY idx DESC LIMIT ?"
+        return self._select(f"entries WHERE idx IN ({indexes}) ORDER BY idx DESC", start, before, limit)
 
     def source_objects(self, subjects: Sequence[str]) -> set[str]:
         """Return the references of these subjects' objects that some entry `derives_from`."""

@@ -8,14 +8,12 @@ import asyncio
 import posixpath
 from collections.abc import Awaitable, Mapping
 from dataclasses import replace
-from functools import partial
 from time import perf_counter
 
 from ..adapters.calls import error_class
 from ..adapters.http.messages import UnreadableRequest
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor
-from ..governance.erasure.recheck import count_alerts
 from ..governance.portable import OnLoop
 from ..governance.requests.intake.tables import MAX_BYTES
 from ..governance.tracing import Span, request_span
@@ -23,6 +21,7 @@ from .api import build_api
 from .api.door import ApiDoor
 from .asgi import Message, Receive, Scope, Send, answer, on_demand, read_body, require_declared_size
 from .console import build_console, is_console
+from .gauges import LedgerGauges
 from .logs import log_fault, log_request
 from .loopback import require_local_caller
 from .metrics import Metrics
@@ -54,9 +53,9 @@ class Sidecar:
         self.settings, self._metrics, self._ports = settings, metrics, ports
         self._api = build_api(governor, settings)
         self._api.include_router(operations(governor.store_set, metrics))
-        metrics.read_alerts(partial(count_alerts, governor.ledger))
         self._threads = RequestThreads()
         self._api_door = ApiDoor(self._api, self._threads)
+        metrics.include(LedgerGauges(governor.ledger, settings.config))
         self._console = build_console(self._api.state)
         identify = self._api.state.access.identify
         self._relays = {

@@ -2,30 +2,17 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
-from prometheus_client.core import CounterMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from ..governance import Receipt
-from ..ledger import QuietusError
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 """If this variable is set when a process starts, the process keeps its counts in files that others read."""
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)
-
-
-class _Alerts(Collector):
-    def __init__(self, count: Callable[[], int]) -> None:
-        self._count = count
-
-    def collect(self) -> Iterator[CounterMetricFamily]:
-        with suppress(QuietusError):  # The other metrics matter most when the ledger is down.
-            yield CounterMetricFamily("quietus_alerts", "Times that erased data came back.", self._count())
 
 
 class Metrics:
@@ -55,9 +42,9 @@ class Metrics:
     def count_receipt(self, receipt: Receipt) -> None:
         self._receipts.labels(receipt.kind, receipt.verdict).inc()
 
-    def read_alerts(self, count: Callable[[], int]) -> None:
-        """Report the ledger's count of alerts, which includes the alerts that other processes raised."""
-        self._registry.register(_Alerts(count))
+    def include(self, collector: Collector) -> None:
+        """Ask the collector at each scrape."""
+        self._registry.register(collector)
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)

@@ -17,6 +17,7 @@ from ..governance import Governor, Verdict
 from ..governance.actor import acting_as
 from ..governance.anchors.publish import Publisher
 from ..governance.attention.health import check_ledger, last_check, note_job
+from ..governance.attention.runs import note_run
 from ..governance.backoff import backoff_pause
 from ..governance.concurrency import Pool
 from ..governance.config.deployment import configured_resolver
@@ -91,8 +92,9 @@ class Schedule:
 
     def _note(self, name: str, problem: str | None) -> None:
         if self.holds_lease() and not self._stop.is_set():
-            running = [job for job, (seconds, _) in self._jobs.items() if seconds]
+            running = {job: seconds for job, (seconds, _) in self._jobs.items() if seconds}
             note_job(self._governor.ledger, name, problem, running)
+            note_run(self._governor.ledger, name, running)
 
     def _check_ledger(self) -> None:
         check = last_check(self._governor.ledger)

@@ -21,6 +21,7 @@ from ...ledger import Ledger, NotGenuineError, QuietusError
 from ...ledger.files import sync_folder
 from ...ledger.tlog.checkpoint import DECIMAL, Checkpoint
 from ...ledger.tlog.tree import is_consistent
+from ..attention.runs import note_anchor
 from ..config.model import AnchorSettings
 from ..errors import InvalidInputError
 from ..recovery.lost_anchors import ANCHORS_LOST, Restore, Restores, name_of
@@ -86,7 +87,9 @@ class Publisher:
                 new = True
         except OSError as error:
             raise QuietusError(f"no anchor can be written to {self._folder}: {error.strerror}") from None
-        return _read(path, self._authority), new
+        anchor = _read(path, self._authority)
+        note_anchor(self._ledger, self._folder)
+        return anchor, new
 
     def _require_extends(self, published: Sequence[Path], restores: Restores, era: str) -> None:
         """Raise unless the ledger extends the folder's anchors, but for those that a later restore dropped.

@@ -9,12 +9,11 @@ from ...ledger import Ledger, LedgerUnavailableError, NotGenuineError
 from ..erasure.recheck import DATA_RETURNED
 from ..log.entries import AlertEntry, ReadmissionEntry, ReceiptEntry, of_type, read_facts, read_trail
 from ..log.reports import Verdict
-from ..requests.desk import Desk
-from ..requests.model import WAITING
 from ..stores.store_set import StoreSet
 from .health import can_record, failing_jobs, failing_stores, last_check
-from .sequels import open_receipts
+from .outstanding import open_receipts, open_requests
 
+_PAGE = 500
 _WEEK = timedelta(days=7)
 _JOBS = {
     "requests": "running requests",
@@ -56,7 +55,7 @@ class Concern:
 
 def concerns(stores: StoreSet) -> list[Concern]:
     ledger, found = stores.ledger, list[Concern]()
-    for source in _damage(ledger), _returns(ledger), _deadlines(stores), _jobs(ledger), _receipts(ledger):
+    for source in _damage(ledger), _returns(ledger), _deadlines(ledger), _jobs(ledger), _receipts(ledger):
         try:
             found.extend(source)
         except (LedgerUnavailableError, NotGenuineError):
@@ -77,15 +76,19 @@ def _damage(ledger: Ledger) -> Iterator[Concern]:
         yield Concern(ConcernKind.LEDGER_DAMAGED, "The ledger cannot record anything.")
 
 
-def _deadlines(stores: StoreSet) -> Iterator[Concern]:
+def _deadlines(ledger: Ledger) -> Iterator[Concern]:
     today = date.today()
-    # No deadline is less than 28 days after the request came, so later requests need not be unsealed.
-    for each in Desk(stores).list(status=WAITING, received_to=today - timedelta(days=20)):
-        if (days := (each.due - today).days) <= _WEEK.days:
-            span = f"{abs(days)} day{'s' * (abs(days) != 1)}"
-            when = f"was due {span} ago" if days < 0 else f"is due in {span}" if days else "is due today"
-            kind = ConcernKind.OVERDUE if days < 0 else ConcernKind.DUE_SOON
-            yield Concern(kind, f"The {each.kind} request {when}.", each.due.isoformat(), each.reference)
+    near = [each for each in open_requests(ledger) if each.days_left(today) <= _WEEK.days]
+    named = []
+    for page in (near[start : start + _PAGE] for start in range(0, len(near), _PAGE)):
+        with ledger.read() as view:
+            named += [(each, view.vault.get_sealed(each.key, "reference")) for each in page]
+    for each, reference in sorted(named, key=lambda pair: (pair[0].due, pair[1] or "")):
+        days = each.days_left(today)
+        span = f"{abs(days)} day{'s' * (abs(days) != 1)}"
+        when = f"was due {span} ago" if days < 0 else f"is due in {span}" if days else "is due today"
+        kind = ConcernKind.OVERDUE if days < 0 else ConcernKind.DUE_SOON
+        yield Concern(kind, f"The {each.kind} request {when}.", each.due.isoformat(), reference)
 
 
 def _returns(ledger: Ledger) -> Iterator[Concern]:

@@ -1,6 +1,6 @@
 """What followed a receipt: the later receipts about the same data, and whether they replace it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...ledger import Ledger
@@ -15,7 +15,7 @@ from ..log.entries import (
     read_trail,
 )
 from ..log.reports import Kind
-from ..receipts.filing import fetch_receipt, newest_receipts, receipt_entry
+from ..receipts.filing import fetch_receipt, receipt_entry
 from ..receipts.receipt import Receipt
 from ..state.fence import fence_on
 from ..state.holds import holds_on
@@ -53,20 +53,28 @@ def sequel_of(ledger: Ledger, certificate_id: str) -> Sequel:
         )
 
 
-def open_receipts(ledger: Ledger) -> Iterator[ReceiptEntry]:
-    """Yield, newest first, the receipts that are not verified and that nothing has replaced."""
-    found: dict[tuple[str, ...], ReceiptEntry] = {}
-    for entry in newest_receipts(ledger, verdict="not_verified"):
-        newer = found.get(entry.subjects)
-        if entry.probe or (newer and newer.is_of_erasure and _is_replaced(entry, [newer])):
-            continue  # The watch may have filed hundreds for one person, and each trail is as long.
-        with ledger.read() as view:
-            trail = read_trail(view, entry.subjects)
-            is_over = _was_readmitted(view, entry, trail)
-        found[entry.subjects] = entry
-        is_probe = any(each.probe for each in of_type(trail, ReceiptEntry))
-        if not (is_over or is_probe or _is_replaced(entry, _later(entry, trail))):
-            yield entry
+def open_receipts_of(view: View, subjects: tuple[str, ...]) -> tuple[list[ReceiptEntry], bool]:
+    """Return the receipts for just these subjects that are not verified, and that nothing has replaced.
+
+    Also return whether one was left out only for want of a fence, which may yet be raised again.
+    """
+    trail = read_trail(view, subjects)
+    receipts = of_type(trail, ReceiptEntry)
+    if any(each.probe for each in receipts):
+        return [], False
+    found: list[ReceiptEntry] = []
+    newer, may_reopen = None, False
+    for entry in reversed([each for each in receipts if each.subjects == subjects and not each.verified]):
+        if newer and newer.is_of_erasure and _is_replaced(entry, [newer]):
+            continue  # The watch may have filed hundreds for one person.
+        newer = entry
+        if _is_replaced(entry, _later(entry, trail)):
+            continue
+        if not _was_readmitted(view, entry, trail):
+            found.append(entry)
+        elif not any(each.index > entry.index for each in of_type(trail, ReadmissionEntry)):
+            may_reopen = True
+    return found, may_reopen
 
 
 def objects_of(entry: ReceiptEntry, trail: Sequence[LogEntry]) -> set[str]:

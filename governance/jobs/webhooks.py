@@ -3,6 +3,8 @@
 A cursor passes an event only after a 2xx, so each is sent at least once, in order, under one id.
 """
 
+import re
+import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -13,6 +15,7 @@ from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 
 from ...adapters.calls import error_class
 from ...ledger import Ledger, QuietusError
+from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import View
 from ..config.model import WebhookSettings, secret_in
 from ..errors import InvalidInputError
@@ -25,11 +28,14 @@ from ..log.entries import (
     read_fact,
     read_trail,
 )
+from ..log.mark import Mark
 
 _PAGE = 500
 _UNSAVED = 50_000
 """How far a cursor may pass entries that are no events before it is recorded."""
 _TIMEOUT = 15
+_EVENT_TYPES = re.compile(rb'"type":"(alert|request)"')
+"""Entries are canonical JSON, so all others can be passed over unparsed."""
 
 
 class CallbackFailedError(QuietusError):
@@ -39,7 +45,7 @@ class CallbackFailedError(QuietusError):
 class Outbox:
     def __init__(self, ledger: Ledger, endpoint: WebhookSettings) -> None:
         self._ledger, self._url, self._next = ledger, str(endpoint.url), 0
-        self._cursor = f"callback/{ledger.lookup.reference('endpoint', self._url)}"
+        self._cursor = _cursor_of(ledger, endpoint)
         secret = secret_in(endpoint.secret_env)
         try:
             self._signer = Webhook(secret)
@@ -50,7 +56,7 @@ class Outbox:
         """Send every event that is waiting, up to the first failure."""
         while not stopping():
             with self._ledger.read() as view:
-                saved = cursor.next if (cursor := read_fact(view, self._cursor, CallbackEntry)) else 0
+                saved = _saved(view, self._cursor)
                 page = view.entries(max(self._next, saved), _PAGE)
                 events = {entry.index: event for entry in page if (event := _event(view, parse_entry(entry)))}
             if not page:
@@ -94,6 +100,37 @@ class Outbox:
         self._ledger.commit(
             lambda transaction: transaction.append("callback", next=index, sets=[self._cursor])
         )
+
+
+class Backlog:
+    """Counts the events that an endpoint has yet to accept. It reads no entry twice."""
+
+    def __init__(self, ledger: Ledger, endpoint: WebhookSettings) -> None:
+        self._ledger, self._endpoint, self._lock = ledger, endpoint, threading.Lock()
+        self._mark, self._events = Mark(), list[int]()
+
+    def count(self) -> int:
+        with self._lock:
+            with self._ledger.read() as view:
+                if not self._mark.stands_in(view):
+                    self._mark, self._events = Mark(), []
+                saved, now = _saved(view, _cursor_of(self._ledger, self._endpoint)), Mark.of(view)
+            events = [index for index in self._events if index >= saved]
+            for start in range(max(saved, self._mark.size), now.size, _PAGE):
+                with self._ledger.read() as view:
+                    for index, body in view.bodies(start, now.size, _PAGE):
+                        if _EVENT_TYPES.search(body) and _event(view, parse_entry(Entry.parse(index, body))):
+                            events.append(index)
+            self._mark, self._events = now, events
+            return len(events)
+
+
+def _cursor_of(ledger: Ledger, endpoint: WebhookSettings) -> str:
+    return f"callback/{ledger.lookup.reference('endpoint', str(endpoint.url))}"
+
+
+def _saved(view: View, cursor: str) -> int:
+    return entry.next if (entry := read_fact(view, cursor, CallbackEntry)) else 0
 
 
 def _event(view: View, entry: LogEntry) -> dict[str, Any] | None:

@@ -228,3 +228,11 @@ def test_it_does_not_start_without_exactly_one_good_principal(quietus, app, monk
     assert quietus("mcp", "--role", "admin").refused(2, "say who acts")
     assert quietus("mcp", "--name", "a").refused(2, "say who acts")
     assert quietus("mcp")[:2] == (1, "")
+
+
+def test_it_does_not_start_for_the_metrics_role(quietus, app, monkeypatch):
+    monkeypatch.delenv("QUIETUS_MCP_TOKEN", raising=False)
+    assert "needs the role read" in quietus("mcp", "--name", "a", "--role", "metrics").err
+    token = quietus("token", "create", "prometheus", "--role", "metrics").out.strip()
+    monkeypatch.setenv("QUIETUS_MCP_TOKEN", token)
+    assert "needs the role read" in quietus("mcp").err
