@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from ..adapters.calls import Effect, ObjectId, may_be_reused
+from ..ledger import Ledger
 from ..ledger.transaction import View
 from .actor import actor_fields
 from .concurrency import wait_for_all
@@ -22,6 +23,7 @@ from .errors import InvalidInputError, LegalHoldError
 from .gate.queued import follow
 from .log.entries import RefusalEntry, WriteEntry, of_type, parse_as, place_of
 from .log.reports import Kind, Verdict
+from .log.tail import Tail
 from .receipts.receipt import Receipt
 from .state.declarations import tag_ref, tag_text
 from .state.holds import holds_on, refuse_under_hold, tag_holds
@@ -79,6 +81,53 @@ class RetentionRun:
         return {**vars(self), "verdict": self.verdict, "not_covered": self.not_covered, "receipts": receipts}
 
 
+class Backlog:
+    """Whom retention must look at, from round to round: those with newly old adds, or unfinished work."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._tail = ledger, Tail(ledger)
+        self._cursors: dict[timedelta, tuple[int, datetime | None]] = {}
+        """By age: the index from which no add has been taken, and the time of the young add that is there."""
+        self._misdated: list[tuple[timedelta, WriteEntry]] = []
+        """The adds that a wrong clock put in the future, which must not hold up the ones behind them."""
+        self._old: set[str] = set()
+        self._owners: dict[SubjectRef, None] = {}
+
+    def owners(self, now: datetime, ages: Collection[timedelta]) -> list[SubjectRef]:
+        for entry in self._tail:  # It may give an old memory a tag, or an id.
+            self._owners.update((SubjectRef(ref), None) for ref in entry.subjects if ref in self._old)
+        for age in ages:
+            self._advance(now, age)
+        for age, add in self._misdated:
+            if add.time <= now - age:
+                self._take(add)
+        self._misdated = [(age, add) for age, add in self._misdated if add.time > now - age]
+        return list(self._owners)
+
+    def settle(self, owner: SubjectRef) -> None:
+        """Look at the owner no more, until another of their adds is old or the log names them."""
+        del self._owners[owner]
+
+    def _advance(self, now: datetime, age: timedelta) -> None:
+        start, young = self._cursors.get(age, (0, None))
+        if young and now - age < young <= now:
+            return
+        for entry in self._ledger.entries(start):
+            if entry.type == "write" and (add := parse_as(entry, WriteEntry)).effect is Effect.WRITE:
+                if add.time <= now - age:
+                    self._take(add)
+                elif add.time > datetime.now(UTC):
+                    self._misdated.append((age, add))
+                else:
+                    self._cursors[age] = entry.index, add.time
+                    return
+            self._cursors[age] = entry.index + 1, None
+
+    def _take(self, add: WriteEntry) -> None:
+        self._old.update(add.subjects)
+        self._owners.update(dict.fromkeys(add.subjects))
+
+
 class Retention:
     def __init__(self, stores: StoreSet, rules: Iterable[RetentionRule]) -> None:
         self._ledger, self._stores, self._now = stores.ledger, stores, datetime.now(UTC)
@@ -93,12 +142,18 @@ class Retention:
             tag = None if rule.tag is None else tag_ref(stores.ledger, rule.tag)
             self._rules.append((self._now - timedelta(days=rule.older_than_days), places, tag))
 
-    def run(self, *, dry_run: bool, repeat: bool) -> RetentionRun:
-        """Erase what is due. Unless `repeat`, skip what a receipt has said that a store cannot erase."""
+    def run(self, *, dry_run: bool, repeat: bool, backlog: Backlog | None = None) -> RetentionRun:
+        """Erase what is due. Unless `repeat`, skip what a receipt has said that a store cannot erase.
+
+        With the `backlog` of earlier runs of the same rules, look only at those who may have something due.
+        """
         run = RetentionRun(dry_run)
         self._ledger.flush()
-        for owner in self._owners() if self._rules else ():
+        for owner in self._owners(backlog) if self._rules else ():
+            waiting = run.held, run.writes_still_queued
             if not (objects := self._due(owner, run, repeat)):
+                if backlog and waiting == (run.held, run.writes_still_queued):
+                    backlog.settle(owner)
                 continue
             count = sum({governed.place: len(each) for governed, each in objects.items()}.values())
             try:
@@ -111,8 +166,10 @@ class Retention:
                 run.held += count
         return run
 
-    def _owners(self) -> list[SubjectRef]:
-        """Return the subjects with an add that is old enough, from one pass over the log."""
+    def _owners(self, backlog: Backlog | None) -> list[SubjectRef]:
+        """Return the subjects with an add that is old enough: the backlog's, or all in the log."""
+        if backlog:
+            return backlog.owners(self._now, {self._now - cutoff for cutoff, _, _ in self._rules})
         latest = max(cutoff for cutoff, _, _ in self._rules)
         writes = (parse_as(entry, WriteEntry) for entry in self._ledger.entries() if entry.type == "write")
         adds = (each for each in writes if each.effect is Effect.WRITE and each.time <= latest)

@@ -8,7 +8,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from itertools import takewhile
 from typing import Self
@@ -22,12 +22,12 @@ from ..governance.backoff import backoff_pause
 from ..governance.concurrency import Pool
 from ..governance.config.deployment import configured_resolver
 from ..governance.config.model import Config
-from ..governance.jobs.rechecks import due, second_looks
+from ..governance.jobs.rechecks import Watch, second_looks
+from ..governance.jobs.requests import ScheduledRequests
 from ..governance.jobs.webhooks import Outbox
 from ..governance.requests.batch import expire_batch
 from ..governance.requests.intake.uploads import Uploads
-from ..governance.requests.model import WAITING, Request, RequestKind, RequestStatus
-from ..governance.requests.processing import Answer
+from ..governance.retention import Backlog, Retention
 from ..governance.state.lease import Lease
 from ..ledger import QuietusError
 from .logs import log_fault
@@ -36,19 +36,20 @@ _LONGEST_FIRST_PAUSE = 60
 _LONGEST_RETRY = 3600
 _LAST_WAIT = 20
 _CHECK_EVERY = timedelta(days=1)
-_BEGUN = (RequestStatus.HELD, RequestStatus.UNKNOWN, RequestStatus.STILL_PRESENT)
-"""Only a run leaves a request so."""
 
 logger = logging.getLogger("quietus")
 
 
 class Schedule:
     def __init__(self, governor: Governor, config: Config) -> None:
-        self._governor, self._config, self._resolver = governor, config, configured_resolver(config)
+        self._governor, self._config = governor, config
         self._stop, self._lease = threading.Event(), Lease(governor.ledger, "lease/schedule", "lease")
         self._threads = Pool("schedule")
-        self._tried: dict[tuple[str, RequestStatus, tuple[str, ...]], tuple[int, float]] = {}
-        pace = config.schedule
+        pace, stores = config.schedule, governor.store_set
+        self._requests = ScheduledRequests(stores, configured_resolver(config), pace.requests_seconds)
+        self._watch = Watch(stores, pace)
+        self._backlog: Backlog | None = None
+        self._expired_on: date | None = None
         self._jobs: dict[str, tuple[float, Callable[[], object]]] = {
             "requests": (pace.requests_seconds, self._run_requests),
             "recheck": (min(pace.recheck_seconds, pace.unknown_seconds or _LONGEST_RETRY), self._recheck),
@@ -102,45 +103,30 @@ class Schedule:
             check_ledger(self._governor.ledger)
 
     def _run_requests(self) -> None:
-        """Run the open requests. One that is stuck is tried less often: each try may file a receipt."""
-        desk, before, now, tried = self._governor.requests, self._tried, time.monotonic(), {}
-        for request in filter(self._can_advance, desk.list(status=WAITING)):
-            if self._stop.is_set():
-                return
-            state = request.reference, request.status, request.subject_ids
-            tries, not_before = tried[state] = before.get(state, (0, now))
-            if now >= not_before or request.status is RequestStatus.HELD:
-                answers: list[Answer] = []
-                run = self._governor.requests.run([request.reference], resolver=self._resolver)
-                if problem := _problem_of("requests", partial(answers.extend, run)):
-                    self._setbacks["requests"] = problem
-                if any(each.waits_for for each in answers):  # That try read no store, and filed no receipt.
-                    continue
-                pause = backoff_pause(tries + 1, self._config.schedule.requests_seconds, 24 * _LONGEST_RETRY)
-                tried[state] = tries + 1, now + pause
-        self._tried = tried
+        def set_back(error: Exception) -> None:
+            self._setbacks["requests"] = _explained("requests", error)
 
-    def _can_advance(self, request: Request) -> bool:
-        """An access request waits for someone to fetch its export, and a list for someone to run it."""
-        if not (request.scheduled or request.status in _BEGUN):
-            return False
-        if request.status is RequestStatus.UNMATCHED or not request.subject_ids:
-            return bool(request.email and self._resolver)
-        return request.kind is RequestKind.ERASURE and not request.status.closed
+        self._requests.run(self._stop.is_set, set_back)
 
     def _recheck(self) -> None:
-        subjects = takewhile(lambda _: not self._stop.is_set(), due(self._governor, self._config.schedule))
+        subjects = takewhile(lambda _: not self._stop.is_set(), self._watch.due())
         for look in second_looks(self._governor, subjects, erase=self._config.on_return == "erase"):
             if look.problem:
                 logger.warning("schedule: recheck: %s", look.problem)
                 self._setbacks["recheck"] = look.problem
 
     def _expire(self) -> None:
-        self._governor.requests.expire(self._config.register_months)
+        if (today := date.today()) != self._expired_on:  # Requests age by the day.
+            self._governor.requests.expire(self._config.register_months)
+            self._expired_on = today
         expire_batch(self._governor.ledger)
 
     def _retain(self) -> None:
-        verdict = self._governor.apply_retention(self._config.retention, repeat=False).verdict
+        stores = self._governor.store_set
+        stores.require_readable()
+        self._backlog = self._backlog or Backlog(stores.ledger)
+        retention = Retention(stores, self._config.retention)
+        verdict = retention.run(dry_run=False, repeat=False, backlog=self._backlog).verdict
         if verdict not in (None, Verdict.VERIFIED):
             logger.warning("schedule: retention: a receipt is %s", verdict)
 
@@ -149,10 +135,15 @@ def _problem_of(name: str, job: Callable[[], object]) -> str | None:
     """Run a job, and return why it failed."""
     try:
         job()
-    except QuietusError as error:
+    except Exception as error:
+        return _explained(name, error)
+    return None
+
+
+def _explained(name: str, error: Exception) -> str:
+    """Log a job's error, and return what may be said of it."""
+    if isinstance(error, QuietusError):
         logger.warning("schedule: %s: %s", name, error)
         return str(error)
-    except Exception as error:
-        log_fault(error)
-        return "an unexpected error, which the sidecar's log locates"
-    return None
+    log_fault(error)
+    return "an unexpected error, which the sidecar's log locates"

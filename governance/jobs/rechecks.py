@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from ...adapters.calls import error_class
 from ...ledger import QuietusError
+from ...ledger.transaction import View
 from ..backoff import backoff_pause
 from ..config.model import ScheduleSettings
 from ..erasure.procedure import clear, conclude
@@ -18,20 +19,34 @@ from ..erasure.scope import Scope
 from ..errors import NotFoundError
 from ..gate.late_writes import LATE_WRITE
 from ..governor import Governor
-from ..log.entries import AlertEntry, FenceEntry, LogEntry, ReceiptEntry, of_type, parse_entry, read_facts
+from ..log.entries import (
+    AlertEntry,
+    FenceEntry,
+    LogEntry,
+    ReceiptEntry,
+    of_type,
+    parse_entry,
+    read_fact,
+    read_facts,
+)
 from ..log.reports import Kind, Verdict
+from ..log.tail import Tail
 from ..receipts.filing import sealed_openings
 from ..receipts.receipt import Receipt
 from ..state.fence import ReadmittedError, fence_on
 from ..state.subject_log import SubjectLog
 from ..stores.store_set import StoreSet
-from ..together import Paused, Together, alone
+from ..subjects import SubjectRef
+from ..together import Paused, Together, alone, batch_lease
 from ..validation import DEFAULT_TIMEOUT, require_timeout
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _RECENT = 200
+_ASK_AGAIN_SECONDS = 5
+_CHANGES = ("fence", "receipt", "alert")
+"""The types of entry that can put a subject on watch, or bring their next look forward."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +61,102 @@ class SecondLook:
         return self.receipts[-1].verdict if self.receipts else Verdict.UNKNOWN
 
 
+@dataclass(frozen=True)
+class _Wait:
+    since: datetime
+    seconds: float
+
+    @property
+    def is_over(self) -> bool:
+        """A clock that stepped back leaves the last look in the future. The watch does not wait for it."""
+        return abs(datetime.now(UTC) - self.since).total_seconds() >= self.seconds
+
+
 _Looked = tuple[SecondLook, int]
 """A recheck, and the size of the log when it began."""
 
 
 def due(governor: Governor, pace: ScheduleSettings | None = None) -> list[str]:
     """Return who is on watch, or has an `unknown` delete in a store. With a `pace`, only who is due now."""
-    subjects = list(dict.fromkeys([*governor.watched(), *_unknown_store_deletes(governor.store_set)]))
-    return [subject for subject in subjects if not pace or _is_due(governor.store_set, subject, pace)]
+    return Watch(governor.store_set, pace).due()
+
+
+class Watch:
+    """Who is due a recheck. After its first round it reads only the new entries, and those who are due."""
+
+    def __init__(self, stores: StoreSet, pace: ScheduleSettings | None) -> None:
+        self._stores, self._ledger, self._pace = stores, stores.ledger, pace
+        self._tail: Tail | None = None
+        self._waits: dict[SubjectRef, _Wait | None] = {}
+        """By subject: the wait for the next look, or None if the log must be asked."""
+
+    def due(self) -> list[str]:
+        self._catch_up()
+        subjects: dict[str, None] = {}
+        for ref in [ref for ref, wait in self._waits.items() if not wait or wait.is_over]:
+            with self._ledger.read() as view:
+                subject = _watched_id(view, ref) or self._id_of_unknown_delete(view, ref)
+            if not subject:
+                del self._waits[ref]
+                continue
+            self._waits[ref] = wait = self._wait(subject)
+            if not wait or wait.is_over:
+                subjects[subject] = None
+        return list(subjects)
+
+    def _catch_up(self) -> None:
+        if not self._tail:
+            tail = Tail(self._ledger)
+            with self._ledger.read() as view:
+                watches, receipts = (
+                    read_facts(view, "watch", LogEntry),
+                    read_facts(view, "receipt", ReceiptEntry),
+                )
+            last = {each.subjects[0]: each for each in receipts if each.is_of_subject}
+            entries = (*watches, *filter(_is_unknown_delete, last.values()))
+            self._waits, self._tail = dict.fromkeys(each.subjects[0] for each in entries), tail
+        for entry in self._tail:
+            if entry.type in _CHANGES:
+                self._waits.update(dict.fromkeys(map(SubjectRef, entry.subjects)))
+
+    def _id_of_unknown_delete(self, view: View, ref: SubjectRef) -> str | None:
+        receipts = SubjectLog.read(view, [ref]).receipts
+        last = [each for each in receipts if each.is_of_subject and each.subjects[0] == ref][-1:]
+        since = datetime.now(UTC) - self._stores.policy.watch
+        is_recent = any(each.kind == Kind.STORE_DELETE and each.time > since for each in receipts)
+        openings = (
+            sealed_openings(view, last[0]) if last and _is_unknown_delete(last[0]) and is_recent else None
+        )
+        return openings.subject_id if openings else None
+
+    def _wait(self, subject: str) -> _Wait | None:
+        if not self._pace:
+            return None
+        ref = self._stores.person([subject]).refs[0]
+        with self._ledger.read() as view:
+            recent = list(map(parse_entry, view.latest(ref, _RECENT)))
+            steps = [
+                e
+                for e in recent
+                if isinstance(e, FenceEntry) or (isinstance(e, ReceiptEntry) and e.is_of_subject)
+            ]
+            if steps and isinstance(steps[-1], FenceEntry) and batch_lease(self._ledger).holder(view):
+                return _Wait(datetime.now(UTC), _ASK_AGAIN_SECONDS)  # It may only be waiting for its batch.
+        if not steps or any(
+            e.code == LATE_WRITE and e.index > steps[-1].index for e in of_type(recent, AlertEntry)
+        ):
+            return None
+        return _Wait(steps[-1].time, _pause(steps, self._pace))
+
+
+def _watched_id(view: View, ref: SubjectRef) -> str | None:
+    entry = read_fact(view, f"watch/{ref}", LogEntry)
+    ids = view.vault.get_sealed(entry.subjects[0], "aliases") if entry else None
+    return str(ids[0]) if ids else None
+
+
+def _is_unknown_delete(receipt: ReceiptEntry) -> bool:
+    return receipt.of == Kind.STORE_DELETE and receipt.verdict is Verdict.UNKNOWN
 
 
 def second_look(governor: Governor, subject: str, *, erase: bool, timeout: float) -> SecondLook:
@@ -146,39 +249,6 @@ def _failed(look: SecondLook, error: Exception) -> SecondLook:
     return replace(
         look, problem=str(error) if isinstance(error, QuietusError) else f"unexpected {error_class(error)}"
     )
-
-
-def _unknown_store_deletes(stores: StoreSet) -> list[str]:
-    since = datetime.now(UTC) - stores.policy.watch
-    with stores.ledger.read() as view:
-        last = {
-            each.subjects[0]: each for each in read_facts(view, "receipt", ReceiptEntry) if each.is_of_subject
-        }
-        openings = [
-            sealed_openings(view, entry)
-            for ref, entry in last.items()
-            if entry.of == Kind.STORE_DELETE
-            and entry.verdict is Verdict.UNKNOWN
-            and any(
-                e.kind == Kind.STORE_DELETE and e.time > since for e in SubjectLog.read(view, [ref]).receipts
-            )
-        ]
-    return [each.subject_id for each in openings if each and each.subject_id]
-
-
-def _is_due(stores: StoreSet, subject: str, pace: ScheduleSettings) -> bool:
-    ref = stores.person([subject]).refs[0]
-    with stores.ledger.read() as view:
-        recent = list(map(parse_entry, view.latest(ref, _RECENT)))
-    steps = [
-        e for e in recent if isinstance(e, FenceEntry) or (isinstance(e, ReceiptEntry) and e.is_of_subject)
-    ]
-    if not steps or any(
-        e.code == LATE_WRITE and e.index > steps[-1].index for e in of_type(recent, AlertEntry)
-    ):
-        return True
-    # A clock that stepped back leaves the last look in the future. The watch does not wait for it.
-    return abs(datetime.now(UTC) - steps[-1].time).total_seconds() >= _pause(steps, pace)
 
 
 def _pause(steps: Sequence[LogEntry], pace: ScheduleSettings) -> float:
