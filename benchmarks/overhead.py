@@ -19,7 +19,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from speed import calls, growth, lock, mem0, postgres, sidecar, soak, upkeep
+from speed import calls, growth, lists, lock, mem0, postgres, sidecar, soak, upkeep
 from speed.profiling import Profile
 from speed.rows import print_table
 from speed.run import Run, WorkNotDone
@@ -45,6 +45,7 @@ MEASURES = {
     "mem0-erasure-qdrant": mem0.erasure_qdrant,
     "mem0-erasure-1m": mem0.erasure_1m,
     "mem0-others": mem0.others,
+    "mem0-list": lists.together,
     "soak": soak.soak,
 }
 ONLY_IF_NAMED = {"soak", "mem0-erasure-1m"}

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from ..answers import objects_made
 from ..calls import Call, Effect, ObjectId, Outcome, Status, as_minted
-from ..copies import Attribute, CopyClass, Doubt, ReadResult, SubjectQuery, UnclaimedRow
+from ..copies import Attribute, CopyClass, Doubt, ForMany, ReadResult, SubjectQuery, UnclaimedRow
 from ..http.api import Api, StrangeAnswer, having, rows
 from ..http.routes import Reading, Route, RouteTable, administration, reads
 from ..http.store import RoutedStore
@@ -190,11 +190,12 @@ class Mem0Server(RoutedStore):
                 CopyClass("file_bytes", _unreadable, remedy=_REMEDY),
             ]
         in_file = self._in_file
+        for_many = ForMany(self._in_file_for_many(_find_bytes_of), self._in_file_for_many(History.scrub))
         return [
             memories,
             CopyClass("history", in_file(self._find_history), in_file(History.purge_versions)),
             CopyClass("messages", in_file(History.find_messages), in_file(History.purge_messages)),
-            CopyClass("file_bytes", in_file(_find_bytes), in_file(_scrub), residue=True),
+            CopyClass("file_bytes", in_file(_find_bytes), in_file(_scrub), residue=True, for_many=for_many),
         ]
 
     def memory_copies(self) -> Sequence[CopyClass]:
@@ -263,6 +264,11 @@ class Mem0Server(RoutedStore):
     def _in_file(self, step: Callable[[History, SubjectQuery], T]) -> Callable[[SubjectQuery], T]:
         return lambda query: step(self._history(query.deadline, prove=query.may_write), query)
 
+    def _in_file_for_many(
+        self, step: Callable[[History, Sequence[SubjectQuery]], T]
+    ) -> Callable[[Sequence[SubjectQuery]], T]:
+        return lambda queries: step(self._history(queries[0].deadline, prove=queries[0].may_write), queries)
+
     def _history(self, deadline: float | None, *, prove: bool) -> History:
         if not (path := self._history_db) or not path.is_file():
             raise HistoryDbNotFound
@@ -319,7 +325,11 @@ def _unreadable(query: SubjectQuery) -> ReadResult:
 
 
 def _find_bytes(history: History, query: SubjectQuery) -> ReadResult:
-    return ReadResult(["history"] if history.holding([query])[0] else [])
+    return _find_bytes_of(history, [query])[0]
+
+
+def _find_bytes_of(history: History, queries: Sequence[SubjectQuery]) -> list[ReadResult]:
+    return [ReadResult(["history"] * holds) for holds in history.holding(queries)]
 
 
 def _scrub(history: History, query: SubjectQuery) -> None:

@@ -14,6 +14,7 @@ class Sizes:
     adds_per_thread: int = 50
     searches: int = 100_000
     forgets: int = 10
+    listed: int = 1_000
     small: int = 10_000
     medium: int = 100_000
     large: int = 1_000_000
@@ -34,6 +35,7 @@ QUICK = Sizes(
     adds_per_thread=2,
     searches=2_000,
     forgets=2,
+    listed=4,
     small=200,
     medium=400,
     large=1_000,

@@ -30,6 +30,7 @@ PEERS = {
     "mem0-erasure-qdrant": {"itself, 20"},
     "mem0-erasure-1m": {"itself, 20"},
     "mem0-others": {"itself, alone", None},
+    "mem0-list": {"itself, one by one", None},
     "soak": {"itself, second quarter"},
 }
 

@@ -13,10 +13,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from ...calls import Call, Effect, ObjectId, Outcome, Status, as_minted
-from ...copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery, UnclaimedRow
+from ...copies import Attribute, CopyClass, Doubt, FetchedRow, ForMany, ReadResult, SubjectQuery, UnclaimedRow
 from ...loop import HomeLoop
 from ...methods import Arguments, MethodStore
 from ...store import NOT_COVERED, InMemory, Owners, UnsupportedStore
@@ -27,6 +27,8 @@ from .calls import EFFECTS, describe
 from .collections import Collections, for_each
 from .embedded import EmbeddedQdrant
 from .parts import Parts, ReplacedPartsError
+
+T = TypeVar("T")
 
 _TESTED_VERSION = re.compile(r"2\.2\.[1-9]\d*")
 _MAX_LOOKUPS_BY_ID = 100
@@ -170,11 +172,12 @@ class Mem0Library(MethodStore):
         return self.client.search(query, filters=filters, **options)
 
     def copies(self) -> Sequence[CopyClass]:
+        for_many = ForMany(self._find_bytes_in_place, partial(self._purge_in_place, self._scrub_for))
         return self._in_place(
             self._vectors.copy_class("memories", "memory"),
             *self._history.copies(),
             self._vectors.copy_class("entities", "entity"),
-            CopyClass("file_bytes", self._find_bytes, self._scrub, residue=True),
+            CopyClass("file_bytes", self._find_bytes, self._scrub, residue=True, for_many=for_many),
         )
 
     def delete(self, query: SubjectQuery) -> Outcome:
@@ -280,7 +283,7 @@ class Mem0Library(MethodStore):
             for copy in classes
         ]
 
-    def _purge_in_place(self, purge: Callable[[SubjectQuery], None], query: SubjectQuery) -> None:
+    def _purge_in_place(self, purge: Callable[[T], None], query: T) -> None:
         """Purge nothing beside another vector store: it would say which history rows are the subject's."""
         if not self._vectors.have_moved():
             purge(query)
@@ -295,6 +298,17 @@ class Mem0Library(MethodStore):
                 raise
             result = ReadResult()
         return replace(result, doubt=Doubt.REPLACED_PARTS) if self.has_moved() else result
+
+    def _find_bytes_in_place(self, queries: Sequence[SubjectQuery]) -> list[ReadResult]:
+        try:
+            results = self._find_bytes_of(queries)
+        except Exception:
+            if not self.has_moved():
+                raise
+            results = [ReadResult()] * len(queries)
+        return (
+            [replace(each, doubt=Doubt.REPLACED_PARTS) for each in results] if self.has_moved() else results
+        )
 
     def _find_bytes(self, query: SubjectQuery) -> ReadResult:
         return self._find_bytes_of([query])[0]
