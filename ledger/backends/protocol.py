@@ -78,4 +78,5 @@ class Storage:
     """Returns False once the opened files have been removed or replaced."""
     knock: Callable[[], None]
     """Raises `LedgerDownError` if the database is locked or out of reach, with no wait for a pool."""
-    slots_in_table: bool = False
+    is_remote: bool = False
+    """Each statement costs a round trip, and the key slots are in a table."""

@@ -5,7 +5,7 @@ Otherwise the next honest write would put our signature on someone's edit.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from ..backends.protocol import BufferedWriteError, Storage
@@ -69,20 +69,15 @@ class Committer:
             self._storage.liveness.keep_renewing()  # Another thread may have closed the ledger meanwhile.
 
     def _commit(self, batch: Sequence[Job]) -> None:
-        buffered = True
+        buffered = self._storage.is_remote
         while jobs := [job for job in batch if not job.error]:
             signed = None
-            prefetch = Prefetch([job.work for job in jobs], slots_in_table=self._storage.slots_in_table)
-            first = [(_HEAD, ()), *prefetch.queries, *[_leaves_after(self._head.tree)] * self._was_behind]
-            database = self._database
+            prefetch = Prefetch(job.work for job in jobs) if buffered else None
             try:
-                with (
-                    database.buffered_transaction(first)
-                    if buffered
-                    else database.transaction(write=True) as sql
-                ):
+                with self._transaction(prefetch) as sql:
                     view = View(sql, vault := self._vault(sql))
-                    prefetch.load(view)
+                    if prefetch:
+                        prefetch.load(view)
                     note, tree, signer = self._signed_head(view)
                     transaction, size = JournaledTransaction(view, tree, signer), tree.size
                     for job in jobs:
@@ -113,6 +108,12 @@ class Committer:
             if recorded:
                 self._journal.confirm(*recorded)
             return
+
+    def _transaction(self, prefetch: Prefetch | None) -> AbstractContextManager[Sql]:
+        if not prefetch:
+            return self._database.transaction(write=True)
+        leaves = [_leaves_after(self._head.tree)] if self._was_behind else []
+        return self._database.buffered_transaction([(_HEAD, ()), *prefetch.queries, *leaves])
 
     def _attempt(self, job: Job, transaction: Transaction) -> None:
         try:

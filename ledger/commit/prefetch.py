@@ -1,4 +1,4 @@
-"""Reading at once what the jobs of a batch will ask for.
+"""Reading from PostgreSQL at once what the jobs of a batch will ask for. In a folder it would gain nothing.
 
 The queries run under the write lock, and their answers last for that transaction alone. So a job that
 names too little, or too much, is only slower.
@@ -15,13 +15,13 @@ T = TypeVar("T")
 _MOST = 500
 _FACTS = f"SELECT name, idx, (SELECT {BODY} FROM entries WHERE idx = standing.idx) FROM standing WHERE name"
 _UNSETTLED = "SELECT idx FROM unsettled WHERE idx"
-_HAS_ID = "(SELECT 1 FROM sealed WHERE subject = subjects.subject AND name = 'id')"
-_SUBJECTS = f"SELECT subject, content_slot, locator_slot, {_HAS_ID} FROM subjects WHERE subject"
-_SUBJECTS_WITH_SLOTS = (
-    f"SELECT subject, content_slot, locator_slot, {_HAS_ID}, "
-    "(SELECT held FROM slots WHERE slot = content_slot), (SELECT held FROM slots WHERE slot = locator_slot) "
-    "FROM subjects WHERE subject"
-)
+_SUBJECTS = """
+SELECT subject, content_slot, locator_slot,
+    (SELECT 1 FROM sealed WHERE subject = subjects.subject AND name = 'id'),
+    (SELECT held FROM slots WHERE slot = content_slot),
+    (SELECT held FROM slots WHERE slot = locator_slot)
+FROM subjects WHERE subject
+""".strip()
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class Prefetching(Generic[T]):
 
 
 class Prefetch:
-    def __init__(self, works: Iterable[object], *, slots_in_table: bool) -> None:
+    def __init__(self, works: Iterable[object]) -> None:
         subjects: set[str] = set()
         facts, writes = {SIGNING_KEY}, set[int]()
         for work in works:
@@ -47,7 +47,7 @@ class Prefetch:
                 facts.update(work.facts)
                 writes.update(work.writes)
         self._facts, self._writes = _among(_FACTS, facts), _among(_UNSETTLED, writes)
-        self._subjects = _among(_SUBJECTS_WITH_SLOTS if slots_in_table else _SUBJECTS, subjects)
+        self._subjects = _among(_SUBJECTS, subjects)
         self.queries = [query for query in (self._facts, self._writes, self._subjects) if query[1]]
 
     def load(self, view: View) -> None:

@@ -73,7 +73,7 @@ def open_postgres(url: PostgresUrl, keys: Mapping[str, str], *, create: bool) ->
         Leases(database),
         lambda: True,
         partial(_knock, database),
-        slots_in_table=True,
+        is_remote=True,
     )
 
 
