@@ -58,7 +58,7 @@ class Access:
     def __init__(self, ledger: Ledger, admin_token: str = "") -> None:
         """`admin_token` is the one from the deployment's environment, which the ledger does not store."""
         self._ledger = ledger
-        self._from_environment = admin_token and self._fact(admin_token)
+        self._from_environment = admin_token.encode(errors="surrogatepass")
         self._denials = _Denials(ledger)
 
     def create(self, name: str, role: Role) -> str:
@@ -114,12 +114,18 @@ class Access:
             raise ForbiddenError(f"this needs the role {needed}, and the token has {grant.role}")
         return grant.name
 
+    def is_from_environment(self, token: str) -> bool:
+        """Return whether this is the environment's admin token. The ledger is not read."""
+        return bool(token) and hmac.compare_digest(
+            token.encode(errors="surrogatepass"), self._from_environment
+        )
+
     def _find(self, token: str | None) -> Grant | None:
         if not token:
             return None
-        fact = self._fact(token)
-        if hmac.compare_digest(fact, self._from_environment):
+        if self.is_from_environment(token):
             return Grant(FROM_ENVIRONMENT, Role.ADMIN)
+        fact = self._fact(token)
         with self._ledger.read() as view:
             found = view.fact(fact)
         entry = found and parse_entry(found)

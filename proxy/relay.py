@@ -14,7 +14,7 @@ from yarl import URL
 
 from ..adapters.calls import Call, error_class
 from ..adapters.http.json_limits import TooDeep, TooManyValues
-from ..adapters.http.messages import Reply, Request, UnreadableRequest
+from ..adapters.http.messages import Reply, Request, SlowCharset, UnreadableRequest
 from ..adapters.http.store import RoutedStore
 from ..governance import LegalHoldError, SubjectForgottenError, provenance
 from ..governance.intercept import QUICK_SECONDS, InterceptedCall
@@ -99,7 +99,7 @@ class Relay:
             call = self._store.call(request)
         except TooManyValues as error:
             raise Refusal(413, "body_too_large", str(error)) from None
-        except TooDeep as error:
+        except (TooDeep, SlowCharset) as error:
             raise Refusal(400, "unreadable_write", str(error)) from None
         if call and (len(call.subjects) > MAX_SUBJECTS or len(call.objects) > MAX_OBJECTS):
             why = f"a write names at most {MAX_SUBJECTS} subjects and {MAX_OBJECTS:,} objects: split it"

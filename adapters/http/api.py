@@ -14,6 +14,7 @@ from .connections import send_on_new_connection
 from .own_clients import OwnClients
 
 TIMEOUT = 30.0
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 _MIN_TIMEOUT = 1.0
 _OVERTIME = 2.0
 """Seconds that a read may run past its deadline, since the last read-back begins at the deadline."""
@@ -108,7 +109,7 @@ def answer_in(response: httpx.Response) -> Any:
 
 def json_bytes(body: Any) -> bytes:
     """Encode a request's body as httpx does."""
-    return json.dumps(body, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()
+    return _ENCODER.encode(body).encode()
 
 
 def rows(answer: Any, key: str | None = None) -> list[Any]:

@@ -4,6 +4,7 @@ Servers differ on `%2F`, on dot segments, and on a JSON key that is repeated or 
 cannot know which kind of server it fronts, so a request must pass the gate under every reading.
 """
 
+import codecs
 import functools
 import gzip
 import io
@@ -23,6 +24,8 @@ from .json_limits import MAX_VALUES, TooManyValues, require_modest_json
 
 _FORM = "application/x-www-form-urlencoded"
 _AMBIGUOUS = frozenset("%.;\\#")
+_SLOW_CHARSETS = ("idna", "punycode")  # They are for host names, and take quadratic time.
+_GZIP_MEMBER, _MAX_MEMBERS = b"\x1f\x8b\x08", 1000
 _OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 
 
@@ -32,6 +35,11 @@ class UnreadableRequest(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
         self.status, self.code = status, code
+
+
+class SlowCharset(Exception):
+    def __init__(self) -> None:
+        super().__init__("a write cannot have this charset: send UTF-8")
 
 
 def too_large(limit: int) -> UnreadableRequest:
@@ -88,6 +96,9 @@ class Request:
         body = self.body
         for encoding in reversed(self.headers.get("content-encoding", "").lower().split(",")):
             if body and encoding.strip() not in ("", "identity"):
+                if self.untrusted and body.count(_GZIP_MEMBER) > _MAX_MEMBERS:
+                    why = f"a gzipped body has at most {_MAX_MEMBERS:,} members"
+                    raise UnreadableRequest(413, "body_too_large", why)
                 body = _decompress(body, encoding.strip(), self.limit)
         return body
 
@@ -102,11 +113,13 @@ class Request:
         readings: list[Any] = []
         for charset in charsets:
             with suppress(ValueError, LookupError, RecursionError):
+                if self.untrusted and codecs.lookup(charset).name in _SLOW_CHARSETS:
+                    raise SlowCharset
                 text = body if charset == "utf-8" else body.decode(charset)
                 if self.untrusted:
                     require_modest_json(text)
                 readings += _json_readings(text)
-        if self.untrusted and content_type == _FORM and body.count(b"&") > MAX_VALUES:
+        if self.untrusted and content_type == _FORM and body.count(b"&") + body.count(b"%") > MAX_VALUES:
             raise TooManyValues
         for charset in charsets if content_type == _FORM else ():
             with suppress(ValueError, LookupError):

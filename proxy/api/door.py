@@ -6,8 +6,7 @@ Any other request goes to FastAPI, so each refusal has one wording.
 """
 
 import asyncio
-import hmac
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +17,9 @@ from fastapi.routing import iter_route_contexts
 from fastapi.security.utils import get_authorization_scheme_param
 
 from ...adapters.http.json_limits import TooDeep, TooManyValues, require_modest_json
-from ...governance import InvalidInputError
-from ...governance.auth import Role
+from ...governance import Governor, InvalidInputError
+from ...governance.auth import FROM_ENVIRONMENT, Access, Role
+from ...governance.portable import OnLoop
 from ...ledger import QuietusError
 from ..asgi import Receive, Scope, Send, read_body, replay
 from ..logs import log_fault
@@ -45,7 +45,11 @@ class _Route:
 
 class ApiDoor:
     def __init__(self, api: FastAPI, threads: RequestThreads) -> None:
-        self._api, self._state, self._threads = api, api.state, threads
+        self._api, self._threads = api, threads
+        self._governor: Governor = api.state.governor
+        self._settings: ServeSettings = api.state.settings
+        self._access: Access = api.state.access
+        self._on_loop: Mapping[str, OnLoop] = api.state.on_loop
         self._routes: list[tuple[Any, _Route]] = [
             (each, _Route(each.path_format or "", next(_roles(getattr(each, "dependant", None)), None)))
             for each in iter_route_contexts(api.routes)
@@ -89,18 +93,18 @@ class ApiDoor:
         return next(found, None)
 
     async def _authorize(self, headers: dict[bytes, bytes], role: Role, route: str) -> str | None:
-        settings: ServeSettings = self._state.settings
-        if settings.no_auth:
+        if self._settings.no_auth:
             return None
         scheme, given = get_authorization_scheme_param(headers.get(b"authorization", b"").decode("latin-1"))
         token = given if scheme.lower() == "bearer" else None
-        authorize: Callable[..., str] = self._state.access.authorize
-        if token and hmac.compare_digest(token.encode(), settings.admin_token.encode(errors="replace")):
-            return authorize(token, role, route)  # This token is not in the ledger, so nothing can block.
+        if token and self._access.is_from_environment(
+            token
+        ):  # It is not in the ledger, so this cannot block.
+            return FROM_ENVIRONMENT
 
         async def check() -> str:
             del self._checks[token, route]  # Later requests get a later read, and see any revocation.
-            return await self._threads.run(authorize, token, role, route)
+            return await self._threads.run(self._access.authorize, token, role, route)
 
         if (token, route) not in self._checks:
             self._checks[token, route] = asyncio.create_task(check())
@@ -114,8 +118,8 @@ class ApiDoor:
             fields = model.model_validate(exact_json(body))
         if fields is None:
             return None
-        self._state.governor.store_set.adopt_loop()
-        return await function(actor, self._state.governor, self._state.on_loop, fields)
+        self._governor.store_set.adopt_loop()
+        return await function(actor, self._governor, self._on_loop, fields)
 
 
 def _roles(dependant: Dependant | None) -> Iterator[Role]:

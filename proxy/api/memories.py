@@ -24,13 +24,15 @@ class InStore(AboutSubject):
 
 class Addition(InStore):
     text: Annotated[str, Field(min_length=1)]
-    tags: list[str] = Field(default=[], description="For holds and retention rules.")
+    tags: list[str] = Field(default=[], fail_fast=True, description="For holds and retention rules.")
     actor: str | None = Field(None, description="A claim, kept apart from the token's name.")
     source_ref: str | None = Field(None, description="Where the text came from.")
     valid_from: str | None = Field(
         None, description="A date, or a time with its zone.", examples=["2026-03-01"]
     )
-    derives_from: list[str | int] = Field(default=[], description="The ids of the memories it was made from.")
+    derives_from: list[str | int] = Field(
+        default=[], fail_fast=True, description="The ids of the memories it was made from."
+    )
 
 
 class Search(InStore):
