@@ -8,6 +8,7 @@ from typing import Any
 from .calls import Call, ObjectId, Outcome, Status, error_class
 from .copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery, UnclaimedRow
 from .loop import HomeLoop
+from .own_copies import OwnCopies
 
 NOT_COVERED = ("backups", "llm_provider_logs", "mentions_in_other_subjects")
 
@@ -65,6 +66,8 @@ class Store(ABC):
     """The location is a path or a loopback address, so on another host it may name a different store."""
     volatile = False
     """The replica's own copies die with this process."""
+    ephemeral = False
+    """The user has declared that the replica's own copies die with this process."""
     in_memory = InMemory.NOTHING
     sole_opening: int | None = None
     """Set if only one client at a time can have the store open: the `id` of the object that has the lock."""
@@ -129,6 +132,10 @@ class Store(ABC):
     def delete_object(self, object_id: ObjectId) -> bool:
         """Delete one object, if the store `deletes_by_id`. Return False if the store says it has none."""
         raise NotImplementedError
+
+    def own_copies(self) -> OwnCopies | None:
+        """Return the replica's own copies, if they can be declared ephemeral."""
+        return None
 
     def has_moved(self) -> bool:
         """Whether the client's parts or files are no longer the ones that were wrapped. It must be quick."""

@@ -1,5 +1,6 @@
 """`Governor`: everything that can be asked of one ledger and its stores. It only delegates."""
 
+import atexit
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
 from functools import cached_property, partial
@@ -19,7 +20,7 @@ from .erasure.memories import select_by_id
 from .erasure.preview import Preview, preview
 from .erasure.procedure import erase
 from .erasure.recheck import recheck, watched
-from .erasure.remedies import Instance, claim, list_instances, purge_orphans, retire, unclaimed
+from .erasure.remedies import claim, purge_orphans, unclaimed
 from .erasure.run import ErasureRun
 from .erasure.scope import Scope
 from .errors import InvalidInputError
@@ -37,7 +38,9 @@ from .requests.certificates import page_of
 from .requests.desk import Desk
 from .retention import Retention, RetentionRule, RetentionRun
 from .state.fence import readmit
+from .state.leaving import leave_all
 from .stores.person import Person
+from .stores.roster import Instance, list_instances, retire, retire_dead
 from .stores.store_set import OnDelete, Policy, StoreSet, as_store
 from .subjects import SubjectId
 from .validation import (
@@ -48,6 +51,8 @@ from .validation import (
     require_text,
     require_timeout,
 )
+
+atexit.register(leave_all)  # After the ledger's handler, so it runs while the ledger is open.
 
 
 class Governor:
@@ -280,6 +285,10 @@ class Governor:
     def retire(self, instance: str) -> None:
         """Record that an instance's copies are destroyed, so that receipts stop waiting for it."""
         retire(self.ledger, instance)
+
+    def retire_dead(self) -> list[str]:
+        """Record that the own copies of every dead process are destroyed, and return those instances."""
+        return retire_dead(self.ledger)
 
     def purge_orphans(self) -> dict[str, int]:
         """Remove the history that deletes from before the ledger left. Return each store's count of rows."""

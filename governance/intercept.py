@@ -105,7 +105,12 @@ class InterceptedCall:
 def forward(stores: StoreSet, call: Call, send: Callable[[], Any]) -> Any:
     """Take a call of a wrapped client through the gate to its store."""
     with span("write", effect=call.effect):
-        return InterceptedCall(stores, stores.choose(), call).forward(send)
+        admitted = InterceptedCall(stores, stores.choose(), call)
+        try:
+            return admitted.forward(send)
+        finally:
+            if admitted.write.governed.may_be_frozen:
+                stores.ledger.flush()
 
 
 async def aforward(stores: StoreSet, call: Call, send: Callable[[], Awaitable[Any]]) -> Any:
@@ -118,7 +123,11 @@ async def aforward(stores: StoreSet, call: Call, send: Callable[[], Awaitable[An
         except asyncio.CancelledError:
             admission.add_done_callback(_never_sent)
             raise
-        return await admitted.then_receipt(admitted.write.asend(send))
+        try:
+            return await admitted.then_receipt(admitted.write.asend(send))
+        finally:
+            if admitted.write.governed.may_be_frozen:
+                await stores.threads.calls.run(stores.ledger.flush)
 
 
 def _never_sent(admission: Future[InterceptedCall]) -> None:

@@ -14,6 +14,7 @@ from ..adapters import Adapter
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor, InvalidInputError, Receipt
 from ..governance.jobs.replica_poller import start_polling
+from ..governance.stores.ephemeral import is_ephemeral
 from ..governance.stores.opening import open_soon
 from ..governance.stores.store_set import StoreSet, as_store
 from ..governance.validation import require_number
@@ -40,6 +41,7 @@ class Options(TypedDict, total=False):
     keep_content: bool
     backup_retention_days: int | None
     settle_after: int | None
+    ephemeral: bool | None
 
 
 @overload
@@ -113,6 +115,7 @@ def _governor_for(
     adapter: Adapter | None = None,
     backup_retention_days: int | None = None,
     settle_after: int | None = None,
+    ephemeral: bool | None = None,
     **policy: Any,
 ) -> Governor:
     store = as_store(client, adapter)
@@ -126,6 +129,7 @@ def _governor_for(
         store.backup_retention_days = int(
             require_number("backup_retention_days", backup_retention_days, 36500)
         )
+    store.ephemeral = is_ephemeral(ephemeral)
     made = Governor(lazily(ledger), {store.default_name if name is None else name: store}, **policy)
     made.store_set.on_open = start_polling
     open_soon(made.store_set)

@@ -22,8 +22,11 @@ def list_instances(out: Output, target: Target) -> None:
         out.document([asdict(each) for each in instances])
         if instances:
             out.table(
-                ["instance", "name", "kind", "first seen", "retired"],
-                [(i.instance, i.name, i.kind, i.first_seen, i.retired) for i in instances],
+                ["instance", "name", "kind", "host", "first seen", "last seen", "liveness", "retired"],
+                [
+                    (i.instance, i.name, i.kind, i.host, i.first_seen, i.last_seen, i.liveness, i.retired)
+                    for i in instances
+                ],
             )
         else:
             out.line("No store has used this ledger yet. `quietus doctor` tries the configured ones.")
@@ -40,6 +43,17 @@ def retire(
         governor.retire(instance)
         out.document({"retired": instance})
         out.line(f"Retired {instance}. Receipts no longer wait for it, unless it is written to again.")
+
+
+@command(commands)
+def retire_dead(out: Output, target: Target) -> None:
+    """Record that the history of every dead process is destroyed."""
+    with target.ledger_only() as governor:
+        retired = governor.retire_dead()
+        out.document({"retired": retired})
+        for instance in retired:
+            out.line(f"Retired {instance}")
+        out.line("One that reappears is no longer retired." if retired else "There is nothing to retire.")
 
 
 @command(commands)

@@ -28,7 +28,7 @@ kind: Deployment
 metadata:
   name: quietus
 spec:
-  replicas: 1  # A second ledger would not know the first one's fences. For more, see docs/operating/postgres.md.
+  replicas: 1  # A second ledger would not know the first one's fences. For more, see replicas.yaml.
   strategy:
     type: Recreate
   selector:

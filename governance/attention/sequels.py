@@ -12,6 +12,7 @@ from ..log.entries import (
     ReceiptEntry,
     WriteEntry,
     of_type,
+    place_of,
     read_trail,
 )
 from ..log.reports import Kind
@@ -102,7 +103,11 @@ def _is_replaced(entry: ReceiptEntry, later: Sequence[ReceiptEntry]) -> bool:
     doubted = {place for place, verified in entry.places.items() if not verified}
     later = [each for each in later if set(entry.subjects) <= set(each.subjects)]
     for each in later:
-        if "retired_instances" in each.not_covered:  # A receipt has no report on a retired instance.
+        # A receipt has no report on a retired instance.
+        if "retired_instances" in each.not_covered or doubted <= {
+            *each.places,
+            *map(place_of, each.taken_for_dead),
+        }:
             return True
         doubted -= each.places.keys()
     return bool(later) and not doubted

@@ -24,6 +24,7 @@ from ..receipts.receipt import Receipt
 from ..recovery.replay import keep_journal
 from ..requests.processing import Resolver
 from ..requests.resolver import http_resolver
+from ..stores.ephemeral import is_ephemeral
 from ..validation import require_name
 from .environment import Variables, exported, read_environment
 from .model import TENANT_VARIABLE, AnyStore, Config, ConfigFile, PythonStore, problems, secret_in
@@ -134,6 +135,7 @@ class Deployment:
         if isinstance(settings, PythonStore):
             with exported({**self._tenant_variables, "QUIETUS_LEDGER": location_text(ledger.location)}):
                 store = call_factory(settings.factory, self.folder, ledger)
+            store.ephemeral = store.ephemeral or is_ephemeral(settings.ephemeral)
         else:
             store = open_remote(settings, self.folder)
         if settings.backup_retention_days is not None:

@@ -80,6 +80,7 @@ class StoreSettings(Settings):
 class PythonStore(StoreSettings):
     kind: Literal["python"]
     factory: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
+    ephemeral: bool | None = None
 
 
 class RemoteStore(StoreSettings):

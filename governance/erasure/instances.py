@@ -19,18 +19,22 @@ from ...ledger.transaction import View
 from ..log.entries import (
     InstanceEntry,
     OutcomeEntry,
+    RetirementEntry,
     WriteEntry,
     base_of,
     parse_entry,
     place_of,
     read_entry,
+    read_fact,
     read_facts,
 )
 from ..log.reports import Verdict
 from ..state.forks import last_signs_in_forks
 from ..state.lease import poller_lease
 from ..state.subject_log import SubjectLog, places_with_older_data
+from ..stores.ephemeral import declarations, has_gone
 from ..stores.governed import GovernedStore, unwrapped_instance
+from ..stores.roster import is_in_use
 from ..subjects import ANYBODY
 from .observations import OtherInstance
 
@@ -52,19 +56,45 @@ def unread_instances(
         named = (
             (entry.name, entry.kind) if entry else (sibling.name, sibling.store.kind) if sibling else ("", "")
         )
-        retirement = view.fact(f"retired/{instance}")
+        retirement = read_fact(view, f"retired/{instance}", RetirementEntry)
+        if retirement and retirement.dead and is_in_use(view, ledger, instance):
+            retirement = None
         reported_at, report = log.last_reports.get(instance, (-1, None))
         is_fork = instance != base_of(instance)
         process = entry.process if entry and sibling and not is_fork else None
         ended = process is not None and ledger.liveness.has_ended(process)
         retired_at = retirement.index if retirement else -1
-        return OtherInstance(*named, instance, last_sign, report, reported_at, retired_at, ended, is_fork)
+        declared = declarations(view, base_of(instance))
+        if is_fork:
+            gone = bool(declared) and not is_in_use(view, ledger, instance)
+        else:
+            gone = has_gone(ledger, declared, last_sign)
+        if report and reported_at > last_sign and report.verdict is Verdict.VERIFIED:
+            gone = False  # It has answered for itself, so nothing need rest on the setting.
+        return OtherInstance(
+            *named,
+            instance,
+            last_sign,
+            report,
+            reported_at,
+            retired_at,
+            ended,
+            is_fork,
+            retired_as_dead=bool(retirement and retirement.dead),
+            ephemeral_gone=gone,
+            rest_was_read=bool(sibling or is_fork or (declared and declared[-1].whole_store)),
+        )
 
     def readiness(other: OtherInstance) -> tuple[bool, bool, bool, int]:
         """Order a place's instances by how well each can answer for that place."""
         answered = other.reported_at > other.last_write
         listening = bool(poller_lease(ledger, other.instance).holder(view))
-        return answered, listening, other.retired_at <= other.last_write, known[other.instance].index
+        return (
+            answered,
+            listening,
+            other.retired_at <= other.last_write and not other.ephemeral_gone,
+            known[other.instance].index,
+        )
 
     signs = [
         *_signs(view, log, given, list(known.values())),
@@ -91,7 +121,8 @@ def stores_not_read(view: View, accounted_for: Sequence[str]) -> list[str]:
     """Return the names of the ledger's stores, but for those at the places of these instances, or retired."""
     places = set(map(place_of, accounted_for))
     others = (each for each in read_facts(view, "instance", InstanceEntry) if each.place not in places)
-    return list(dict.fromkeys(each.name for each in others if not view.fact(f"retired/{each.instance}")))
+    retired = {each.instance for each in read_facts(view, "retired", RetirementEntry) if not each.dead}
+    return list(dict.fromkeys(each.name for each in others if each.instance not in retired))
 
 
 def _signs(

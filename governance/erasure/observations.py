@@ -118,6 +118,12 @@ class OtherInstance:
     """Its own copies were in the memory of a process that has ended, and this erasure read the rest."""
     is_fork: bool = False
     """It is one process's copy of a client's memory."""
+    retired_as_dead: bool = False
+    """The retirement was of all the dead together."""
+    ephemeral_gone: bool = False
+    """Its own copies were declared to die with its processes, which have left or are not alive."""
+    rest_was_read: bool = False
+    """This erasure read its memories through another instance, or it has nothing but its own copies."""
 
 
 @dataclass(frozen=True)

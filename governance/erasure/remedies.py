@@ -1,57 +1,15 @@
-"""The instances that the ledger knows, and the remedies for those that keep a receipt `unknown`."""
+"""The remedies for the rows that keep a receipt `unknown`."""
 
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 
 from ...adapters.copies import SubjectQuery, UnclaimedRow
-from ...ledger import Ledger
 from ...ledger.transaction import Transaction
 from ..actor import actor_fields
 from ..errors import InvalidInputError, LegalHoldError, NotFoundError
-from ..log.entries import AboutInstance, InstanceEntry, place_of, read_facts
 from ..state.holds import all_holds, refuse_under_hold
-from ..stores.governed import GovernedStore, known_objects, replaced_instance, unwrapped_instance
+from ..stores.governed import GovernedStore, known_objects
 from ..subjects import subject_ref
-
-
-@dataclass(frozen=True)
-class Instance:
-    instance: str
-    name: str
-    kind: str
-    first_seen: str
-    retired: str | None
-
-
-def list_instances(ledger: Ledger) -> list[Instance]:
-    with ledger.read() as view:
-        retired = {entry.instance: entry.at for entry in read_facts(view, "retired", AboutInstance)}
-        known = read_facts(view, "instance", InstanceEntry)
-    return [
-        Instance(each.instance, each.name, each.kind, each.at, retired.get(each.instance)) for each in known
-    ]
-
-
-def retire(ledger: Ledger, instance: str, since: int | None = None) -> None:
-    """Record the operator's word that an instance's copies are destroyed. A later write to it undoes that.
-
-    A retirement after the log index `since` is not recorded again.
-    """
-    known = {each.instance for each in list_instances(ledger)}
-    unnamed = {name(place_of(each)) for each in known for name in (unwrapped_instance, replaced_instance)}
-    with ledger.read() as view:
-        is_fork = bool(view.fact(f"fork/{instance}"))
-    if not is_fork and instance not in known | unnamed:
-        raise NotFoundError("the ledger knows no such instance: `quietus store list` shows them")
-    fields = {"instance": instance, "sets": [f"retired/{instance}"], **actor_fields()}
-
-    def record(transaction: Transaction) -> None:
-        earlier = transaction.fact(f"retired/{instance}")
-        if since is None or not earlier or earlier.index < since:
-            transaction.append("retirement", **fields)
-
-    ledger.commit(record)
 
 
 def purge_orphans(governed: GovernedStore) -> int:

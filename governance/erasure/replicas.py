@@ -70,6 +70,8 @@ def owes_purge(view: View, instance: str, ref: SubjectRef, *, retry: bool = Fals
         return False
     if {instance, unwrapped_instance(place_of(instance))} & receipts[-1].unread_instances:
         return True
+    if any(instance in each.taken_for_dead for each in receipts):
+        return True
     return _was_passed_over(view, instance, log, receipts[-1])
 
 

@@ -113,6 +113,7 @@ def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receip
         **({"derived": to_builtins(seen.derived)} if seen.derived else {}),
         **({"deletes": sorted(run.own_writes)} if scope.selection else {}),
         **({"left_alone": sorted(each.place for each in run.left_alone)} if run.left_alone else {}),
+        **({"taken_for_dead": list(decision.taken_for_dead)} if decision.taken_for_dead else {}),
         **({"found_again": names} if (names := _purged_stores(run)) else {}),
         **{**run.actor, **({"probe": True} if any(e.probe for e in found.receipts) else {}), **scope.extra},
     )
@@ -189,6 +190,8 @@ def _not_covered(run: ErasureRun, view: View, derived: Derived | None, decision:
         yield "lineage_lost_in_restore"  # A restore loses writes, and with them what they declared.
     if decision.relies_on_retirement:
         yield "retired_instances"
+    if decision.relies_on_ephemeral:
+        yield "ephemeral_instances"
     if run.scope.covers_every_store:
         accounted_for = [each.instance for each in (*decision.stores, *decision.other_instances)]
         yield from (f"store:{name}" for name in stores_not_read(view, accounted_for))

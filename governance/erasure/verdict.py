@@ -7,6 +7,7 @@ A verdict starts at `unknown`, and `verified` must be earned.
 - It is `verified` if its read-back returned and was empty, and every one of `_PROOFS` is shown.
 - An instance that was not read is `unknown`, unless an earlier receipt has read it since the subject's
   last write there, an operator has retired it since, or its copies ended with its process.
+  That they ended may rest on the `ephemeral` setting, which never covers the memories themselves.
 - A store takes the worst of its classes, and is `unknown` if it has none. The receipt takes the worst of
   its stores, of those other instances, and of the derived memories if those were asked for.
 """
@@ -50,6 +51,9 @@ class Decision:
     """A report is what an earlier receipt signed of that instance, and still holds."""
     derived: Verdict
     relies_on_retirement: bool
+    relies_on_ephemeral: bool
+    taken_for_dead: tuple[str, ...]
+    """The instances that were passed over because their processes had gone. They may reappear."""
 
 
 def decide(seen: Observations) -> Decision:
@@ -60,6 +64,9 @@ def decide(seen: Observations) -> Decision:
         for store in seen.stores
     )
     remaining = [each for each in seen.other_instances if not each.memory_ended]
+    gone = [each for each in remaining if each.ephemeral_gone and each.rest_was_read]
+    remaining = [each for each in remaining if not (each.ephemeral_gone and each.rest_was_read)]
+    dead = [each for each in remaining if each.retired_as_dead and _is_retired(each)]
     others = tuple(_judge_unread(each) for each in remaining if not _is_retired(each))
     derived = _judge_derived(seen.derived)
     read = Verdict.worst(store.verdict for store in stores)
@@ -72,6 +79,8 @@ def decide(seen: Observations) -> Decision:
         others,
         derived,
         relies_on_retirement=any(map(_is_retired, remaining)),
+        relies_on_ephemeral=bool(gone),
+        taken_for_dead=tuple(each.instance for each in (*gone, *dead)),
     )
 
 
@@ -180,7 +189,7 @@ def _was_written_since(seen: Observations) -> bool:
 
 def _is_retired(other: OtherInstance) -> bool:
     """Whether an operator has declared the instance destroyed since the subject's last write to it."""
-    return other.retired_at > other.last_write
+    return other.retired_at > other.last_write and (other.rest_was_read or not other.retired_as_dead)
 
 
 def _judge_unread(other: OtherInstance) -> StoreVerdict | StoreReport:

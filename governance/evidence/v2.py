@@ -37,7 +37,7 @@ class _Erasures(erasures.Erasures):
     def take(self, index: int, entry: Fields) -> None:
         if entry["type"] == "retirement":
             self._retired.add(entry["instance"])
-        elif entry["type"] == "write":
+        elif entry["type"] in ("write", "reappearance"):
             self._retired.discard(entry.get("instance", ""))
         elif entry["type"] == "request" and entry["status"] in _UNANSWERED:
             self.corrected = self.has_unanswered = True

@@ -26,12 +26,15 @@ from ..log.entries import SurveyEntry, parse_entry, place_of, read_fact
 from ..state.fence import fence_on
 from ..state.holds import holds_on
 from ..state.lease import poller_lease
+from ..stores.ephemeral import retire_freed
 from ..stores.governed import GovernedStore
+from ..stores.presence import note_presence
 from ..stores.store_set import Policy, StoreSet, as_store
 from ..subjects import SubjectRef
 from ..validation import DEFAULT_TIMEOUT
 
 _POLL_SECONDS, _RETRY_SECONDS, _LONGEST_PAUSE, _STOP_SECONDS = 0.25, 2.0, 30.0, 2.0
+_PRESENCE_SECONDS = 60.0
 
 logger = logging.getLogger("quietus")
 
@@ -47,6 +50,7 @@ class _ReplicaPoller:
         self.process_copy, self._adapter = governed.process_copy, getattr(governed.store, "adapter", None)
         self._backup_days = governed.store.backup_retention_days
         self._lease, self._has_lease = poller_lease(self._ledger, self._instance), False
+        self._own_copies, self._noted = bool(governed.store.replica), time.monotonic()
         self._cursor: int | None = None
         self._due: dict[SubjectRef, tuple[float, int]] = {}
         """By subject: when to try, and how many tries there were."""
@@ -70,13 +74,24 @@ class _ReplicaPoller:
         while not (self.stopped.wait(_POLL_SECONDS) or self.stop_if_unused()):
             try:
                 self._poll()
+                self._note_presence()
             except LedgerUnavailableError:
                 continue
             except Exception as error:
                 logger.error("answering an erasure made elsewhere raised %s", error_class(error))
+        retire_freed()
         if self._has_lease and (self._ledger, self._instance) not in _registry.pollers:
             with suppress(LedgerUnavailableError):
                 self._lease.release()
+
+    def _note_presence(self) -> None:
+        if time.monotonic() - self._noted >= _PRESENCE_SECONDS:
+            self._ledger.commit(
+                partial(
+                    note_presence, ledger=self._ledger, instance=self._instance, own_copies=self._own_copies
+                )
+            )
+            self._noted = time.monotonic()
 
     def _poll(self) -> None:
         with self._ledger.read() as view:

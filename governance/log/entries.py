@@ -76,6 +76,19 @@ class InstanceEntry(AboutInstance, frozen=True):
     host: str | None = None
 
 
+class RetirementEntry(AboutInstance, frozen=True):
+    dead: bool = False
+    """It was retired with all the dead: this covers only its own copies, and only until it reappears."""
+
+
+class EphemeralEntry(AboutInstance, frozen=True):
+    """A process's declaration that the instance's own copies die with it."""
+
+    process: str
+    whole_store: bool
+    left: bool = False
+
+
 class ForkEntry(AboutInstance, frozen=True):
     """One process's copy of a client's memory."""
 
@@ -216,6 +229,8 @@ class ReceiptEntry(LogEntry, frozen=True):
     """The places that could not be compared with the dry run, so that nothing was deleted there."""
     found_again: Texts = ()
     """The stores in which a replica's purge found data."""
+    taken_for_dead: Texts = ()
+    """The instances that were not read, because their processes had gone."""
     ids: tuple[SignedId, ...] = ()
 
     @property
@@ -326,6 +341,7 @@ _TYPES: dict[str, type[LogEntry]] = {
     "claim": ClaimEntry,
     "control": ControlEntry,
     "deleted_by_id": DeletedByIdEntry,
+    "ephemeral": EphemeralEntry,
     "fence": FenceEntry,
     "fork": ForkEntry,
     "grant": GrantEntry,
@@ -343,7 +359,7 @@ _TYPES: dict[str, type[LogEntry]] = {
     "refusal": RefusalEntry,
     "release": HoldEntry,
     "request": RequestEntry,
-    "retirement": AboutInstance,
+    "retirement": RetirementEntry,
     "survey": SurveyEntry,
     "write": WriteEntry,
 }

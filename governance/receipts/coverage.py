@@ -32,6 +32,10 @@ _EXPLANATIONS = {
         "when the records were restored from a backup."
     ),
     "retired_instances": "Copies of a system that its operator states are destroyed. Nobody read them.",
+    "ephemeral_instances": (
+        "The history kept by programs that have stopped. Their operator states that it is destroyed "
+        "when they stop, and this check did not read it."
+    ),
     # Mem0.
     "rows_without_a_user": "Memories that were saved under no person's id, such as an agent's own.",
     "raw_chat_turns": "The chat messages from which the memory was made.",

@@ -1,3 +1,7 @@
-"""The stores under governance: one store (`governed`), all that share a ledger (`store_set`), and a
-person as those stores name them (`person`).
+"""The stores under governance, and the processes that use them.
+
+- `governed`, `store_set`, `opening`: one store; all that share a ledger; waiting out that ledger's outage.
+- `person`: a person as those stores name them.
+- `presence`, `process_copy`, `ephemeral`: an instance's users; a fork's copy; copies that die at exit.
+- `roster`: listing and retiring instances.
 """

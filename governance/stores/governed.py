@@ -8,7 +8,6 @@ hosts share a ledger, a store at a loopback address or a path is an instance for
 import copy
 import logging
 import os
-import socket
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
@@ -24,6 +23,8 @@ from ..concurrency import Threads
 from ..errors import StoreFailedError, UnsupportedStoreError
 from ..log.entries import InstanceEntry, MarkerEntry, ProjectEntry, read_fact, read_facts
 from ..subjects import SubjectRef
+from .ephemeral import arrive, is_serverless
+from .presence import host_name
 from .process_copy import ProcessCopy
 
 logger = logging.getLogger("quietus")
@@ -53,7 +54,8 @@ class GovernedStore:
     place: str
     instance: str
     process_copy: ProcessCopy
-    _registered: bool
+    _registered: int | None
+    """The process that has recorded the instance."""
 
     def __init__(
         self, ledger: Ledger, name: str, store: Store, threads: Threads, keeps_content: bool
@@ -64,7 +66,9 @@ class GovernedStore:
         self._client: tuple[str | None, str | None] = None, None
         self._places: dict[str, str] = {}
         self._instances: dict[str, str] = {}
-        host = os.environ.get("QUIETUS_HOST") or socket.gethostname()
+        self.may_be_frozen = store.ephemeral or is_serverless()
+        """A call must not return before its outcome is recorded, or the write could later seem late."""
+        host = host_name()
         self._host = ledger.lookup.digest("host", host).hex()[:8] if store.on_this_host else None
         self.is_per_host = bool(self._host and not store.replica and isinstance(ledger.location, PostgresUrl))
         self._move_to(self._place_of(store) or self._digest(store.location))
@@ -84,7 +88,7 @@ class GovernedStore:
 
     def register(self) -> None:
         """Record the instance, so that an erasure in another process knows that it has not read this one."""
-        if not self._registered:
+        if self._registered != os.getpid():
             self._register()
 
     def use(self) -> None:
@@ -95,7 +99,7 @@ class GovernedStore:
     @property
     def has_to_record(self) -> bool:
         """Whether `use` would touch the ledger."""
-        return not self._registered or self.process_copy.has_to_record
+        return self._registered != os.getpid() or self.process_copy.has_to_record
 
     @property
     def instances(self) -> list[str]:
@@ -152,7 +156,7 @@ class GovernedStore:
             raise StoreFailedError(f"the store {self.name} failed: {error_class(error)}") from error
 
     def _register(self) -> None:
-        if marker := self.store.marker or self.store.section:
+        if not self._registered and (marker := self.store.marker or self.store.section):
             self._move_to(self._place_by_marker(marker))
         with self.ledger.read() as view:
             known, surveyed = view.fact(f"instance/{self.instance}"), view.fact(f"survey/{self.place}")
@@ -163,12 +167,13 @@ class GovernedStore:
         if not known or older_rows is not None:
             older_copies = not known and self.store.has_own_copies()
             self.ledger.commit(lambda transaction: self._record(transaction, older_copies, older_rows))
-        self._registered = True
+        arrive(self.ledger, self.instance, self.store, own_copies=bool(self.store.replica))
+        self._registered = os.getpid()
 
     def _move_to(self, place: str) -> None:
         if place not in self._instances:
             self._instances[place] = self._instance_at(place)
-        self.place, self.instance, self._registered = place, self._instances[place], False
+        self.place, self.instance, self._registered = place, self._instances[place], None
         self.process_copy = ProcessCopy.of(self.ledger, self.instance, self.store)
 
     def _instance_at(self, place: str) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from ...governance.erasure.remedies import Instance
+from ...governance.stores.roster import Instance
 from .auth import Admin
 from .erasure import RecheckOptions
 from .inputs import Body
@@ -41,6 +41,12 @@ async def retire_store(actor: Admin, governor: TheGovernor, body: Retirement) ->
     """Record that an instance's copies are destroyed, so that receipts stop waiting for it."""
     await to_its_end(governor, actor, partial(governor.retire, body.instance))
     return {"retired": body.instance}
+
+
+@router.post("/v1/wrap/stores/retire-dead")
+async def retire_dead_stores(actor: Admin, governor: TheGovernor) -> dict[str, list[str]]:
+    """Record that the own copies of every dead process are destroyed, and list those instances."""
+    return {"retired": await to_its_end(governor, actor, governor.retire_dead)}
 
 
 @router.post("/v1/wrap/stores/purge-orphans")

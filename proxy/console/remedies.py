@@ -13,10 +13,11 @@ from ...governance.attention.again import erase_again, look_again, repetition
 from ...governance.attention.health import failing_stores
 from ...governance.attention.sequels import sequel_of
 from ...governance.doctor import check_up
-from ...governance.erasure.remedies import purge_orphans, retire
+from ...governance.erasure.remedies import purge_orphans
 from ...governance.log.reports import Kind, StoreReport, Verdict
 from ...governance.requests.model import Request, RequestStatus
 from ...governance.stores.governed import GovernedStore
+from ...governance.stores.roster import retire
 from ...governance.validation import DEFAULT_TIMEOUT
 from .pages import Pages, Visit
 from .reasons import Remedy, explanation

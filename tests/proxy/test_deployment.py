@@ -4,20 +4,22 @@ import subprocess
 import tomllib
 from pathlib import Path
 
+import pytest
 import yaml
 
 from kit.needs import program
 from quietus.governance.config.model import Config
 
 ROOT = Path(__file__).parents[2]
-MANIFESTS = ROOT / "examples/kubernetes/quietus.yaml"
 
 
 def test_the_dockerfile_passes_hadolint():
     subprocess.run([program("hadolint"), ROOT / "Dockerfile"], check=True)
 
 
-def test_the_manifests_agree_with_the_schemas_of_kubernetes_and_of_quietus():
-    subprocess.run([program("kubernetes-validate"), "--strict", MANIFESTS], check=True)
-    config_map = next(yaml.safe_load_all(MANIFESTS.read_text()))
+@pytest.mark.parametrize("name", ["quietus", "replicas"])
+def test_the_manifests_agree_with_the_schemas_of_kubernetes_and_of_quietus(name):
+    manifests = ROOT / f"examples/kubernetes/{name}.yaml"
+    subprocess.run([program("kubernetes-validate"), "--strict", manifests], check=True)
+    config_map = next(yaml.safe_load_all(manifests.read_text()))
     assert Config.model_validate(tomllib.loads(config_map["data"]["quietus.toml"])).stores

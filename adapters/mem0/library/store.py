@@ -26,6 +26,7 @@ from . import backend, overrides, signing_in, vectors
 from .calls import EFFECTS, describe
 from .collections import Collections, for_each
 from .embedded import EmbeddedQdrant
+from .own_history import OwnHistory
 from .parts import Parts, ReplacedPartsError
 
 T = TypeVar("T")
@@ -74,6 +75,11 @@ class Mem0Library(MethodStore):
         if not on_server or self.volatile:
             self.in_memory = InMemory.OWN_WRITES if on_server else InMemory.ALL_ROWS
         self.not_covered = (*NOT_COVERED, "rows_without_a_user", *["database_server_storage"] * on_server)
+
+    def own_copies(self) -> OwnHistory:
+        file, embedded = self._parts.history_file, self._vectors.embedded
+        whole = bool(embedded and not embedded.folder)
+        return OwnHistory(file, self.client.db, self._history.collection.id, is_whole_store=whole)
 
     def has_moved(self) -> bool:
         return self._parts.history_has_moved() or self._parts.vectors_have_moved()

@@ -39,7 +39,7 @@ _RELIED_ON = """
 SELECT 1 FROM entries WHERE idx IN (
     SELECT idx FROM unsettled
     UNION SELECT idx FROM standing WHERE (name >= 'instance/' AND name < 'instance0')
-        OR (name >= 'fork/' AND name < 'fork0')
+        OR (name >= 'fork/' AND name < 'fork0') OR (name >= 'ephemeral/' AND name < 'ephemeral0')
         OR (name >= 'listener/' AND name < 'listener0') OR (name >= 'lease/' AND name < 'lease0')
 ) AND position(? IN body) > 0 LIMIT 1
 """

@@ -15,7 +15,7 @@ from pathlib import Path
 from ...errors import LedgerDownError, LedgerUnavailableError
 from ...schema import SCHEMA_VERSION, TABLES, Query, Sql
 
-_BUSY_SECONDS = 30
+_BUSY_SECONDS = 10
 _STATEMENT_CODES = (
     sqlite3.SQLITE_ERROR,
     sqlite3.SQLITE_CONSTRAINT,

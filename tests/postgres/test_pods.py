@@ -1,0 +1,171 @@
+"""Processes that come and go, each with its own history over one vector store."""
+
+import gc
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+
+from kit.api import entries
+from kit.mem0 import files_holding, open_mem0, payloads_in, pgvector
+from quietus.governance import Governor, InvalidInputError
+from quietus.governance.backoff import backoff_attempts
+from quietus.wrap import governor, wrap
+
+pytestmark = pytest.mark.slow
+
+POD = """
+import os, signal, sys
+from pathlib import Path
+from kit.mem0 import open_mem0, pgvector
+from quietus.wrap import governor, wrap
+folder, ledger, table, history = sys.argv[1:]
+vectors = pgvector(os.environ["TEST_POSTGRES_URL"], table)
+memory = wrap(open_mem0(Path(folder), vectors=vectors, history=history), ledger=ledger)
+for line in sys.stdin:
+    exec(line)
+    print(flush=True)
+"""
+
+
+def eventually(condition):
+    return any(condition() for _ in backoff_attempts(time.monotonic() + 30))
+
+
+def add(text, user="u1"):
+    return f"memory.add({text!r}, user_id={user!r}, infer=False)"
+
+
+class Cluster:
+    def __init__(self, folder, ledger):
+        self.folder, self.ledger, self.table, self.pods = folder, ledger, f"t{uuid4().hex}", []
+        self.history = folder / "pod" / "history.db"
+        self.eraser = governor(wrap(self.memory("eraser"), ledger=ledger))
+
+    def memory(self, name, history=None):
+        vectors = pgvector(os.environ["TEST_POSTGRES_URL"], self.table)
+        return open_mem0(self.folder / name, vectors=vectors, history=history)
+
+    def start(self, *lines, ephemeral="1", history=None):
+        variables = {"QUIETUS_EPHEMERAL": ephemeral, "QUIETUS_HOST": "pod-7f9c"}
+        pod = subprocess.Popen(
+            [
+                sys.executable,
+                "-c",
+                POD,
+                self.folder / "pod",
+                self.ledger,
+                self.table,
+                history or self.history,
+            ],
+            env={**os.environ, **variables, "PYTHONPATH": str(Path(__file__).parents[1])},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.pods.append(pod)
+        for line in lines:
+            print(line, file=pod.stdin, flush=True)
+            assert pod.stdout.readline()
+        return pod
+
+    def listed(self):
+        return [each for each in self.eraser.instances() if each.host == "pod-7f9c"]
+
+    def await_deaths(self, count=1):
+        assert eventually(lambda: sum(each.liveness == "dead" for each in self.listed()) == count)
+
+    def texts(self):
+        with closing(sqlite3.connect(self.history)) as connection:
+            return {text for (text,) in connection.execute("SELECT new_memory FROM history")}
+
+
+@pytest.fixture
+def cluster(tmp_path, new_tenant):
+    cluster = Cluster(tmp_path, new_tenant(lease=2))
+    yield cluster
+    for pod in cluster.pods:
+        with pod:
+            pod.kill()
+    cluster.eraser.close()
+
+
+def test_a_clean_exit_purges_the_history_and_leaves_the_memories(cluster):
+    cluster.start(add("likes oolong"), "memory.add('drinks oolong', user_id='u2')").communicate()
+    assert not files_holding(cluster.folder / "pod", "oolong")
+    assert "likes oolong" in str(payloads_in(os.environ["TEST_POSTGRES_URL"], cluster.table))
+    [pod] = cluster.listed()
+    assert (pod.liveness, pod.ephemeral, bool(pod.retired)) == ("dead", True, True)
+    with Governor(cluster.ledger, {"other": open_mem0(cluster.folder / "other")}) as elsewhere:
+        assert elsewhere.forget("u2").verdict == "unknown"
+    receipt = cluster.eraser.forget("u1")
+    assert receipt.complete
+    assert "ephemeral_instances" in receipt.not_covered
+    assert "pod-7f9c" not in str([each.fields for each in cluster.eraser.ledger.entries()])
+
+
+def test_held_and_older_rows_outlast_the_exit_and_keep_the_instance(cluster):
+    (older := cluster.memory("pod")).add("older", user_id="u3", infer=False)
+    older.close()
+    pod = cluster.start(add("held"), add("free", "u2"))
+    cluster.eraser.holds.add("u1", reason="a lawsuit")
+    pod.communicate()
+    assert cluster.texts() == {"older", "held"}
+    assert not cluster.listed()[0].retired
+    assert cluster.eraser.forget("u3").verdict == "unknown"
+
+
+def test_a_frozen_pod_is_retired_until_it_wakes_and_then_answers(cluster):
+    pod = cluster.start(add("tea"))
+    print(f"{add('coffee')}; os.kill(os.getpid(), signal.SIGSTOP)", file=pod.stdin, flush=True)
+    os.waitpid(pod.pid, os.WUNTRACED)
+    cluster.await_deaths()
+    assert "ephemeral_instances" in (receipt := cluster.eraser.forget("u1")).not_covered
+    assert receipt.complete
+    pod.send_signal(signal.SIGCONT)
+    assert eventually(lambda: len(cluster.eraser.receipts("u1")) > 1)
+    assert not cluster.texts()
+    assert not cluster.listed()[0].retired
+    assert "late_write" not in str(entries(cluster.eraser.ledger, "alert"))
+
+
+def test_the_dead_are_retired_together_until_one_reappears(cluster):
+    pod = cluster.start(add("tea"), ephemeral="0")
+    with pytest.raises(InvalidInputError, match="another process"):
+        wrap(cluster.memory("pod"), ledger=cluster.ledger, ephemeral=True)
+    assert cluster.eraser.retire_dead() == []
+    pod.kill()
+    cluster.await_deaths()
+    assert cluster.eraser.forget("u1").verdict == "unknown"
+    assert cluster.eraser.retire_dead() == [cluster.listed()[0].instance]
+    assert cluster.eraser.forget("u1").complete
+    with governor(wrap(cluster.memory("pod"), ledger=cluster.ledger)):
+        assert not any(each.retired for each in cluster.eraser.instances())
+        assert eventually(lambda: not cluster.texts())
+
+
+@pytest.mark.parametrize("ephemeral", ["1", "0"])
+def test_a_forked_child_that_vanishes_is_listed_and_covered(cluster, ephemeral):
+    cluster.start(
+        add("tea"), "os.wait() if os.fork() else os._exit(0)", ephemeral=ephemeral, history=":memory:"
+    )
+    cluster.await_deaths()
+    assert len(cluster.eraser.retire_dead()) == (ephemeral == "0")
+    assert cluster.eraser.forget("u1").complete
+
+
+def test_a_client_for_each_request_retires_itself(cluster):
+    for _ in range(3):
+        memory = wrap(cluster.memory("request", ":memory:"), ledger=cluster.ledger, ephemeral=True)
+        memory.add("tea", user_id="u1", infer=False)
+    del memory
+    gc.collect()
+    assert cluster.eraser.forget("u1").complete
+    assert eventually(lambda: len(entries(cluster.eraser.ledger, "ephemeral")) == 6)
