@@ -17,9 +17,9 @@ def test_the_dockerfile_passes_hadolint():
     subprocess.run([program("hadolint"), ROOT / "Dockerfile"], check=True)
 
 
-@pytest.mark.parametrize("name", ["quietus", "replicas"])
+@pytest.mark.parametrize("name", ["examples/kubernetes/quietus.yaml", "examples/kubernetes/replicas.yaml"])
 def test_the_manifests_agree_with_the_schemas_of_kubernetes_and_of_quietus(name):
-    manifests = ROOT / f"examples/kubernetes/{name}.yaml"
+    manifests = ROOT / name
     subprocess.run([program("kubernetes-validate"), "--strict", manifests], check=True)
     config_map = next(yaml.safe_load_all(manifests.read_text()))
     assert Config.model_validate(tomllib.loads(config_map["data"]["quietus.toml"])).stores
