@@ -46,6 +46,7 @@ MEASURES = {
     "mem0-erasure-1m": mem0.erasure_1m,
     "mem0-others": mem0.others,
     "mem0-list": lists.together,
+    "mem0-list-qdrant": lists.together_qdrant,
     "soak": soak.soak,
 }
 ONLY_IF_NAMED = {"soak", "mem0-erasure-1m"}

@@ -1,4 +1,4 @@
-"""Many people at once, over real Mem0 on embedded Qdrant: a list of requests, and a round of the watch."""
+"""Many people at once, over real Mem0: a list of requests, and a round of the watch."""
 
 import sqlite3
 import time
@@ -6,7 +6,7 @@ from contextlib import closing
 
 from quietus.governance.jobs.rechecks import due, second_look, second_looks
 
-from .mem0 import Store
+from .mem0 import Store, _pgvector
 from .rows import Row, Target
 from .run import require
 
@@ -15,11 +15,21 @@ _ONE_BY_ONE = 20
 
 
 def together(run):
-    """A list of 1,000 requests and a round of the watch, run together against one by one."""
-    people = [f"erased-{number}@example.com" for number in range(run.sizes.listed)]
+    """A list of 1,000 requests and a round of the watch over Mem0 on pgvector, against one by one."""
+    with _pgvector() as url:
+        yield from _together(run, url, run.sizes.listed, run.sizes.small)
+
+
+def together_qdrant(run):
+    """The same on embedded Qdrant, with a tenth of the requests."""
+    yield from _together(run, None, max(2, run.sizes.listed // 10), run.sizes.small)
+
+
+def _together(run, url, listed, memories):
+    people = [f"erased-{number}@example.com" for number in range(listed)]
     few = [f"alone-{number}@example.com" for number in range(min(_ONE_BY_ONE, len(people)))]
-    with closing(Store(run, None)) as store:
-        store.fill(run.sizes.small, ["first@example.com"])
+    with closing(Store(run, url)) as store:
+        store.fill(memories, ["first@example.com"])
         for who in (*few, *people):
             store.memory.add(f"{who} likes tea", user_id=who)
             store.governor.requests.submit(f"R-{who}", who)

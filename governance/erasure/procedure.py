@@ -114,6 +114,8 @@ def _clear_store(run: ErasureRun, share: StoreErasure) -> None:
         # A replica's purge does not wait, since its poller tries again.
         may_run_late = share.delete_called and run.scope.delete is Delete.ALWAYS
     share.residue_held = run.scope.purge is Purge.RESIDUE and run.is_held()
+    if run.scope.purge is Purge.RESIDUE and share.leaves_all_residue:
+        return  # Nothing is deleted or purged here, and `conclude` reads back.
     share.read_back(partial(may_purge, run, share), wait_for_delete=may_run_late)
 
 

@@ -60,6 +60,10 @@ class StoreErasure:
         return self.reader.queries
 
     @property
+    def leaves_all_residue(self) -> bool:
+        return bool(self.left_to_batch) and not any(copy.residue for copy in self._own_classes)
+
+    @property
     def shows_data(self) -> bool:
         return any(seen.shows_data for seen in self.before.values())
 

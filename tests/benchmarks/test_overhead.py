@@ -31,6 +31,7 @@ PEERS = {
     "mem0-erasure-1m": {"itself, 20"},
     "mem0-others": {"itself, alone", None},
     "mem0-list": {"itself, one by one", None},
+    "mem0-list-qdrant": {"itself, one by one", None},
     "soak": {"itself, second quarter"},
 }
 
