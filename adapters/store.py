@@ -133,6 +133,11 @@ class Store(ABC):
         """Delete one object, if the store `deletes_by_id`. Return False if the store says it has none."""
         raise NotImplementedError
 
+    @property
+    def keeps_own_copies(self) -> bool:
+        """Whether the client itself keeps copies. A server's history file outlives the client."""
+        return type(self).own_copies is not Store.own_copies
+
     def own_copies(self) -> OwnCopies | None:
         """Return the replica's own copies, if they can be declared ephemeral."""
         return None

@@ -3,7 +3,7 @@
 import atexit
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Literal, Self, overload
 from uuid import UUID
 
@@ -84,14 +84,11 @@ class Governor:
             opened, adapted, Policy(OnDelete(on_delete), on_receipt, watch, keep_content)
         )
         """For Quietus's own doors. It is no part of the public interface."""
+        self.holds = Holds(self.store_set)
 
-    @cached_property
+    @property
     def ledger(self) -> Ledger:
         return self.store_set.ledger
-
-    @cached_property
-    def holds(self) -> Holds:
-        return Holds(self.store_set)
 
     @overload
     def forget(

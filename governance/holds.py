@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from ..ledger import QuietusError
+from ..ledger import Ledger, QuietusError
 from ..ledger.transaction import Transaction, View
 from .actor import actor_fields
 from .erasure.preview import preview
@@ -81,7 +81,11 @@ class Hold:
 
 class Holds:
     def __init__(self, stores: StoreSet) -> None:
-        self._ledger, self._stores = stores.ledger, stores
+        self._stores = stores
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._stores.ledger
 
     def add(
         self, subject_id: SubjectId | None = None, *, tag: str | None = None, reason: str, repeat: bool = True

@@ -9,7 +9,7 @@ from .location import Location, resolve
 from .options import LedgerOptions
 from .outage import Probe
 
-_FIRST_SECONDS, _WRITE_SECONDS, _BRIEF_SECONDS = 2.0, 5.0, 0.5
+_FIRST_SECONDS, _WRITE_SECONDS, _BRIEF_SECONDS, _RETRY_SECONDS = 2.0, 5.0, 0.5, 1.0
 
 _probes: dict[object, Probe[Ledger]] = {}
 
@@ -36,7 +36,7 @@ class LazyLedger:
 
     def open(self) -> Ledger:
         """Return the ledger, or raise within a few seconds."""
-        return self._open(_WRITE_SECONDS)
+        return self._open(_RETRY_SECONDS if self._probe.failing else _WRITE_SECONDS)
 
     def _open(self, patience: float) -> Ledger:
         self._probe.ask(self._reach, patience)

@@ -50,7 +50,7 @@ class _ReplicaPoller:
         self.process_copy, self._adapter = governed.process_copy, getattr(governed.store, "adapter", None)
         self._backup_days = governed.store.backup_retention_days
         self._lease, self._has_lease = poller_lease(self._ledger, self._instance), False
-        self._own_copies, self._noted = bool(governed.store.replica), time.monotonic()
+        self._own_copies, self._noted = governed.store.keeps_own_copies, time.monotonic()
         self._cursor: int | None = None
         self._due: dict[SubjectRef, tuple[float, int]] = {}
         """By subject: when to try, and how many tries there were."""

@@ -167,7 +167,7 @@ class GovernedStore:
         if not known or older_rows is not None:
             older_copies = not known and self.store.has_own_copies()
             self.ledger.commit(lambda transaction: self._record(transaction, older_copies, older_rows))
-        arrive(self.ledger, self.instance, self.store, own_copies=bool(self.store.replica))
+        arrive(self.ledger, self.instance, self.store, own_copies=self.store.keeps_own_copies)
         self._registered = os.getpid()
 
     def _move_to(self, place: str) -> None:
