@@ -1,7 +1,8 @@
 """The bytes of a SQLite file that are outside its rows, which is where a deleted row can remain.
 
-A page of a table or an index keeps them in the gap before its cells and in its free blocks. Any other page,
-free or part of a long row, is taken whole. See https://www.sqlite.org/fileformat2.html.
+A page of a table or an index keeps them in the gap before its cells and in its free blocks. A free page is
+taken whole, and so is the last page of a long row, which may not fill it.
+See https://www.sqlite.org/fileformat2.html.
 """
 
 import os
@@ -13,6 +14,7 @@ _PAGE_HEADERS = {2: 12, 5: 12, 10: 8, 13: 8}
 """By the first byte of a table's or an index's page: the length of its header."""
 _MOST_PAGES = 1 << 24  # Beyond this, the page of a long row can begin with one of those bytes.
 _BLOCK = 1 << 18
+_NO_NEXT_PAGE = bytes(4)
 _ZEROS = bytes(1 << 16)
 _page_header = struct.Struct(">BHHH").unpack_from
 _free_block = struct.Struct(">HH").unpack_from
@@ -63,8 +65,10 @@ class SpareBytes:
                             found.append(left)
                             self.unzeroed = True
                         freed = following
-                else:
+                elif block.startswith(_NO_NEXT_PAGE, page):
                     spare = block[page : page + size]
+                else:
+                    continue  # A long row fills it.
                 if not _ZEROS.startswith(spare):
                     found.append(spare)
             yield b"\0".join(found)

@@ -22,7 +22,7 @@ from .pages import SpareBytes, UnusualFileError
 _PIECE = 12
 """Text is sought in pieces of this many bytes, because a stale copy may be partly overwritten."""
 _MOST_EXPLAINED = 8
-_MOST_PASSES = 200
+_MOST_PASSES, _SMALL_FILE = 10, 1 << 22
 """A search for text that would go over the file's size this many times costs more than a rewrite."""
 _ROLES = ("user", "assistant", "system", "tool")
 _EXPLAINED = (
@@ -149,7 +149,8 @@ class Residue:
         try:
             for data in spare:
                 work += len(data) * (len(pieces) + len(scopes))
-                if spare.unzeroed or work > _MOST_PASSES * spare.size or any(e in data for e in scopes):
+                too_costly = work > _MOST_PASSES * max(spare.size, _SMALL_FILE)
+                if spare.unzeroed or too_costly or any(each in data for each in scopes):
                     return False
                 found.update(ids.intersection(files.uuids(data)))
                 shown.update(each for each in pieces if each in data)

@@ -133,7 +133,7 @@ class Collections:
 
     def purge(self, kind: str, query: SubjectQuery) -> None:
         vector_store = self.vector_store(kind)
-        rows = vectors.rows_of(vector_store, self._provider, query.subject) if vector_store else {}
+        rows = self._rows_of(vector_store, query.subject)
         if query.subject in self._controls[kind].blind_to:
             with suppress(Exception):  # A backend may cut this listing short, so it proves nothing anyway.
                 everything = vectors.listing(vector_store, None)
@@ -155,10 +155,18 @@ class Collections:
     def _collection(self, kind: str) -> str:
         return str(self.names[kind == "entity"])
 
+    def _rows_of(self, vector_store: Any, subject: str) -> vectors.Payloads:
+        if not vector_store:
+            return {}
+        is_plain = backend.is_exact(vector_store) and "list" not in vars(vector_store)
+        embedded = EmbeddedQdrant.behind(vector_store) if is_plain else None
+        rows = embedded.loaded(vector_store.collection_name, subject) if embedded else None
+        return vectors.rows_of(vector_store, self._provider, subject) if rows is None else rows
+
     def _listed(self, kind: str, query: SubjectQuery) -> vectors.Payloads:
         """Return the subject's rows, and the control rows that bear their id."""
         vector_store, embedded = self.vector_store(kind), self.embedded
-        rows = vectors.rows_of(vector_store, self._provider, query.subject) if vector_store else {}
+        rows = self._rows_of(vector_store, query.subject)
         return {**embedded.stored(self._collection(kind), query.subject), **rows} if embedded else rows
 
     def _find(self, kind: str, query: SubjectQuery) -> ReadResult:

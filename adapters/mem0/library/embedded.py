@@ -11,8 +11,9 @@ import secrets
 import sys
 import threading
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,23 @@ class EmbeddedQdrant:
     def has(self, collection: str) -> bool:
         return bool(self._local.collection_exists(collection))
 
+    def loaded(self, collection: str, subject: str) -> vectors.Payloads | None:
+        """Return the payloads of the subject's points in memory, many times faster than Qdrant's filter.
+
+        None if only that filter can say: the client is closed, or keeps its points in another way.
+        """
+        number = vectors.as_number(subject)
+        owners = (subject,) if number is None else (subject, number)
+        with self._lock, suppress(AttributeError, LookupError, TypeError):
+            if not self._local.closed:
+                points = self._local.collections[collection]
+                places = [at for at, row in enumerate(points.payload) if row and row.get("user_id") in owners]
+                rows = {
+                    str(points.ids_inv[at]): points.payload[at] for at in places if not points.deleted[at]
+                }
+                return {key: deepcopy(row) for key, row in rows.items() if str(row["user_id"]) == subject}
+        return None
+
     def stored(self, collection: str, subject: str) -> dict[str, dict[str, Any]]:
         """Return the payloads of the subject's points in the file, whether or not they are loaded."""
         return {str(point.id): point.payload for _, point in self._points(collection, subject)}
@@ -95,11 +113,15 @@ class EmbeddedQdrant:
                 point.payload["linked_memory_ids"] = [each for each in links if each not in memories]
             self._write(collection, points, [each for each in points if each[1].payload["linked_memory_ids"]])
 
-    def held(self, collections: list[str], ids: set[str]) -> list[tuple[str, set[str]]]:
-        """Return each collection's name, with the ids of which its file holds a trace."""
+    def holding(self, collection: str, sought: Sequence[set[str]]) -> list[bool]:
+        """Return whether the file holds a trace of each set of ids, after at most one search of its bytes."""
         with self._lock:
-            paths = {name: path for name in collections if (path := self._file(name))}
-            return [(name, files.held(path, ids, _live_rows(path))) for name, path in paths.items()]
+            if not (path := self._file(collection)):
+                return [False] * len(sought)
+            live = set(self.stored_by_id(collection, set[str]().union(*sought)))
+            ids = set[str]().union(*(each for each in sought if each.isdisjoint(live)))
+            held = live | files.held(path, ids, _live_rows(path))
+        return [not each.isdisjoint(held) for each in sought]
 
     def scrub(self, collections: list[str]) -> None:
         with self._lock:

@@ -322,15 +322,17 @@ class Mem0Library(MethodStore):
     def _find_bytes_of(self, queries: Sequence[SubjectQuery]) -> list[ReadResult]:
         """Search each file once for all of these subjects, and say which files hold each one."""
         sought = [{obj.id for obj in query.known - query.under_other_ids} for query in queries]
-        ids, held, doubt = set[str]().union(*sought), [], None
+        holding, doubt = [("history", self._history.holding(queries))], None
         if embedded := self._vectors.embedded:
-            held = embedded.held(self._vectors.names, ids)
+            holding += [(name, embedded.holding(name, sought)) for name in self._vectors.names]
         elif self._foreign_files is not None:
             paths = [path for top in self._foreign_files for path in (top, *top.rglob("*")) if path.is_file()]
-            held, doubt = [(path.name, files.held(path, ids)) for path in paths], Doubt.UNSCRUBBED_FILES
+            ids, doubt = set[str]().union(*sought), Doubt.UNSCRUBBED_FILES
+            for path in paths:
+                held = files.held(path, ids)
+                holding.append((path.name, [not each.isdisjoint(held) for each in sought]))
         return [
-            ReadResult(["history"] * in_history + [name for name, found in held if found & own], (), doubt)
-            for own, in_history in zip(sought, self._history.holding(queries), strict=True)
+            ReadResult([name for name, has in holding if has[at]], (), doubt) for at in range(len(sought))
         ]
 
     def _scrub(self, query: SubjectQuery) -> None:
