@@ -53,6 +53,16 @@ def in_history_file(server, text=SECRET):
     return Path(server.history_db).name in files_holding(server.folder, text)
 
 
+@pytest.mark.slow
+def test_a_list_that_is_run_together_leaves_nothing_in_the_history_file(server, start):
+    governor, client = start()
+    for name in ("u1", "u2"):
+        add(client, user_id=name).raise_for_status()
+        governor.requests.submit(name, name)
+    assert [each.receipt.verdict for each in governor.requests.run_together()] == ["verified"] * 2
+    assert not in_history_file(server)
+
+
 def test_with_the_history_file_nothing_is_left_and_others_keep_theirs(server, start):
     server.memory.add(f"{SECRET} since before the ledger", user_id="u1")
     server.memory.add("Also older", user_id="u10")
