@@ -11,10 +11,12 @@ from contextlib import closing
 from pathlib import Path
 from uuid import uuid4
 
+import httpx
 import pytest
 
 from kit.api import entries
 from kit.mem0 import files_holding, open_mem0, payloads_in, pgvector
+from kit.sidecar import sidecar
 from quietus.governance import Governor, InvalidInputError
 from quietus.governance.backoff import backoff_attempts
 from quietus.wrap import governor, wrap
@@ -169,3 +171,16 @@ def test_a_client_for_each_request_retires_itself(cluster):
     gc.collect()
     assert cluster.eraser.forget("u1").complete
     assert eventually(lambda: len(entries(cluster.eraser.ledger, "ephemeral")) == 6)
+
+
+def test_the_setting_is_read_from_the_configuration_and_shown_over_http(tmp_path):
+    (tmp_path / "pod_factory.py").write_text(
+        "from pathlib import Path\nfrom kit.mem0 import open_mem0\n"
+        f"def make(): return open_mem0(Path({str(tmp_path)!r}), history=':memory:')"
+    )
+    table = {"kind": "python", "factory": "pod_factory:make", "ephemeral": True}
+    with sidecar(tmp_path, {"main": table}) as served:
+        [listed] = httpx.get(f"{served.url}/v1/wrap/stores", headers=served.admin).json()
+        assert (listed["ephemeral"], listed["liveness"]) == (True, "alive")
+        answer = httpx.post(f"{served.url}/v1/wrap/stores/retire-dead", headers=served.admin)
+        assert answer.json() == {"retired": []}
