@@ -37,7 +37,6 @@ class StoreErasure:
         self.reader = StoreReader(governed, scope, deadline, may_write=may_write)
         self.left_to_batch = [each for each in self.classes if in_batch and each.residue and each.for_many]
         """The classes that the batch purges and reads, once for all of its subjects."""
-        self._own_classes = [each for each in self.classes if each not in self.left_to_batch]
         self.before = dict.fromkeys((copy.name for copy in self.classes), NO_ANSWER_IN_TIME)
         self.after = dict(self.before)
         self.objects_before: frozenset[ObjectId] = frozenset()
@@ -54,6 +53,12 @@ class StoreErasure:
     @property
     def classes(self) -> Sequence[CopyClass]:
         return self.reader.classes
+
+    @property
+    def _own_classes(self) -> list[CopyClass]:
+        """They are the present reader's, which knows its classes by their identity."""
+        left = {each.name for each in self.left_to_batch}
+        return [each for each in self.classes if each.name not in left]
 
     @property
     def _queries(self) -> dict[SubjectRef, SubjectQuery]:
