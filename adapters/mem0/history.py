@@ -15,7 +15,7 @@ from typing import Any
 
 from ..calls import ObjectId, as_minted
 from ..copies import Attribute, Attribution, CopyClass, Doubt, ReadResult, SubjectQuery, UnclaimedRow
-from . import files, indexes, marks, scopes
+from . import deletes, files, indexes, marks, scopes
 from .attribution import Attributor, Live, claim_mark
 from .indexes import AMONG, OF_MEMORIES, OF_USER
 from .marks import Mem0Collection, Whose
@@ -57,6 +57,9 @@ class History:
                 with _writing(connection):
                     marks.sign_in(connection, collection)
             marks.mark_writes(connection, collection)
+            if self._residue:
+                with suppress(sqlite3.OperationalError):  # Each of its deletes then costs a rewrite.
+                    deletes.discount_own(connection)
 
     def mark_live(self, live: Collection[str], without_user: Collection[str]) -> None:
         """Mark the history of memories that are live in this collection, however old they are."""
@@ -309,6 +312,8 @@ class History:
                     # An unwrapped client may have evicted turns without zeroing them, and their text is lost.
                     traces = traces if all(marks.on(connection, ids).values()) else None
                 self._residue.owe(connection, traces)
+                with suppress(sqlite3.OperationalError):
+                    deletes.discount_own(connection)
             connection.execute(f"DELETE FROM {table} WHERE {where}", values)
             if query and indexes.is_large(connection):
                 marks.remove(connection, ids)

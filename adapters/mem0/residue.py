@@ -16,7 +16,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from . import files, indexes
+from . import deletes, files, indexes
 from .pages import SpareBytes, UnusualFileError
 
 _PIECE = 12
@@ -107,6 +107,8 @@ class Residue:
         with closing(files.connect(self._path)) as connection:
             connection.execute("BEGIN IMMEDIATE")  # So a journal is a stale one, and no writer's.
             _open_debts(connection)
+            if deletes.take_unzeroed(connection):
+                self.owe(connection, None)
             debts = {row[0] for row in connection.execute("SELECT id FROM quietus_debts")}
             state, version = files.state(self._path), _version(connection)
             if not debts and all(each.scrubbed == _mark(each, state) for each in sought):

@@ -1,7 +1,9 @@
 import json
 import shutil
+import sqlite3
 import sys
 import types
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -89,7 +91,8 @@ def test_a_recheck_under_a_hold_leaves_deleted_bytes_and_is_not_verified(tmp_pat
         [row] = memory.add("keeps bees", user_id="u1", infer=False)["results"]
         assert governor.forget("u1").complete
         memory.db.add_history(row["id"] if known else "unheard of", None, "keeps bees", "ADD")
-        with memory.db.connection as connection:
+        with closing(sqlite3.connect(folder / "history.db")) as connection, connection:
+            connection.execute("PRAGMA secure_delete = OFF")
             connection.execute("DELETE FROM history")
         hold = governor.holds.add("u1", reason="dispute")
         assert governor.recheck("u1").verdict == verdict
