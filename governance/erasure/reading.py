@@ -87,7 +87,9 @@ class StoreReader:
                 view.size(),
                 {ref: known_objects(view, ref, governed.place) for ref in self.queries},
             )
-            basis = governed.ledger.lookup.digest("basis", governed.place).hex()
+            # A restored ledger has lost owners that an adapter saw it give.
+            restores = [f"{each.index} {each.at}" for each in view.facts_under("restore")]
+            basis = governed.ledger.lookup.digest("basis", " ".join([governed.place, *restores])).hex()
             for ref, query in self.queries.items():
                 query.basis = None if view.vault.has_lost_ids(ref, governed.place) else basis
             if self.needs_accounting:

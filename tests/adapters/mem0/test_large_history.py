@@ -15,7 +15,9 @@ from quietus.adapters.copies import Attribution, SubjectQuery
 from quietus.adapters.mem0 import files, indexes
 from quietus.adapters.mem0.library.store import Mem0Library
 from quietus.governance.erasure.recheck import end_watch
+from quietus.governance.recovery.restore import restore
 from quietus.governance.subjects import subject_ref
+from quietus.ledger.admin.backup import back_up
 from quietus.wrap import governor, wrap
 
 pytestmark = pytest.mark.slow
@@ -210,3 +212,18 @@ def test_writers_go_on_while_a_rewrite_waits_for_a_reader(tmp_path):
         reader.rollback()
         rewrite.result()
     assert not os.stat(f"{path}-wal").st_size
+
+
+def test_a_restored_ledger_does_not_use_the_mark(tmp_path, raw, path):
+    memory = wrap(raw, ledger=tmp_path / "first")
+    fill(memory)
+    back_up(governor(memory).ledger, tmp_path / "backup")
+    memory.delete(memory.add(SECRET, user_id="ada")["results"][0]["id"])
+    for each in memory.get_all(filters={"user_id": "crowd"}, top_k=4)["results"]:
+        memory.update(each["id"], "changed")  # So the last rows are of memories that the backup knows.
+    assert memory.forget("nobody").complete
+    governor(memory).close()
+    restore(tmp_path / "backup", tmp_path / "restored", keys=tmp_path / "first", accept_loss=True)
+    receipt = wrap(raw, ledger=tmp_path / "restored").forget("ada")
+    assert files_holding(path.parent, SECRET)
+    assert not receipt.complete
