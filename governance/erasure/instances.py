@@ -71,6 +71,8 @@ def unread_instances(
             gone = has_gone(ledger, declared, last_sign)
         if report and reported_at > last_sign and report.verdict is Verdict.VERIFIED:
             gone = False  # It has answered for itself, so nothing need rest on the setting.
+        # A folder that only one client can open may be a copy, with the same id and other memories.
+        is_shared = sibling is not None and sibling.store.sole_opening is None
         return OtherInstance(
             *named,
             instance,
@@ -82,7 +84,7 @@ def unread_instances(
             is_fork,
             retired_as_dead=bool(retirement and retirement.dead),
             ephemeral_gone=gone,
-            rest_was_read=bool(sibling or is_fork or (declared and declared[-1].whole_store)),
+            rest_was_read=bool(is_shared or is_fork or (declared and declared[-1].whole_store)),
         )
 
     def readiness(other: OtherInstance) -> tuple[bool, bool, bool, int]:

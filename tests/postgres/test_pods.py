@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -15,7 +16,7 @@ import httpx
 import pytest
 
 from kit.api import entries
-from kit.mem0 import files_holding, open_mem0, payloads_in, pgvector
+from kit.mem0 import files_holding, open_mem0, payloads_in, pgvector, shut
 from kit.sidecar import sidecar
 from quietus.governance import Governor, InvalidInputError
 from quietus.governance.backoff import backoff_attempts
@@ -184,3 +185,24 @@ def test_the_setting_is_read_from_the_configuration_and_shown_over_http(tmp_path
         assert (listed["ephemeral"], listed["liveness"]) == (True, "alive")
         answer = httpx.post(f"{served.url}/v1/wrap/stores/retire-dead", headers=served.admin)
         assert answer.json() == {"retired": []}
+
+
+@pytest.mark.parametrize("ephemeral", [True, False])
+def test_one_copy_of_an_embedded_folder_does_not_answer_for_another(tmp_path, ephemeral):
+    ledger, image, copy = tmp_path / "ledger", tmp_path / "image", tmp_path / "copy"
+    with governor(wrapped := wrap(first := open_mem0(image), ledger=ledger)):
+        wrapped.add("coffee", user_id="u1", infer=False)
+    shut(first)
+    shutil.copytree(image, copy, ignore=shutil.ignore_patterns("history.db"))
+    script = (
+        "import sys, pathlib, kit.mem0, quietus.wrap\n"
+        "client = kit.mem0.open_mem0(pathlib.Path(sys.argv[1]))\n"
+        f"memory = quietus.wrap.wrap(client, ledger=sys.argv[2], ephemeral={ephemeral})\n{add('oolong')}"
+    )
+    variables = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", script, copy, ledger], env=variables, check=True)
+    with governor(wrap(second := open_mem0(image), ledger=ledger)) as eraser:
+        eraser.retire_dead()
+        assert eraser.forget("u1").verdict == "unknown"
+    shut(second)
+    assert files_holding(copy, "oolong")
