@@ -73,6 +73,8 @@ def unread_instances(
             gone = False  # It has answered for itself, so nothing need rest on the setting.
         # A folder that only one client can open may be a copy, with the same id and other memories.
         is_shared = sibling is not None and sibling.store.sole_opening is None
+        if declared and not is_shared:  # Processes that come and go are the likeliest to have such copies.
+            ended = False
         return OtherInstance(
             *named,
             instance,

@@ -187,8 +187,8 @@ def test_the_setting_is_read_from_the_configuration_and_shown_over_http(tmp_path
         assert answer.json() == {"retired": []}
 
 
-@pytest.mark.parametrize("ephemeral", [True, False])
-def test_one_copy_of_an_embedded_folder_does_not_answer_for_another(tmp_path, ephemeral):
+@pytest.mark.parametrize(("ephemeral", "history"), [(True, None), (False, None), (True, ":memory:")])
+def test_one_copy_of_an_embedded_folder_does_not_answer_for_another(tmp_path, ephemeral, history):
     ledger, image, copy = tmp_path / "ledger", tmp_path / "image", tmp_path / "copy"
     with governor(wrapped := wrap(first := open_mem0(image), ledger=ledger)):
         wrapped.add("coffee", user_id="u1", infer=False)
@@ -196,7 +196,7 @@ def test_one_copy_of_an_embedded_folder_does_not_answer_for_another(tmp_path, ep
     shutil.copytree(image, copy, ignore=shutil.ignore_patterns("history.db"))
     script = (
         "import sys, pathlib, kit.mem0, quietus.wrap\n"
-        "client = kit.mem0.open_mem0(pathlib.Path(sys.argv[1]))\n"
+        f"client = kit.mem0.open_mem0(pathlib.Path(sys.argv[1]), history={history!r})\n"
         f"memory = quietus.wrap.wrap(client, ledger=sys.argv[2], ephemeral={ephemeral})\n{add('oolong')}"
     )
     variables = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
