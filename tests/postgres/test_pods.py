@@ -171,7 +171,12 @@ def test_a_client_for_each_request_retires_itself(cluster):
     del memory
     gc.collect()
     assert cluster.eraser.forget("u1").complete
-    assert eventually(lambda: len(entries(cluster.eraser.ledger, "ephemeral")) == 6)
+
+    def all_have_left():
+        gc.collect()  # A replica that was answering the erasure has kept its client from the last collection.
+        return len(entries(cluster.eraser.ledger, "ephemeral")) == 6
+
+    assert eventually(all_have_left)
 
 
 def test_the_setting_is_read_from_the_configuration_and_shown_over_http(tmp_path):
