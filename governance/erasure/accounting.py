@@ -113,7 +113,7 @@ def _showed(inventory: InventoryEntry, recorded: RecordedObject) -> bool:
     if inventory.missed is None:  # A version 1 inventory says only whether it showed anything.
         return inventory.shown and inventory.index > recorded.index
     if inventory.since <= recorded.index:
-        return False
+        return inventory.index > recorded.write and recorded.reference in inventory.early
     if recorded.reference is None:
         return inventory.shown and inventory.client == recorded.client
     return recorded.reference not in inventory.missed

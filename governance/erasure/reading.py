@@ -10,8 +10,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from ...adapters.calls import ObjectId, error_class, may_be_reused
+from ...adapters.calls import ObjectId, Status, error_class, may_be_reused
 from ...adapters.copies import Attribution, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery
+from ...ledger.transaction import View
 from ..backoff import backoff_attempts
 from ..log.entries import ControlEntry, InventoryEntry, of_type
 from ..log.reports import ReasonCode
@@ -120,6 +121,13 @@ class StoreReader:
         return (
             [] if self._most_rows_without_ids() >= len(missed) else missed
         )  # Such rows can only be counted.
+
+    def shown_early(self, view: View) -> list[str]:
+        """Return the references of the listed rows that an add with no answer yet may have made."""
+        adds = (each for each in self._log.writes_with_copies if each.intent.effect.adds)
+        if all(each.status is Status.APPLIED for each in adds):
+            return []
+        return sorted({view.vault.reference(*each) for each in self._shown} - self._writers.keys())
 
     def sees_subject(self, copy: CopyClass) -> bool:
         return all(copy.name in self.visible[ref] for ref in self.queries)

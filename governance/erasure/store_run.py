@@ -150,6 +150,8 @@ class StoreErasure:
                     or memories - transaction.vault.owners("memory", memories, governed.place).keys()
                 ):
                     fields["unrecorded"] = True
+            if early := reader.shown_early(transaction):
+                fields["early"] = early
             governed.index(transaction, objects)
             transaction.append("inventory", of=of, found=found, **fields)
 

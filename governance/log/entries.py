@@ -168,6 +168,7 @@ class InventoryEntry(AboutInstance, frozen=True):
     visible: dict[SubjectRef, Texts] | None = None
     found_for: tuple[SubjectRef, ...] | None = None
     unrecorded: bool = False
+    early: Texts = ()
 
 
 class DeletedByIdEntry(AboutInstance, frozen=True):

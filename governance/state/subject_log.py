@@ -101,6 +101,8 @@ class RecordedObject:
     subjects: tuple[SubjectRef, ...]
     client: str | None
     process: str | None = None
+    write: int = -1
+    """The index of its add's intent."""
     deleted_by_another: bool = False
     """Another client has deleted its id, which may have been a row of another store's."""
     may_be_deleted: bool = False
@@ -257,7 +259,12 @@ class SubjectLog:
                     made = write.made if len(intent.subjects) == 1 else None  # Or they may be others'.
                     for reference in [None] if made is None else made:
                         each = RecordedObject(
-                            reference, write.outcome.index, intent.subjects, intent.client, intent.process
+                            reference,
+                            write.outcome.index,
+                            intent.subjects,
+                            intent.client,
+                            intent.process,
+                            intent.index,
                         )
                         found[reference or intent.index][intent.client] = each
                 elif (

@@ -3,6 +3,7 @@
 import gc
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from uuid import UUID, uuid4
@@ -16,7 +17,7 @@ from sqlalchemy import create_engine, orm
 
 from kit import needs
 from kit.sidecar import serve_asgi, sidecar
-from kit.stores import Store, texts
+from kit.stores import Gate, Store, texts
 from quietus.governance import Governor, RetentionRule
 from quietus.wrap import Adapter, Copy, LegalHoldError, governor, provenance, wrap
 
@@ -546,3 +547,21 @@ def test_an_add_that_another_thread_has_yet_to_commit_is_waited_for(tmp_path):
     assert codes(memory.forget("ada", **SOON)) == {"unsettled_write"}
     notes.session.commit()
     assert (memory.forget("ada").complete, notes.get_all("ada")) == (True, [])
+
+
+def test_a_row_that_was_listed_before_its_add_had_answered_is_accounted_for():
+    class AnswersLate(Store):
+        gate = Gate()
+
+        def add(self, text, user_id=None):
+            answer = super().add(text, user_id)
+            self.gate.wait()
+            return answer
+
+    memory = wrap(store := AnswersLate())
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(memory.add, "tea", user_id="ada")
+        assert store.gate.reached.wait(60)
+        assert codes(memory.forget("ada", **SOON)) == {"unsettled_write"}
+        store.gate.open()
+    assert (memory.forget("ada").complete, texts(store)) == (True, [])
