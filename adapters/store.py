@@ -9,6 +9,7 @@ from .calls import Call, ObjectId, Outcome, Status, error_class
 from .copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery, UnclaimedRow
 from .loop import HomeLoop
 from .own_copies import OwnCopies
+from .scrub import ScrubPlan
 
 NOT_COVERED = ("backups", "llm_provider_logs", "mentions_in_other_subjects")
 
@@ -39,6 +40,8 @@ class Store(ABC):
     memory_not_covered: Sequence[str] = ()
     """What a receipt also leaves uncovered when only some of a subject's memories are erased."""
     backup_retention_days: int | None = None
+    never_verified: str | None = None
+    """Why no erasure in this set-up can be verified, and what to change. None if one can."""
 
     location: str | None = None
     """Where the data lives that all of the store's clients share. If None, the store's name is used."""
@@ -211,6 +214,18 @@ class Store(ABC):
     def purge_orphans(self, attribute: Attribute) -> int:
         """Remove the rows whose owner cannot be found, and return how many there were."""
         return 0
+
+    def scrub_plan(self) -> ScrubPlan | None:
+        """Return what `scrub` would do, or None if the store has no such procedure."""
+        return None
+
+    def scrub(self) -> None:
+        """Rewrite the storage that keeps deleted rows. A kill at any moment must lose no live row."""
+        raise NotImplementedError
+
+    def reopen(self) -> None:
+        """Renew the client's handles, after this or another process has rebuilt the store."""
+        return
 
     def unclaimed(self, query: SubjectQuery) -> Sequence[UnclaimedRow]:
         """Return the rows behind the doubt `unclaimed`."""

@@ -1,6 +1,7 @@
 """Mem0's three APIs, and the files that the library and the server keep.
 
 - `library`: `Memory` and `AsyncMemory`, in this process.
+- `backends`: the library's vector stores.
 - `platform`: the hosted Platform.
 - `server`: the self-hosted server.
 - `history`, `indexes`: the history file's rows, and finding one subject's quickly.

@@ -2,7 +2,7 @@
 
 from ...calls import Call, Effect, ObjectId, as_minted
 from ...methods import UNNAMED, Arguments, content, id_text, is_id
-from . import vectors
+from ..backends import vectors
 
 _SCOPE = ("user_id", "agent_id", "run_id")
 

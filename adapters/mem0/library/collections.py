@@ -1,27 +1,29 @@
 """Mem0's two vector collections, memories and entities: reading a subject's rows, and removing them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
 from ...calls import ObjectId, as_minted
 from ...copies import Control, CopyClass, Doubt, ReadResult, SubjectQuery
+from ..backends import pgvector_marker as marker
+from ..backends import vectors
+from ..backends.base import Backend
+from ..backends.embedded_qdrant import EmbeddedQdrant
 from ..history import History
-from . import backend, marker, vectors
 from .controls import Controls
-from .embedded import EmbeddedQdrant
 from .parts import Parts, ReplacedPartsError
 
 KINDS = ("memory", "entity")
 
 
 class Collections:
-    def __init__(self, client: Any, parts: Parts, history: History) -> None:
+    def __init__(self, backend: Backend, parts: Parts, history: History) -> None:
+        client, self._backend = backend.client, backend
         self._client, self._parts, self._history = client, parts, history
         vector_store = client.vector_store
-        self._provider = backend.name_of(vector_store, client.config.vector_store.provider)
-        self.is_exact = backend.is_exact(vector_store)
+        self._provider, self.is_exact = backend.name, backend.lists_exactly
         self.names = [client.collection_name, f"{client.collection_name}_entities"]
         self._controls = {kind: Controls(partial(_control_vector, client)) for kind in KINDS}
         is_pgvector = self._provider == "pgvector" and hasattr(vector_store, "connection_pool")
@@ -81,15 +83,15 @@ class Collections:
     def loaded(self, kind: str, ids: Collection[str]) -> vectors.Payloads:
         """Return the rows that the client itself finds by these ids."""
         vector_store = self.vector_store(kind)
-        rows = {key: vector_store.get(vector_id=key) for key in ids if vector_store}
-        return {key: row.payload or {} for key, row in rows.items() if row}
+        return self._backend.get(vector_store, ids) if vector_store and ids else {}
 
     def stored(self, kind: str, ids: Collection[str]) -> vectors.Payloads:
         """Return these rows from embedded Qdrant's file, which also has what other processes wrote."""
         return embedded.stored_by_id(self._collection(kind), ids) if (embedded := self.embedded) else {}
 
     def remove(self, kind: str, ids: Collection[str]) -> None:
-        for_each(lambda key: self.vector_store(kind).delete(vector_id=key), self.loaded(kind, ids))
+        if loaded := self.loaded(kind, ids):
+            self._backend.remove(self.vector_store(kind), loaded)
         if embedded := self.embedded:
             embedded.remove_by_id(self._collection(kind), ids)
 
@@ -101,13 +103,15 @@ class Collections:
         return self.by_id("memory", set(filter(vectors.UUID.fullmatch, map(as_minted, query.ids("memory")))))
 
     def find_selected(self, query: SubjectQuery) -> ReadResult:
-        rows = self.selected_memories(query)
+        if rows := self.selected_memories(query):
+            self._backend.remember(self.vector_store("memory"), query, rows)
         objects = [*(ObjectId("memory", key) for key in rows), *self._history.updates_made_elsewhere(rows)]
         trusted = rows or self.listing_works("memory", query)
         return ReadResult(list(rows), objects, None if trusted else Doubt.HIDDEN_ERRORS)
 
     def find_links(self, query: SubjectQuery) -> ReadResult:
-        rows = self._linked(query)
+        if rows := self._linked(query):
+            self._backend.remember(self.vector_store("entity"), query, rows)
         trusted = rows or self.listing_works("entity", query)
         return ReadResult(list(rows), (), None if trusted else Doubt.HIDDEN_ERRORS)
 
@@ -136,11 +140,13 @@ class Collections:
         rows = self._rows_of(vector_store, query.subject)
         if query.subject in self._controls[kind].blind_to:
             with suppress(Exception):  # A backend may cut this listing short, so it proves nothing anyway.
-                everything = vectors.listing(vector_store, None)
+                everything = self._backend.listing(vector_store, None)
                 rows |= {key: row for key, row in everything.items() if vectors.owner(row) == query.subject}
         rows = vectors.without_controls(rows)
         query.known.update(ObjectId(kind, key) for key in rows)
-        for_each(lambda key: vector_store.delete(vector_id=key), rows)
+        if rows:
+            self._backend.remember(vector_store, query, rows)
+            self._backend.remove(vector_store, rows)
         if embedded := self.embedded:
             embedded.remove(self._collection(kind), query.subject)
 
@@ -149,19 +155,14 @@ class Collections:
 
         Otherwise `delete_all` would take other people's, or write the history of a control row.
         """
-        rows = vectors.listing(self.vector_store("memory"), {"user_id": subject})
+        rows = self._backend.listing(self.vector_store("memory"), {"user_id": subject})
         return all(vectors.owner(row) == subject and not vectors.is_control(row) for row in rows.values())
 
     def _collection(self, kind: str) -> str:
         return str(self.names[kind == "entity"])
 
     def _rows_of(self, vector_store: Any, subject: str) -> vectors.Payloads:
-        if not vector_store:
-            return {}
-        is_plain = backend.is_exact(vector_store) and "list" not in vars(vector_store)
-        embedded = EmbeddedQdrant.behind(vector_store) if is_plain else None
-        rows = embedded.loaded(vector_store.collection_name, subject) if embedded else None
-        return vectors.rows_of(vector_store, self._provider, subject) if rows is None else rows
+        return self._backend.rows_of(vector_store, subject) if vector_store else {}
 
     def _listed(self, kind: str, query: SubjectQuery) -> vectors.Payloads:
         """Return the subject's rows, and the control rows that bear their id."""
@@ -175,7 +176,8 @@ class Collections:
             works = not self._controls[kind].awaits(query.subject) and self.listing_works(kind, query)
             listed = self._listed(kind, query) if works else {}
             doubt = None if works else Doubt.HIDDEN_ERRORS
-        rows = vectors.without_controls(listed)
+        if rows := vectors.without_controls(listed):
+            self._backend.remember(self.vector_store(kind), query, rows)
         self._controls[kind].listed(controls := [key for key in listed if key not in rows])
         objects = [ObjectId(kind, key) for key in rows]
         if kind == "memory":
@@ -197,21 +199,9 @@ class Collections:
     def _linked(self, query: SubjectQuery) -> vectors.Payloads:
         ids, rows = query.ids("memory"), {}
         if entities := self.vector_store("entity"):
-            rows = self.rows("entity", query) if query.subject else vectors.listing(entities, None)
+            rows = self.rows("entity", query) if query.subject else self._backend.listing(entities, None)
         stored = embedded.citing(self._collection("entity"), ids) if (embedded := self.embedded) else {}
         return stored | {key: row for key, row in rows.items() if vectors.cites(row, ids)}
-
-
-def for_each(delete: Callable[[str], object], keys: Collection[str]) -> None:
-    """Try every key, then raise the first error. A listing that lags may show a row that has gone."""
-    errors = []
-    for key in keys:
-        try:
-            delete(key)
-        except Exception as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]
 
 
 def _control_vector(client: Any) -> list[float]:

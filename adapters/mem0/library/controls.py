@@ -12,7 +12,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from . import vectors
+from ..backends import vectors
 
 _NOBODY = "quietuscontrol"
 _SAMPLE, _WITNESSES = 20, 5

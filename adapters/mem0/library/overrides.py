@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from . import vectors
+from ..backends import vectors
 
 _PARTS = ("vector_store", "entity_store", "_entity_store", "db")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...store import UnsupportedStore
-from . import backend, embedded, vectors
+from ..backends import embedded_qdrant, live, vectors
 
 _WHERE = re.compile(
     r"\w+_name|(\w*_)?(host|ur[il]|path|endpoint|namespace|keyspace)|conninfo|location|tenant|database"
@@ -37,9 +37,9 @@ class Parts:
         self._memories = _Seen.of(client.vector_store, 0)
         self._entities: _Seen | None = None
         self._settings = self._current_settings()
-        folder = embedded.folder_behind(client.vector_store)
+        folder = embedded_qdrant.folder_behind(client.vector_store)
         self._vector_files = {path: _inode(path) for path in [folder] if path}
-        self._relative = {path: path.absolute() for path in backend.relative_paths(client.vector_store)}
+        self._relative = {path: path.absolute() for path in live.relative_paths(client.vector_store)}
         self._history_files = {path: _inode(path) for path in [self.history_file] if path}
         self._same_entities()
 
@@ -107,8 +107,10 @@ class _Seen(NamedTuple):
 
     @classmethod
     def of(cls, store: Any, resets: int) -> "_Seen":
-        embedded.folder_behind(store)  # It makes the location absolute, also in a client that a reset made.
-        layers = list(backend.layers_of(store)) or [store]
+        embedded_qdrant.folder_behind(
+            store
+        )  # It makes the location absolute, also after a reset.
+        layers = list(live.layers_of(store)) or [store]
         where = {
             f"{depth}.{name}": value
             for depth, layer in enumerate(layers)
@@ -130,7 +132,7 @@ class _Seen(NamedTuple):
         """Whether this is the memories' backend at the same address, under the name of their entities."""
         store, other = self.layers[0], memories.layers[0]
         return (
-            (type(store) is type(other) or backend.is_mem0s(store, backend.name_of(other, provider)))
+            (type(store) is type(other) or live.is_mem0s(store, live.name_of(other, provider)))
             and "entities" in self.where.get("0.collection_name", "entities").lower()
             and all(
                 _ENTITIES.sub("", self.where[key]) == _ENTITIES.sub("", memories.where[key])

@@ -4,16 +4,18 @@ import re
 from functools import partial
 from typing import Any
 
+from ..backends import vectors
+from ..backends.base import Backend
 from ..marks import Mem0Collection, digest
-from . import vectors
 
 _LOGIN = re.compile(r"://([^:/@]*)[^/]*@|\buser=('[^']*'|[^\s&]*)")
 
 
-def collection_of(client: Any, location: str | None, *, embedded: bool) -> Mem0Collection:
+def collection_of(backend: Backend, location: str | None, *, embedded: bool) -> Mem0Collection:
+    client = backend.client
     provider, config = client.config.vector_store.provider, client.config.vector_store.config
     name = digest(provider, client.collection_name, vectors.address(provider, config) if embedded else None)
-    has_memories = partial(_has_memories, client, provider)
+    has_memories = partial(_has_memories, backend)
     return Mem0Collection(digest(location, _logins(config)), name, embedded, has_memories)
 
 
@@ -25,5 +27,5 @@ def _logins(config: Any) -> list[str]:
     return sorted({*named, *("".join(each) for text in texts.values() for each in _LOGIN.findall(text))})
 
 
-def _has_memories(client: Any, provider: str, user: str) -> bool:
-    return bool(vectors.without_controls(vectors.rows_of(client.vector_store, provider, user)))
+def _has_memories(backend: Backend, user: str) -> bool:
+    return bool(vectors.without_controls(backend.rows_of(backend.client.vector_store, user)))

@@ -19,13 +19,16 @@ from ...calls import Call, Effect, ObjectId, Outcome, Status, as_minted
 from ...copies import Attribute, CopyClass, Doubt, FetchedRow, ForMany, ReadResult, SubjectQuery, UnclaimedRow
 from ...loop import HomeLoop
 from ...methods import Arguments, MethodStore
+from ...scrub import ScrubPlan
 from ...store import NOT_COVERED, InMemory, Owners, UnsupportedStore
-from .. import files
+from ..backends import vectors
+from ..backends.base import Backend
+from ..backends.embedded_qdrant import EmbeddedQdrant
+from ..backends.known import backend_of
 from ..history import History
-from . import backend, overrides, signing_in, vectors
+from . import overrides, signing_in
 from .calls import EFFECTS, describe
-from .collections import Collections, for_each
-from .embedded import EmbeddedQdrant
+from .collections import Collections
 from .own_history import OwnHistory
 from .parts import Parts, ReplacedPartsError
 
@@ -52,12 +55,12 @@ class Mem0Library(MethodStore):
             )
         self.loop = HomeLoop() if inspect.iscoroutinefunction(client.delete_all) else None
         self._parts = Parts(client, reset_reconnects=bool(self.loop))
-        settings, vector_store = client.config.vector_store, client.vector_store
+        settings, self._backend = client.config.vector_store, backend_of(client)
         # Neither refers to this object: a cycle would keep a dropped client's files locked.
-        connect, live = partial(_own_connection, client), partial(_live, client)
+        connect, live = partial(_own_connection, client), partial(_live, self._backend)
         file = self._parts.history_file
         self._history = History.at(file, live) if file else History(None, connect, live)
-        self._vectors = Collections(client, self._parts, self._history)
+        self._vectors = Collections(self._backend, self._parts, self._history)
         self.lists_completely, self.marker = self._vectors.is_exact, self._vectors.marker
         self.replica, self.volatile = self._history.identity(), not file
         if embedded := self._vectors.embedded:
@@ -69,12 +72,11 @@ class Mem0Library(MethodStore):
         self._sign_in()
         self.sole_opening = embedded.sole_opening if embedded else None
         self.location_is_identity = bool(embedded)
-        self._foreign_files = backend.local_files(vector_store, settings.provider, settings.config)
-        """Where a backend that is not on a server may keep files. Quietus can rewrite only Qdrant's."""
-        on_server = not embedded and self._foreign_files is None
+        on_server = not embedded and self._backend.paths is None
         if not on_server or self.volatile:
             self.in_memory = InMemory.OWN_WRITES if on_server else InMemory.ALL_ROWS
-        self.not_covered = (*NOT_COVERED, "rows_without_a_user", *["database_server_storage"] * on_server)
+        self.not_covered = (*NOT_COVERED, "rows_without_a_user", *self._backend.keeps)
+        self.never_verified = self._backend.never_verified
 
     def own_copies(self) -> OwnHistory:
         file, embedded = self._parts.history_file, self._vectors.embedded
@@ -106,13 +108,10 @@ class Mem0Library(MethodStore):
         return outcome
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
-        rows = {obj: self.client.vector_store.get(vector_id=obj.id) for obj in objects}
-        stored = self._vectors.stored("memory", [as_minted(obj.id) for obj, row in rows.items() if not row])
-        return {
-            obj: vectors.owner(row.payload if row else stored[as_minted(obj.id)])
-            for obj, row in rows.items()
-            if row or as_minted(obj.id) in stored
-        }
+        rows = self._backend.get(self.client.vector_store, [obj.id for obj in objects])
+        rows |= self._vectors.stored("memory", [as_minted(obj.id) for obj in objects if obj.id not in rows])
+        keys = {obj: obj.id if obj.id in rows else as_minted(obj.id) for obj in objects}
+        return {obj: vectors.owner(rows[key]) for obj, key in keys.items() if key in rows}
 
     def get_object(self, object_id: ObjectId) -> FetchedRow | None:
         if (row := self._vectors.get(object_id)) is None:
@@ -133,7 +132,7 @@ class Mem0Library(MethodStore):
         if not self._vectors.was_reachable:
             return None
         for size in _SURVEY_PAGES:
-            rows = vectors.page(self.client.vector_store, None, size)
+            rows = self._backend.page(self.client.vector_store, size)
             owned = [key for key, row in vectors.without_controls(rows).items() if vectors.owner(row)]
             if owned and attribute("memory", owned).unowned:
                 return True
@@ -142,7 +141,7 @@ class Mem0Library(MethodStore):
         return True
 
     def everyone(self, deadline: float) -> Collection[str] | None:
-        rows = vectors.listing(self._vectors.vector_store("memory"), None)
+        rows = self._backend.listing(self._vectors.vector_store("memory"), None)
         if not rows and not self.lists_completely:
             raise ConnectionError("this backend answers a failed listing with an empty one")
         if self.has_moved():
@@ -155,7 +154,7 @@ class Mem0Library(MethodStore):
         scope = call.selection
         if not isinstance(scope, dict) or not scope or not all(scope.values()):
             return {}  # Mem0 will refuse it.
-        rows = vectors.without_controls(vectors.listing(self.client.vector_store, scope))
+        rows = vectors.without_controls(self._backend.listing(self.client.vector_store, scope))
         return {ObjectId("memory", key): vectors.owner(row) for key, row in rows.items()}
 
     def made_here(self, objects: Collection[ObjectId]) -> Collection[ObjectId]:
@@ -165,7 +164,7 @@ class Mem0Library(MethodStore):
         if self._history.has_rows():
             return True
         embedded = self._vectors.embedded  # Its folder may be a copy, which no other replica reads.
-        return bool(embedded and embedded.folder and vectors.page(self.client.vector_store, None, 1))
+        return bool(embedded and embedded.folder and self._backend.page(self.client.vector_store, 1))
 
     def add(self, text: Any, subject: str, **options: Any) -> Any:
         return self.client.add(text, user_id=subject, **options)
@@ -178,12 +177,13 @@ class Mem0Library(MethodStore):
         return self.client.search(query, filters=filters, **options)
 
     def copies(self) -> Sequence[CopyClass]:
-        for_many = ForMany(self._find_bytes_in_place, partial(self._purge_in_place, self._scrub_for))
+        for_many = ForMany(self._find_bytes_in_place, partial(self._purge_in_place, self._purge_bytes_of))
         return self._in_place(
             self._vectors.copy_class("memories", "memory"),
             *self._history.copies(),
             self._vectors.copy_class("entities", "entity"),
-            CopyClass("file_bytes", self._find_bytes, self._scrub, residue=True, for_many=for_many),
+            *self._backend.copies(),
+            replace(self._file_bytes(), for_many=for_many),
         )
 
     def delete(self, query: SubjectQuery) -> Outcome:
@@ -201,9 +201,12 @@ class Mem0Library(MethodStore):
             try:
                 self._call_override("delete_all", ids, user_id=query.subject)
             finally:
-                self.resolve(overrides.mem0s_own(self.client, "delete_all")(user_id=query.subject))
+                if self.lists_completely and not self._backend.mem0_deletes_all:
+                    self._vectors.purge("memory", query)
+                else:
+                    self.resolve(overrides.mem0s_own(self.client, "delete_all")(user_id=query.subject))
         else:
-            for_each(self._delete_memory, self._vectors.rows("memory", query))
+            vectors.for_each(self._delete_memory, self._vectors.rows("memory", query))
         return Outcome(Status.APPLIED)
 
     def memory_copies(self) -> Sequence[CopyClass]:
@@ -211,7 +214,8 @@ class Mem0Library(MethodStore):
             CopyClass("memories", self._vectors.find_selected),
             CopyClass("history", self._history.find_selected_versions, self._history.purge_versions),
             CopyClass("entities", self._vectors.find_links, self._vectors.unlink),
-            CopyClass("file_bytes", self._find_bytes, self._scrub, residue=True),
+            *self._backend.copies(),
+            self._file_bytes(),
         )
 
     def delete_memories(self, query: SubjectQuery) -> Outcome:
@@ -236,6 +240,21 @@ class Mem0Library(MethodStore):
 
     def claim(self, subject: str, rows: Collection[UnclaimedRow], *, ours: bool) -> None:
         self._history.claim(subject, rows, ours=ours)
+
+    def scrub_plan(self) -> ScrubPlan | None:
+        return self._backend.scrub_plan()
+
+    def scrub(self) -> None:
+        if self._vectors.have_moved():
+            raise UnsupportedStore("its vector store has been replaced since it was wrapped")
+        self._backend.scrub()
+
+    def reopen(self) -> None:
+        self._backend.reopen()
+
+    def _file_bytes(self) -> CopyClass:
+        remedy = self._backend.bytes_remedy
+        return CopyClass("file_bytes", self._find_bytes, self._purge_bytes, residue=True, remedy=remedy)
 
     def _is_overridden(self, method: str) -> bool:
         return self.foreign_arguments(method, {}, "mem0") is not None
@@ -274,7 +293,7 @@ class Mem0Library(MethodStore):
 
     def _sign_in(self) -> None:
         collection = signing_in.collection_of(
-            self.client, self.location, embedded=bool(self._vectors.embedded)
+            self._backend, self.location, embedded=bool(self._vectors.embedded)
         )
         self._history.sign_in(collection, partial(_own_connection, self.client))
 
@@ -321,28 +340,16 @@ class Mem0Library(MethodStore):
 
     def _find_bytes_of(self, queries: Sequence[SubjectQuery]) -> list[ReadResult]:
         """Search each file once for all of these subjects, and say which files hold each one."""
-        sought = [{obj.id for obj in query.known - query.under_other_ids} for query in queries]
-        holding, doubt = [("history", self._history.holding(queries))], None
-        if embedded := self._vectors.embedded:
-            holding += [(name, embedded.holding(name, sought)) for name in self._vectors.names]
-        elif self._foreign_files is not None:
-            paths = [path for top in self._foreign_files for path in (top, *top.rglob("*")) if path.is_file()]
-            ids, doubt = set[str]().union(*sought), Doubt.UNSCRUBBED_FILES
-            for path in paths:
-                held = files.held(path, ids)
-                holding.append((path.name, [not each.isdisjoint(held) for each in sought]))
-        return [
-            ReadResult([name for name, has in holding if has[at]], (), doubt) for at in range(len(sought))
-        ]
+        found = zip(self._history.holding(queries), self._backend.find_bytes(queries), strict=True)
+        return [replace(each, rows=[*["history"] * in_history, *each.rows]) for in_history, each in found]
 
-    def _scrub(self, query: SubjectQuery) -> None:
-        self._scrub_for([query])
+    def _purge_bytes(self, query: SubjectQuery) -> None:
+        self._purge_bytes_of([query])
 
-    def _scrub_for(self, queries: Sequence[SubjectQuery]) -> None:
+    def _purge_bytes_of(self, queries: Sequence[SubjectQuery]) -> None:
         if not self._parts.history_has_moved():
             self._history.scrub(queries)
-        if embedded := self._vectors.embedded:
-            embedded.scrub(self._vectors.names)
+        self._backend.purge_bytes(queries)
 
 
 @contextmanager
@@ -351,13 +358,10 @@ def _own_connection(client: Any) -> Iterator[sqlite3.Connection]:
         yield client.db.connection
 
 
-def _live(client: Any, ids: set[str]) -> set[str]:
-    vector_store = client.vector_store
-    listed = (
-        ids & vectors.listing(vector_store, None, 2 * len(ids)).keys()
-        if len(ids) > _MAX_LOOKUPS_BY_ID
-        else set()
-    )
-    loaded = listed | {key for key in ids - listed if vector_store.get(vector_id=key)}
+def _live(backend: Backend, ids: set[str]) -> set[str]:
+    vector_store, many = backend.client.vector_store, len(ids) > _MAX_LOOKUPS_BY_ID
+    listed = ids & backend.listing(vector_store, None).keys() if many else set()
+    loaded = listed | backend.get(vector_store, ids - listed).keys()
     embedded = EmbeddedQdrant.behind(vector_store)
-    return loaded.union(embedded.stored_by_id(client.collection_name, ids - loaded) if embedded else ())
+    name = backend.client.collection_name
+    return loaded.union(embedded.stored_by_id(name, ids - loaded) if embedded else ())

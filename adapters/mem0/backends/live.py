@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-_EXACT = ("qdrant", "pgvector")
 _SERVER_ONLY = (
     *("azure_ai_search", "azure_mysql", "baidu", "cassandra", "databricks", "elasticsearch", "mongodb"),
     *("neptune", "neptune_analytics", "opensearch", "oracledb", "pgvector", "pinecone", "redis"),
@@ -33,11 +32,6 @@ def name_of(vector_store: Any, provider: str) -> str:
 
 def is_mem0s(vector_store: Any, name: str) -> bool:
     return bool(vector_store.__class__.__module__ == _PACKAGE + name)
-
-
-def is_exact(vector_store: Any) -> bool:
-    """Whether a backend is known to list every row of a user at once, and to raise when it cannot."""
-    return any(is_mem0s(vector_store, name) for name in _EXACT)
 
 
 def local_files(vector_store: Any, provider: str, config: Any) -> list[Path] | None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 Payloads = dict[str, dict[str, Any]]
@@ -31,10 +31,8 @@ def listing(vector_store: Any, filters: dict[str, Any] | None, size: int = _FIRS
     return rows
 
 
-def rows_of(vector_store: Any, provider: str, subject: str) -> Payloads:
-    rows = listing(vector_store, {"user_id": subject})
-    if provider == "qdrant" and (number := as_number(subject)) is not None:
-        rows |= listing(vector_store, {"user_id": number})
+def of_subject(rows: Payloads, subject: str) -> Payloads:
+    """Return the rows that name the subject, or nobody: a backend may leave the user out of its answer."""
     return {key: row for key, row in rows.items() if str(row.get("user_id", subject)) == subject}
 
 
@@ -79,3 +77,15 @@ def rows_in(answer: Any) -> Any:
 def owner(payload: dict[str, Any] | None) -> str | None:
     owner = (payload or {}).get("user_id")
     return None if owner is None else str(owner)
+
+
+def for_each(delete: Callable[[str], object], keys: Collection[str]) -> None:
+    """Try every key, then raise the first error. A listing that lags may show a row that has gone."""
+    errors = []
+    for key in keys:
+        try:
+            delete(key)
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]

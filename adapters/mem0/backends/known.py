@@ -1,0 +1,20 @@
+"""Which description fits a client's vector store."""
+
+from typing import Any
+
+from . import live
+from .base import Backend
+from .embedded_qdrant import EmbeddedQdrant
+from .pgvector import Pgvector
+from .qdrant import Qdrant
+
+_TESTED: dict[str, type[Backend]] = {"pgvector": Pgvector}
+
+
+def backend_of(client: Any) -> Backend:
+    """Return the client's backend. A subclass of Mem0's class may list in another way, so it is untested."""
+    store = client.vector_store
+    name = live.name_of(store, client.config.vector_store.provider)
+    if name == "qdrant" or EmbeddedQdrant.behind(store):
+        return Qdrant(client)
+    return (_TESTED.get(name, Backend) if live.is_mem0s(store, name) else Backend)(client)
