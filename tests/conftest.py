@@ -11,9 +11,12 @@ from collections import Counter
 import pytest
 from hypothesis import settings
 
+from kit import needs
+
 # The SDKs read these when they are imported, which is before any fixture runs.
 os.environ["MEM0_TELEMETRY"] = "false"
 os.environ["GRAPHITI_TELEMETRY_ENABLED"] = "false"
+os.environ["ANONYMIZED_TELEMETRY"] = "False"
 os.environ["MEM0_DIR"] = tempfile.mkdtemp(prefix="quietus-mem0-")
 atexit.register(shutil.rmtree, os.environ["MEM0_DIR"], ignore_errors=True)
 
@@ -31,7 +34,12 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the slow tests, as CI does")
 
 
+def _runs_slow_tests(config):
+    return bool(config.getoption("--slow") or os.environ.get("CI"))
+
+
 def pytest_configure(config):
+    needs.may_install = _runs_slow_tests(config)
     config.addinivalue_line("markers", "on_both: also runs with $QUIETUS_LEDGER on PostgreSQL")
     config.addinivalue_line("markers", "folder_only: but not this test, which handles the ledger's files")
 
@@ -74,7 +82,7 @@ def application_role():
 
 @pytest.hookimpl(trylast=True)  # After -k and -m, so that the count is of tests that were asked for.
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("--slow") or os.environ.get("CI"):
+    if _runs_slow_tests(config):
         return
     slow = [item for item in items if item.get_closest_marker("slow")]
     items[:] = [item for item in items if not item.get_closest_marker("slow")]

@@ -23,6 +23,15 @@ _EXPLANATIONS = {
         "before it was recorded."
     ),
     "database_server_storage": "Deleted text that may linger in the database server's files and logs.",
+    "database_dead_rows": "Deleted records that the database keeps in its files until it rewrites them.",
+    "database_write_ahead_log": (
+        "Deleted text that may linger in the log of changes that the database keeps to recover from a crash."
+    ),
+    "database_query_log": "Deleted text that may linger in the database's log of slow or failed requests.",
+    "database_index_files": (
+        "Words and numbers made from the deleted text, which may linger in the database's search indexes."
+    ),
+    "database_snapshots": "Copies in the database's snapshots, and in the files of its standby servers.",
     "database_storage": "Deleted text that may linger in the database's files, logs and indexes.",
     "server_logs": "The logs of the system's server.",
     # The ledger.

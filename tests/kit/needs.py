@@ -8,6 +8,9 @@ import pytest
 
 _SHARED = Path(__file__).resolve().parents[3] / "shared"
 
+may_install = False
+"""Whether a test may install the server that it needs. It may in CI, and with `--slow`."""
+
 
 def missing(why):
     __tracebackhide__ = True
