@@ -87,21 +87,21 @@ def unexplained(found: set[str], ids: set[str], live_rows: Iterable[tuple[bytes,
 
 
 def has_journal(path: Path) -> bool:
-    return any(journal.exists() for journal in _journals(path))
+    return any(journal.exists() for journal in journals(path))
 
 
 def uuids(data: bytes) -> Iterator[str]:
     return (data[match.start() - _HEAD : match.end()].decode("latin-1") for match in _UUID.finditer(data))
 
 
-def _journals(path: Path) -> list[Path]:
+def journals(path: Path) -> list[Path]:
     """Return where the file's journals may be. Any writer's commit may remove one at any moment."""
     return [Path(f"{path}{end}") for end in ("-wal", "-journal")]
 
 
 def state(path: Path) -> object:
     change_counter, statuses = os.pread(handle(path), 4, 24), [path.stat()]
-    for journal in _journals(path):
+    for journal in journals(path):
         with suppress(FileNotFoundError):
             statuses.append(journal.stat())
     return change_counter, [(at.st_ino, at.st_size, at.st_ctime_ns) for at in statuses]
@@ -114,14 +114,20 @@ def scan(path: Path) -> Iterator[str]:
 
 
 def scan_journals(path: Path) -> Iterator[str]:
-    for journal in _journals(path):
+    for journal in journals(path):
         with suppress(FileNotFoundError), journal.open("rb") as file:  # SQLite holds no lock on a journal.
             yield from _scan(file.fileno())
 
 
 def _scan(descriptor: int) -> Iterator[str]:
+    for block in blocks(descriptor):
+        yield from uuids(block)
+
+
+def blocks(descriptor: int) -> Iterator[bytes]:
+    """Yield a file's bytes in blocks, which overlap by the length of a UUID."""
     for start in range(0, os.fstat(descriptor).st_size, _BLOCK):
-        yield from uuids(os.pread(descriptor, _BLOCK + 36, start))
+        yield os.pread(descriptor, _BLOCK + 36, start)
 
 
 def handle(path: Path) -> int:
