@@ -41,6 +41,7 @@ def _runs_slow_tests(config):
 def pytest_configure(config):
     needs.may_install = _runs_slow_tests(config)
     config.addinivalue_line("markers", "on_both: also runs with $QUIETUS_LEDGER on PostgreSQL")
+    config.addinivalue_line("markers", "stores_table: gives a row of the table in docs/stores/README.md")
     config.addinivalue_line("markers", "folder_only: but not this test, which handles the ledger's files")
 
 

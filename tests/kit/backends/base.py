@@ -73,7 +73,7 @@ class Kit:
         return [self.folder]
 
     def kept_as(self, path):
-        """Return the name under `not_covered` for deleted bytes in this file. None if no name excuses them."""
+        """Return the name under `not_covered` for deleted bytes in this file. None if there is none."""
         return
 
     def read(self, path):
