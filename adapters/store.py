@@ -42,6 +42,8 @@ class Store(ABC):
     backup_retention_days: int | None = None
     never_verified: str | None = None
     """Why no erasure in this set-up can be verified, and what to change. None if one can."""
+    untested: str | None = None
+    """The store's software and version, if Quietus has not been tested with it. `doctor` must then try it."""
 
     location: str | None = None
     """Where the data lives that all of the store's clients share. If None, the store's name is used."""
@@ -72,6 +74,8 @@ class Store(ABC):
     ephemeral = False
     """The user has declared that the replica's own copies die with this process."""
     in_memory = InMemory.NOTHING
+    memory_per_process = False
+    """Processes of one replica each keep rows of their own in memory, even without a fork."""
     sole_opening: int | None = None
     """Set if only one client at a time can have the store open: the `id` of the object that has the lock."""
     delete_leaves_copies = False
@@ -178,6 +182,10 @@ class Store(ABC):
         Return None if that is not known, or is fixed by a route table.
         """
         return None
+
+    def places_holding(self, text: str, since: float) -> Sequence[str]:
+        """Name each file or table that has been given this text since a time. Only if it is `untested`."""
+        raise NotImplementedError
 
     def normalize_subject(self, subject: str) -> str:
         return subject

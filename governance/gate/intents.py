@@ -171,7 +171,9 @@ def _append_intent(
         fields["via"] = client
     if store.settle_after is not None:
         fields["settle_after"] = store.settle_after
-    if store.delete_leaves_copies and call.effect in (Effect.DELETE, Effect.DELETE_SUBJECT):
+    # A reset with a selection deletes that first.
+    deletes = call.effect in (Effect.DELETE, Effect.DELETE_SUBJECT) or call.selection is not None
+    if store.delete_leaves_copies and deletes:
         fields["leaves_copies"] = True
     if call.operation not in ("forget", *MEMORY_ERASURES.values()) and store.has_moved():
         fields["instance"] = replaced_instance(governed.place)  # No erasure reads where its copies go.

@@ -60,6 +60,7 @@ class ProcessCopy:
         """Set by whoever can answer erasures for the client."""
         # A client that is wrapped after a fork may have been opened, and have loaded its rows, before it.
         self._crossed_fork = store.in_memory is InMemory.ALL_ROWS and _Process.may_have_relatives()
+        self._crossed_fork |= store.memory_per_process
         self._ancestors: list[str] = []
         self._since: int | None = None
         self._answers: bool | None = None
