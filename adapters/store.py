@@ -232,7 +232,7 @@ class Store(ABC):
         raise NotImplementedError
 
     def reopen(self) -> None:
-        """Renew the client's handles, after this or another process has rebuilt the store."""
+        """Renew the client's handles after a rebuild, and first finish or undo one that was cut short."""
         return
 
     def unclaimed(self, query: SubjectQuery) -> Sequence[UnclaimedRow]:

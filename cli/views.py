@@ -63,6 +63,9 @@ def show_receipt(out: Output, receipt: Receipt) -> None:
         show_reasons(out, store)
         if store.backups_expire_by:
             out.line(f"Its backups expire by {store.backups_expire_by}.")
+    for scrub in receipt.scrubs:
+        removed = f": it removed {_listed(map(in_words, scrub.removed))}" if scrub.removed else ""
+        out.line(f"Scrubbed since: {scrub.store}, at {scrub.at} (scrub {scrub.id}){removed}")
     _show_derived(out, receipt.derived)
     show_not_covered(out, receipt)
 

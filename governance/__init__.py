@@ -10,6 +10,7 @@ from .errors import InvalidSubjectError as InvalidSubjectError
 from .errors import LegalHoldError as LegalHoldError
 from .errors import ManifestChangedError as ManifestChangedError
 from .errors import NotFoundError as NotFoundError
+from .errors import StoreRebuildingError as StoreRebuildingError
 from .errors import SubjectForgottenError as SubjectForgottenError
 from .governor import Governor
 from .log.reports import Verdict as Verdict

@@ -64,3 +64,12 @@ class ManifestChangedError(QuietusError):
     """The subject's data is not what the dry run showed. Nothing was deleted."""
 
     code = "manifest_changed"
+
+
+class StoreRebuildingError(QuietusError):
+    """A scrub is rebuilding the store. The call never reached it, and can be made again."""
+
+    code = "store_rebuilding"
+
+    def __str__(self) -> str:
+        return f"a scrub is rebuilding the store {self.args[0]}, so this call was not sent: try again shortly"

@@ -37,6 +37,7 @@ from .requests.archive import archive
 from .requests.certificates import page_of
 from .requests.desk import Desk
 from .retention import Retention, RetentionRule, RetentionRun
+from .scrub.procedure import ScrubReport, scrub
 from .state.fence import readmit
 from .state.leaving import leave_all
 from .stores.person import Person
@@ -275,6 +276,17 @@ class Governor:
     def doctor(self, *, timeout: float = DEFAULT_TIMEOUT) -> list[Checkup]:
         """Write, see, erase and read back a throwaway subject in each store."""
         return [check_up(self.store_set, governed, timeout) for governed in self._readable(timeout)]
+
+    def scrub(
+        self, *, dry_run: bool = False, sole_writer: bool = False, timeout: float = DEFAULT_TIMEOUT
+    ) -> list[ScrubReport]:
+        """Have each store rewrite the storage that keeps deleted rows, once for all erasures since the last.
+
+        `sole_writer` is your word that every writer of the stores goes through Quietus.
+        """
+        if not (isinstance(dry_run, bool) and isinstance(sole_writer, bool)):
+            raise InvalidInputError("dry_run and sole_writer must be True or False")
+        return scrub(self._readable(timeout), dry_run=dry_run, sole_writer=sole_writer, timeout=timeout)
 
     def instances(self) -> list[Instance]:
         return list_instances(self.ledger)

@@ -26,6 +26,7 @@ from .erasure.run import ErasureRun
 from .erasure.store_run import StoreErasure
 from .log.reports import ReasonCode
 from .state.lease import Lease
+from .state.rebuilds import turn
 from .stores.governed import GovernedStore
 
 T = TypeVar("T")
@@ -167,7 +168,8 @@ def _ask(
 
     def attempt() -> None:
         try:
-            answers.append(call(queries))
+            with turn(governed, deadline):
+                answers.append(call(queries))
         except Exception as error:
             answers.append(error)
 

@@ -23,6 +23,7 @@ STATUS = {
     "legal_hold": 423,
     "store_failed": 502,
     "ledger_unavailable": 503,
+    "store_rebuilding": 503,
 }
 
 _FOR_VENDOR_ROUTES = {

@@ -31,6 +31,7 @@ from ..log.entries import (
     place_of,
     read_trail,
 )
+from ..state.rebuilds import turn
 from ..state.sightings import record_sighting
 from ..stores.governed import GovernedStore, known_objects
 from ..stores.store_set import StoreSet
@@ -109,7 +110,11 @@ class Survey:
             self.coverage.problems.append(problem)
 
     def _in_time(self, work: Callable[[], T]) -> T:
-        return self._governed.pool.start(work).result(self._timeout)
+        def in_turn() -> T:
+            with turn(self._governed, time.monotonic() + self._timeout):
+                return work()
+
+        return self._governed.pool.start(in_turn).result(self._timeout)
 
     def _subjects(self) -> dict[SubjectRef, str]:
         ledger, store = self._governed.ledger, self._governed.store

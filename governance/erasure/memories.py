@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ...adapters.calls import ObjectId, as_minted, may_be_reused
 from ..errors import InvalidInputError
+from ..state.rebuilds import turn
 from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore, known_objects
 from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref
@@ -93,7 +94,7 @@ def _find(governed: GovernedStore, memory_id: str) -> tuple[ObjectId, SubjectRef
             owners = view.vault.owners(memory.kind, [memory.id], governed.place).get(memory.id)
         if owners:
             return memory, _current_owner(governed, memory, list(map(SubjectRef, owners)))
-    with suppress(Exception):  # The read-back will say what is wrong with the store.
+    with turn(governed), suppress(Exception):  # The read-back will say what is wrong with the store.
         for memory, subject in governed.store.owners(spellings).items():
             return memory, NOBODY if subject is None else subject_ref(ledger, subject)
     return None

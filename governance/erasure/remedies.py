@@ -8,6 +8,7 @@ from ...ledger.transaction import Transaction
 from ..actor import actor_fields
 from ..errors import InvalidInputError, LegalHoldError, NotFoundError
 from ..state.holds import all_holds, refuse_under_hold
+from ..state.rebuilds import turn
 from ..stores.governed import GovernedStore, known_objects
 from ..subjects import subject_ref
 
@@ -26,7 +27,7 @@ def purge_orphans(governed: GovernedStore) -> int:
 
     if error := governed.ledger.commit(refusal):
         raise error
-    with governed.reporting_failures():
+    with turn(governed), governed.reporting_failures():
         removed = governed.store.purge_orphans(governed.attribute_to(None))
     governed.ledger.commit(
         lambda each: each.append("orphan_purge", instance=governed.instance, removed=removed)
@@ -43,7 +44,7 @@ def unclaimed(governed: GovernedStore, subject_id: str, timeout: float) -> list[
     with governed.ledger.read() as view:
         known = set(known_objects(view, ref, governed.place).values())
     query = SubjectQuery(subject, governed.attribute_to(ref), time.monotonic() + timeout, False, known)
-    with governed.reporting_failures():
+    with turn(governed, query.deadline), governed.reporting_failures():
         query.known.update(store.copies()[0].find(query).objects)
         return list(store.unclaimed(query))
 

@@ -28,6 +28,7 @@ from ..receipts.receipt import Receipt
 from ..state.fence import fence_has_stood, fence_on
 from ..state.forks import is_answered_for
 from ..state.holds import holds_on
+from ..state.scrubs import was_scrubbed_since
 from ..state.subject_log import SubjectLog
 from ..stores.governed import known_instance, unwrapped_instance
 from ..subjects import SubjectRef
@@ -57,6 +58,10 @@ def owes_purge(view: View, instance: str, ref: SubjectRef, *, retry: bool = Fals
     )
     receipts = [each for each in log.receipts if each.index > cause.index and each.is_of_erasure]
     own = [each for each in receipts if instance in each.read]
+    if own and not own[-1].verified and was_scrubbed_since(view, instance, own[-1].index):
+        reported = (each for each in own[-1].stores if each.instance == base_of(instance))
+        if any(each.verdict is not Verdict.VERIFIED for each in reported):
+            return True  # What it found may be gone now, and later receipts repeat its last word.
     if len(own) >= _MOST_RECEIPTS:
         return False
     if own:

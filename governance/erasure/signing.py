@@ -16,11 +16,14 @@ from msgspec import to_builtins
 from ...adapters.store import InMemory, Store
 from ...ledger.early_view import commit_after_reading
 from ...ledger.transaction import Transaction, View
-from ..log.entries import ReceiptEntry
+from ..log.entries import CitedScrub, ReceiptEntry, ScrubEntry
 from ..log.reports import CopyReport, Derived, Kind, StoreReport, Verdict
 from ..receipts.filing import file_receipt, require_signed
 from ..receipts.receipt import Receipt
 from ..state.fence import fence_facts
+from ..state.scrubs import last_scrub, shows_rows_gone, was_gone_by
+from ..state.subject_log import SubjectLog
+from ..stores.governed import GovernedStore
 from ..subjects import ANYBODY
 from .instances import stores_not_read
 from .lineage import Descendant, descendants, remaining
@@ -43,6 +46,7 @@ class _Findings:
     found_by_id: dict[str, bool]
     manifest_hash: str
     derived_to_erase: list[Descendant]
+    scrubs: dict[GovernedStore, ScrubEntry]
 
 
 def sign(run: ErasureRun) -> Receipt:
@@ -64,12 +68,26 @@ def _read_findings(run: ErasureRun, view: View) -> _Findings:
     seen, derived = run.observations(view, log, lineage), remaining(lineage)
     return _Findings(
         seen,
-        decide(seen),
+        decision := decide(seen),
         log.receipts,
         run.found_by_id(log) if len(run.person.ids) > 1 and is_erasure else {},
         run.manifest_hash(log, derived if run.derived_before is None else run.derived_before),
         derived if derived and run.is_fenced(view) else [],
+        {} if run.scope.selection else dict(_scrubs(run, view, log, decision)),
     )
+
+
+def _scrubs(
+    run: ErasureRun, view: View, log: SubjectLog, decision: Decision
+) -> Iterator[tuple[GovernedStore, ScrubEntry]]:
+    """Yield each store's last scrub, if it began after the person's last row there was deleted."""
+    for governed, verdict in zip(run.stores, decision.stores, strict=True):
+        if (
+            (scrub := last_scrub(view, governed))
+            and shows_rows_gone(governed, report_of(verdict))
+            and was_gone_by(view, log, governed, scrub.since)
+        ):
+            yield governed, scrub
 
 
 def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receipt:
@@ -83,6 +101,7 @@ def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receip
     earlier = [
         each.id for each in found.receipts if each.of == scope.of and scope.kind is not Kind.STORE_DELETE
     ]
+    cited = [CitedScrub(each.id, at.name, each.at, each.removed) for at, each in found.scrubs.items()]
     if fenced := scope.fenced_at is not None and not seen.fence_lifted:
         for ref in person.refs:  # The content key goes. The ids stay, sealed, for the rechecks.
             transaction.vault.shred_content(ref)
@@ -107,10 +126,11 @@ def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receip
         },
         stores=to_builtins(stores),
         read=[instance for governed in run.stores for instance in governed.instances],
-        not_covered=list(dict.fromkeys(_not_covered(run, transaction, seen.derived, decision))),
+        not_covered=list(dict.fromkeys(_not_covered(run, transaction, found))),
         issued_at=_to_the_second(now),
         manifest_hash=found.manifest_hash,
         **({"derived": to_builtins(seen.derived)} if seen.derived else {}),
+        **({"scrubs": to_builtins(cited)} if cited else {}),
         **({"deletes": sorted(run.own_writes)} if scope.selection else {}),
         **({"left_alone": sorted(each.place for each in run.left_alone)} if run.left_alone else {}),
         **({"taken_for_dead": list(decision.taken_for_dead)} if decision.taken_for_dead else {}),
@@ -177,9 +197,11 @@ def _explanations(
         )
 
 
-def _not_covered(run: ErasureRun, view: View, derived: Derived | None, decision: Decision) -> Iterator[str]:
+def _not_covered(run: ErasureRun, view: View, found: _Findings) -> Iterator[str]:
+    derived, decision = found.seen.derived, found.decision
     for governed in run.stores:
-        yield from governed.store.not_covered
+        removed = found.scrubs[governed].removed if governed in found.scrubs else ()
+        yield from (name for name in governed.store.not_covered if name not in removed)
         yield from ["rows_declared_to_expire"] * governed.store.rows_expire
         if governed.store.in_memory is InMemory.UNKNOWN and governed.process_copy.instance:
             yield "older_rows_in_forks"

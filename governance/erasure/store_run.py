@@ -6,17 +6,18 @@ that it has not read back counts as timed out. Once it is cancelled, it changes 
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status, error_class, may_be_reused
 from ...adapters.copies import CopyClass, SubjectQuery
 from ...ledger.transaction import Transaction
 from ..backoff import backoff_attempts
-from ..errors import LegalHoldError
+from ..errors import LegalHoldError, StoreFailedError, StoreRebuildingError
 from ..gate.intents import admit
 from ..log.reports import Kind, ReasonCode
 from ..state.holds import all_holds, holds_on
+from ..state.rebuilds import turn
 from ..state.subject_log import MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore
 from ..subjects import ANYBODY, SubjectRef, subject_ref
@@ -48,7 +49,7 @@ class StoreErasure:
         self.refusal: LegalHoldError | None = None
         self.residue_held = False
         self.purge_errors: dict[str, str] = {}
-        self.cancelled = False
+        self.cancelled = self._has_turn = False
 
     @property
     def classes(self) -> Sequence[CopyClass]:
@@ -94,6 +95,20 @@ class StoreErasure:
         """Why the store could not be looked at, or None."""
         reads = (self.before[copy.name] for copy in self.classes if not (copy.residue or copy.remedy))
         return next((seen.doubt for seen in reads if seen.has_failed), None)
+
+    def take(self, steps: Callable[["StoreErasure"], None]) -> None:
+        """Take the steps while no scrub rebuilds the store, which could hide rows and undo deletes."""
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(turn(self.governed, self._deadline))
+            except (StoreRebuildingError, StoreFailedError) as error:
+                cause = error.__cause__
+                self.leave_alone(
+                    failed(cause) if isinstance(cause, Exception) else Reason(ReasonCode.TIMED_OUT)
+                )
+            if not self.cancelled:
+                self._has_turn = self.governed.may_be_rebuilt
+                steps(self)
 
     def leave_alone(self, reason: Reason) -> None:
         """Take no step. Every class counts as not read, for this reason."""
@@ -263,7 +278,7 @@ class StoreErasure:
         return governed.store.delete(query)
 
     def _send(self, call: Call, send: Callable[[], Outcome], actor: str | None, *, recorded: bool) -> Outcome:
-        write = admit(self.governed, call, actor) if recorded else None
+        write = admit(self.governed, call, actor, has_turn=self._has_turn) if recorded else None
         if write:
             self.own_writes.add(write.intent.index)
         self.delete_called = True

@@ -1,6 +1,6 @@
 """Admitting a write: its intent is durable before the store is called, or the call is refused.
 
-The fence and the holds are checked in the transaction that appends the intent.
+The fence, the holds and any rebuild of the store are checked in the transaction that appends the intent.
 """
 
 from collections import defaultdict
@@ -22,6 +22,7 @@ from ..state.declarations import NOTHING, Declared, declared, record_declared
 from ..state.fence import fence_fact, fence_on
 from ..state.holds import EarlyTags, all_holds, holds_on, refuse_under_hold
 from ..state.kept_content import keep_body
+from ..state.rebuilds import catch_up, last_rebuild, rebuild_fact, write_deadline
 from ..state.subject_log import MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore, replaced_instance
 from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref, wildcard_refused
@@ -35,25 +36,40 @@ Targets = Mapping[SubjectRef, list[StoredObject]]
 """Each subject of a call, with the objects of theirs that it addresses."""
 
 
-def admit(governed: GovernedStore, call: Call, actor: str | None = None) -> Write:
-    """Record the intent, or raise why the call must not reach the store."""
+def admit(governed: GovernedStore, call: Call, actor: str | None = None, *, has_turn: bool = False) -> Write:
+    """Record the intent, or raise why the call must not reach the store.
+
+    It waits for a rebuild, unless the caller has a turn, for which the rebuild is waiting.
+    """
     if call.wildcard:
         raise wildcard_refused()
     governed.use()
+    until = None
+    while not (write := _try_to_admit(governed, call, actor, has_turn=has_turn)):
+        catch_up(governed, until := until or write_deadline())
+    return write
+
+
+def _try_to_admit(governed: GovernedStore, call: Call, actor: str | None, *, has_turn: bool) -> Write | None:
+    """Return None, with nothing recorded, if a rebuild has begun since the client's handles were renewed."""
+    renewed_after = governed.handles.renewed_after  # Before the store is asked who owns the call's objects.
     targets, may_reach_anyone = _targets(governed, call)
     ledger, said = governed.ledger, declared()
-    answers: list[tuple[WriteEntry, bool] | QuietusError] = []
+    answers: list[tuple[WriteEntry, bool] | QuietusError | None] = []
 
     refs, tags = list(targets), None
 
     def intend(transaction: Transaction) -> None:
         answers.clear()
+        if not has_turn and last_rebuild(transaction, governed.place) != renewed_after:
+            answers.append(None)
+            return
         if call.effect.destroys and not tags and EarlyTags.are_needed(transaction, refs):
             return
         holds = _holds_against(transaction, call, targets, may_reach_anyone, tags)
         answers.append(_append_intent(governed, call, targets, holds, actor, said, transaction))
 
-    work = Prefetching(intend, refs, [fence_fact(ref) for ref in refs])
+    work = Prefetching(intend, refs, [rebuild_fact(governed.place), *map(fence_fact, refs)])
     try:
         ledger.commit(work)
         if not answers:
@@ -64,7 +80,8 @@ def admit(governed: GovernedStore, call: Call, actor: str | None = None) -> Writ
         if answers and isinstance(answers[0], tuple):
             ledger.defer(partial(_withdraw, answers[0][0]))
         raise
-    answer = answers.pop()
+    if (answer := answers.pop()) is None:
+        return None
     if isinstance(answer, QuietusError):
         try:
             raise answer

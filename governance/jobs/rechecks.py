@@ -1,22 +1,14 @@
 """The watch's rounds: who is due a recheck, and what follows from it. No subject stops the rest."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from itertools import takewhile
-from typing import TypeVar
 
-from ...adapters.calls import error_class
-from ...ledger import QuietusError
 from ...ledger.transaction import View
+from ..attention.second_looks import SecondLook, look_alone, looks_together
 from ..backoff import backoff_pause
 from ..config.model import ScheduleSettings
-from ..erasure.procedure import clear, conclude
-from ..erasure.recheck import follow_up, recheck_run
-from ..erasure.run import ErasureRun
-from ..erasure.scope import Scope
-from ..errors import NotFoundError
 from ..gate.late_writes import LATE_WRITE
 from ..governor import Governor
 from ..log.entries import (
@@ -32,33 +24,16 @@ from ..log.entries import (
 from ..log.reports import Kind, Verdict
 from ..log.tail import Tail
 from ..receipts.filing import sealed_openings
-from ..receipts.receipt import Receipt
-from ..state.fence import ReadmittedError, fence_on
 from ..state.subject_log import SubjectLog
 from ..stores.store_set import StoreSet
 from ..subjects import SubjectRef
-from ..together import Paused, Together, alone, batch_lease
-from ..validation import DEFAULT_TIMEOUT, require_timeout
-
-T = TypeVar("T")
-U = TypeVar("U")
+from ..together import batch_lease
+from ..validation import DEFAULT_TIMEOUT
 
 _RECENT = 200
 _ASK_AGAIN_SECONDS = 5
 _CHANGES = ("fence", "receipt", "alert")
 """The types of entry that can put a subject on watch, or bring their next look forward."""
-
-
-@dataclass(frozen=True)
-class SecondLook:
-    subject: str
-    receipts: tuple[Receipt, ...]
-    """The recheck's, then that of a new erasure."""
-    problem: str | None = None
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.receipts[-1].verdict if self.receipts else Verdict.UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -70,10 +45,6 @@ class _Wait:
     def is_over(self) -> bool:
         """A clock that stepped back leaves the last look in the future. The watch does not wait for it."""
         return abs(datetime.now(UTC) - self.since).total_seconds() >= self.seconds
-
-
-_Looked = tuple[SecondLook, int]
-"""A recheck, and the size of the log when it began."""
 
 
 def due(governor: Governor, pace: ScheduleSettings | None = None) -> list[str]:
@@ -160,95 +131,13 @@ def _is_unknown_delete(receipt: ReceiptEntry) -> bool:
 
 
 def second_look(governor: Governor, subject: str, *, erase: bool, timeout: float) -> SecondLook:
-    """Recheck a subject, and with `erase`, erase them again if their data has come back."""
-    stores = governor.store_set
-    look, since = _recheck(stores, subject, require_timeout(timeout), in_batch=False).finish()
-    return alone(_erase_again(stores, look, since, timeout, in_batch=False)) if erase else look
+    return look_alone(governor.store_set, subject, erase=erase, timeout=timeout)
 
 
 def second_looks(
-    governor: Governor,
-    subjects: Iterable[str],
-    *,
-    erase: bool,
-    timeout: float = DEFAULT_TIMEOUT,
+    governor: Governor, subjects: Iterable[str], *, erase: bool, timeout: float = DEFAULT_TIMEOUT
 ) -> Iterator[SecondLook]:
-    """Take a `second_look` at all together, with any error as its `problem`. The readmitted are left out."""
-    stores, returned = governor.store_set, list[_Looked]()
-    require_timeout(timeout)
-    rechecks = (
-        _guarded(partial(_recheck, stores, each, timeout, in_batch=True), partial(_failed_recheck, each))
-        for each in subjects
-    )
-    for look, since in filter(None, Together[_Looked | None](stores.ledger).results(rechecks)):
-        if erase and look.verdict is Verdict.STILL_PRESENT:
-            returned.append((look, since))
-        else:
-            yield look
-    erasures = (
-        _guarded(partial(_erase_again, stores, look, since, timeout, in_batch=True), partial(_failed, look))
-        for look, since in returned
-    )
-    yield from Together[SecondLook](stores.ledger).results(erasures)
-
-
-def _recheck(stores: StoreSet, subject: str, timeout: float, *, in_batch: bool) -> Paused[_Looked]:
-    ids = stores.ids(subject)
-    stores.require_readable()
-    with stores.ledger.read() as view:
-        since = view.size()
-    clear(run := recheck_run(stores, stores.person(ids), timeout, in_batch=in_batch))
-    return Paused(
-        run, lambda: (SecondLook(subject, (stores.announce(follow_up(run, conclude(run))),)), since)
-    )
-
-
-def _erase_again(
-    stores: StoreSet, look: SecondLook, since: int, timeout: float, *, in_batch: bool
-) -> SecondLook | Paused[SecondLook]:
-    person = stores.person([look.subject])
-    with stores.ledger.read() as view:
-        # With no fence, nobody asked for an erasure, or the person has come back.
-        if look.verdict is not Verdict.STILL_PRESENT or not fence_on(view, person.refs[0]):
-            return look
-    scope = Scope.erasure(person, look.receipts[0].certificate.requested_by or "system", resumes=since)
-    run = ErasureRun(stores, scope, timeout, in_batch=in_batch)
-
-    def begin() -> Paused[SecondLook]:
-        clear(run)
-        return Paused(run, lambda: replace(look, receipts=(*look.receipts, stores.announce(conclude(run)))))
-
-    return _guarded(begin, partial(_failed, look), QuietusError)
-
-
-def _guarded(
-    begin: Callable[[], T | Paused[T]], failed: Callable[[Exception], U], caught: type[Exception] = Exception
-) -> T | U | Paused[T | U]:
-    """Take a step. An error, before or after its pause, becomes its result."""
-
-    def finish(paused: Paused[T]) -> T | U:
-        try:
-            return paused.finish()
-        except caught as error:
-            return failed(error)
-
-    try:
-        step = begin()
-    except caught as error:
-        return failed(error)
-    return Paused(step.run, partial(finish, step)) if isinstance(step, Paused) else step
-
-
-def _failed_recheck(subject: str, error: Exception) -> _Looked | None:
-    return None if isinstance(error, NotFoundError) else (_failed(SecondLook(subject, ()), error), 0)
-
-
-def _failed(look: SecondLook, error: Exception) -> SecondLook:
-    if isinstance(error, ReadmittedError):
-        return look
-    return replace(
-        look, problem=str(error) if isinstance(error, QuietusError) else f"unexpected {error_class(error)}"
-    )
+    return looks_together(governor.store_set, subjects, erase=erase, timeout=timeout)
 
 
 def _pause(steps: Sequence[LogEntry], pace: ScheduleSettings) -> float:

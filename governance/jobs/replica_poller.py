@@ -1,4 +1,4 @@
-"""Noticing, in the background, the erasures that wait for this process's own copies.
+"""Noticing, in the background, the erasures that wait for this process's own copies, and rebuilds.
 
 Each instance has one thread, so that no tenant waits for another. The thread ends when the instance's
 last store set is closed or its last client is freed, and it holds a client only while it purges. A
@@ -22,12 +22,15 @@ from ...ledger.transaction import View
 from ..backoff import backoff_pause
 from ..erasure.recheck import purge_replica
 from ..erasure.replicas import owes_purge
-from ..log.entries import SurveyEntry, parse_entry, place_of, read_fact
+from ..errors import StoreFailedError, StoreRebuildingError, UnsupportedStoreError
+from ..log.entries import RebuildEntry, SurveyEntry, parse_entry, place_of, read_fact
 from ..state.fence import fence_on
 from ..state.holds import holds_on
 from ..state.lease import poller_lease
+from ..state.rebuilds import catch_up, last_rebuild
 from ..stores.ephemeral import retire_freed
 from ..stores.governed import GovernedStore
+from ..stores.handles import Handles
 from ..stores.presence import note_presence
 from ..stores.store_set import Policy, StoreSet, as_store
 from ..subjects import SubjectRef
@@ -52,6 +55,8 @@ class _ReplicaPoller:
         self._lease, self._has_lease = poller_lease(self._ledger, self._instance), False
         self._own_copies, self._noted = governed.store.keeps_own_copies, time.monotonic()
         self._cursor: int | None = None
+        self._rebuild: RebuildEntry | None = None
+        self._reopen_at, self._reopen_failures = 0.0, 0
         self._due: dict[SubjectRef, tuple[float, int]] = {}
         """By subject: when to try, and how many tries there were."""
 
@@ -97,11 +102,15 @@ class _ReplicaPoller:
         with self._ledger.read() as view:
             changed = (size := view.size()) != self._cursor
             news = self._news(view) if changed else []
+            if changed:
+                self._rebuild = last_rebuild(view, place_of(self._instance))
             # The only instance of a ledger has nobody to tell.
             wanted = changed and not self._lease.holder(view) and len(view.facts_under("instance")) > 1
         if wanted:
             self._has_lease = self._lease.acquire()
         self._cursor = size
+        if self._rebuild and self._reopen_at <= time.monotonic():
+            self._reopen_clients()
         for ref in news:
             self._due.setdefault(ref, (0, 0))
         for ref, (at, tries) in list(self._due.items()):
@@ -110,6 +119,29 @@ class _ReplicaPoller:
                 self._due[ref] = time.monotonic() + pause, tries + 1
                 if self._answer(ref, retry=tries > 0):
                     del self._due[ref]
+
+    def _reopen_clients(self) -> None:
+        """Renew the handles that a rebuild has made stale, since a read does not ask the ledger."""
+        with _registry.lock:
+            store_sets, clients = list(self.store_sets.values()), list(self.clients.values())
+        place = place_of(self._instance)
+        stores = [each for store_set in store_sets for each in store_set if each.instance == self._instance]
+        try:
+            for governed in stores:
+                if governed.handles.renewed_after != self._rebuild:
+                    catch_up(governed, until=0)
+            for client in clients:
+                if Handles.of(client, place).renewed_after != self._rebuild:
+                    catch_up(self._store_set_for(client).choose(), until=0)
+        except StoreRebuildingError:
+            return
+        except (StoreFailedError, UnsupportedStoreError) as error:
+            logger.error("a client could not be reopened after a rebuild: %s", error)
+            self._reopen_failures += 1
+            pause = backoff_pause(self._reopen_failures, _RETRY_SECONDS, _LONGEST_PAUSE)
+            self._reopen_at = time.monotonic() + pause
+        else:
+            self._reopen_failures = 0
 
     def _news(self, view: View) -> list[SubjectRef]:
         """Return the subjects with a new receipt or alert, or at first all that are on watch."""
@@ -140,7 +172,10 @@ class _ReplicaPoller:
             store_sets, clients = list(self.store_sets.values()), list(self.clients.values())
         if store_sets or not clients:
             return store_sets[-1] if store_sets else None
-        store = as_store(clients[-1], self._adapter)
+        return self._store_set_for(clients[-1])
+
+    def _store_set_for(self, client: Any) -> StoreSet:
+        store = as_store(client, self._adapter)
         store.backup_retention_days = self._backup_days
         return StoreSet(self._ledger, {self._name: store}, Policy())
 
@@ -170,7 +205,7 @@ def start_polling(stores: StoreSet) -> None:
     """Answer erasures for the set's own copies, until the set is closed or its clients are freed."""
     for governed in stores:
         start = partial(_poll_for, weakref.ref(stores), governed.name)
-        if governed.store.replica or governed.is_per_host:
+        if governed.store.replica or governed.is_per_host or governed.may_be_rebuilt:
             start()
         governed.process_copy.start_answering = start
         with suppress(LedgerUnavailableError):

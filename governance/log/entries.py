@@ -183,6 +183,31 @@ class MarkerEntry(LogEntry, frozen=True):
     marker: str
 
 
+class RebuildEntry(AboutInstance, frozen=True):
+    """The start of a rebuild, or its end."""
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.type == "rebuild"
+
+
+class ScrubEntry(AboutInstance, frozen=True):
+    id: str
+    since: int
+    """The log's size when the store's procedure began."""
+    removed: Texts
+
+
+class CitedScrub(Struct, frozen=True):
+    """A scrub that began after the subject's last row in a store was deleted."""
+
+    id: str
+    store: str
+    at: str
+    removed: Texts
+    """The names that it took off the store's `not_covered`."""
+
+
 class DeleteCall(Struct, frozen=True):
     called: bool
     ok: bool | None
@@ -233,6 +258,7 @@ class ReceiptEntry(LogEntry, frozen=True):
     taken_for_dead: Texts = ()
     """The instances that were not read, because their processes had gone."""
     ids: tuple[SignedId, ...] = ()
+    scrubs: tuple[CitedScrub, ...] = ()
 
     @property
     def verified(self) -> bool:
@@ -356,11 +382,14 @@ _TYPES: dict[str, type[LogEntry]] = {
     "outcome": OutcomeEntry,
     "project": ProjectEntry,
     "readmission": ReadmissionEntry,
+    "rebuild": RebuildEntry,
+    "rebuild_end": RebuildEntry,
     "receipt": ReceiptEntry,
     "refusal": RefusalEntry,
     "release": HoldEntry,
     "request": RequestEntry,
     "retirement": RetirementEntry,
+    "scrub": ScrubEntry,
     "survey": SurveyEntry,
     "write": WriteEntry,
 }

@@ -97,6 +97,8 @@ class Receipt:
         self.downstream_error = signed.downstream.error
         self.stores = signed.stores
         self.not_covered = signed.not_covered
+        self.scrubs = signed.scrubs
+        """The scrubs that came after the subject's data was deleted. It is signed, in the proof's entry."""
         self.derived = signed.derived
         asked, delete = signed.request, signed.downstream
         request = (

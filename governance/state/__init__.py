@@ -5,4 +5,5 @@
 - `declarations` and `kept_content`: what callers said about their writes, and the writes' bodies.
 - `request_links`: the ways from a subject to the requests that name them.
 - `lease`: which process has a job.
+- `rebuilds` hold back a store's writes. `scrubs`: whose deleted rows a scrub has reached.
 """

@@ -2,8 +2,9 @@
 
 import math
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from ...ledger import Ledger
 from ...ledger.transaction import Transaction, View
@@ -12,6 +13,10 @@ from ..log.entries import LeaseEntry, read_fact
 
 _NOTE = "lease"
 _thread_locks: dict[tuple[str, str], threading.Lock] = {}
+
+
+class LeaseTakenError(Exception):
+    """Another process or thread kept the lease for as long as the caller could wait."""
 
 
 class Lease:
@@ -50,18 +55,25 @@ class Lease:
             if self.holder(transaction) == self._ledger.liveness.name():
                 self._record(transaction, None)
 
-        self._ledger.commit(give_up)
+        with self._ledger.read() as view:
+            is_anothers = self.holder(view) not in (None, self._ledger.liveness.name())
+        if not is_anothers:
+            self._ledger.commit(give_up)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self, until: float = math.inf) -> Iterator[None]:
         """Wait for the lease, and keep it from this process's other threads too."""
         liveness = self._ledger.liveness
-        with _thread_locks.setdefault((liveness.name(), self._name), threading.Lock()), liveness.kept_alive():
-            try:
-                next(attempt for attempt in backoff_attempts(math.inf) if self.acquire())
-                yield
-            finally:
-                self.release()
+        lock = _thread_locks.setdefault((liveness.name(), self._name), threading.Lock())
+        if not lock.acquire(timeout=max(0, min(until - time.monotonic(), threading.TIMEOUT_MAX))):
+            raise LeaseTakenError
+        with ExitStack() as stack:
+            stack.callback(lock.release)
+            stack.enter_context(liveness.kept_alive())
+            stack.callback(self.release)
+            if not any(self.acquire() for _ in backoff_attempts(until)):
+                raise LeaseTakenError
+            yield
 
     def _record(self, transaction: Transaction, process: str | None) -> None:
         if self._entry_type:

@@ -3,5 +3,5 @@
 - `governed`, `store_set`, `opening`: one store; all that share a ledger; waiting out that ledger's outage.
 - `person`: a person as those stores name them.
 - `presence`, `process_copy`, `ephemeral`: an instance's users; a fork's copy; copies that die at exit.
-- `roster`: listing and retiring instances.
+- `roster`: listing and retiring instances. `handles`: whether a client has been reopened since a rebuild.
 """

@@ -24,6 +24,7 @@ from ..errors import StoreFailedError, UnsupportedStoreError
 from ..log.entries import InstanceEntry, MarkerEntry, ProjectEntry, read_fact, read_facts
 from ..subjects import SubjectRef
 from .ephemeral import arrive, is_serverless
+from .handles import Handles
 from .presence import host_name
 from .process_copy import ProcessCopy
 
@@ -54,6 +55,7 @@ class GovernedStore:
     place: str
     instance: str
     process_copy: ProcessCopy
+    handles: Handles
     _registered: int | None
     """The process that has recorded the instance."""
 
@@ -64,6 +66,7 @@ class GovernedStore:
         self.threads, self.pool, self.keeps_content = threads, threads.pool_for_store(), keeps_content
         store.location = store.location or f"name:{name}"
         self._client: tuple[str | None, str | None] = None, None
+        self._rebuilds: bool | None = None
         self._places: dict[str, str] = {}
         self._instances: dict[str, str] = {}
         self.may_be_frozen = store.ephemeral or is_serverless()
@@ -100,6 +103,14 @@ class GovernedStore:
     def has_to_record(self) -> bool:
         """Whether `use` would touch the ledger."""
         return self._registered != os.getpid() or self.process_copy.has_to_record
+
+    @property
+    def may_be_rebuilt(self) -> bool:
+        """Whether the store's scrub copies its live rows, or the store will not say."""
+        if self._rebuilds is None:
+            with suppress(Exception):
+                self._rebuilds = bool((plan := self.store.scrub_plan()) and plan.rebuilds)
+        return self._rebuilds is not False
 
     @property
     def instances(self) -> list[str]:
@@ -175,6 +186,7 @@ class GovernedStore:
             self._instances[place] = self._instance_at(place)
         self.place, self.instance, self._registered = place, self._instances[place], None
         self.process_copy = ProcessCopy.of(self.ledger, self.instance, self.store)
+        self.handles = Handles.of(getattr(self.store, "client", self.store), place)
 
     def _instance_at(self, place: str) -> str:
         """Name the instance. A host that used the store before a move to PostgreSQL keeps its old name."""

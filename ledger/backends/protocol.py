@@ -44,6 +44,9 @@ class Liveness(Protocol):
 
     def is_alive(self, name: str) -> bool: ...
 
+    def alive(self) -> list[str]:
+        """Return the name of every live process that has taken one."""
+
     def has_ended(self, name: str) -> bool:
         """Return whether the process is gone for good. One that is not alive may be merely paused."""
 

@@ -27,10 +27,8 @@ INSERT INTO leases VALUES (?, clock_timestamp(), make_interval(secs => ?))
 ON CONFLICT (process) DO UPDATE SET renewed = excluded.renewed, length = excluded.length
 """
 # A lease counts from the server's start at the earliest, since nobody could renew while it was down.
-_ALIVE = """
-SELECT 1 FROM leases
-WHERE process = ? AND greatest(renewed, pg_postmaster_start_time()) + length > clock_timestamp()
-"""
+_STANDS = "greatest(renewed, pg_postmaster_start_time()) + length > clock_timestamp()"
+_ALIVE = f"SELECT 1 FROM leases WHERE process = ? AND {_STANDS}"
 _HAS_LEFT = f"length <= interval '{_EXIT_SECONDS} seconds' AND renewed + length < clock_timestamp()"
 _MAY_WAKE = f"SELECT 1 FROM leases WHERE process = ? AND NOT ({_HAS_LEFT})"
 _SWEEP = f"DELETE FROM leases WHERE {_HAS_LEFT}"
@@ -67,6 +65,10 @@ class Leases:
 
     def is_alive(self, name: str) -> bool:
         return name == self._name or self._finds(_ALIVE, name)
+
+    def alive(self) -> list[str]:
+        with self._database.transaction(write=False) as sql:
+            return [name for (name,) in sql.execute(f"SELECT process FROM leases WHERE {_STANDS}").fetchall()]
 
     def has_ended(self, name: str) -> bool:
         return name != self._name and not self._finds(_MAY_WAKE, name)

@@ -45,6 +45,9 @@ class ProcessLocks:
             pass
         return False
 
+    def alive(self) -> list[str]:
+        return [path.name for path in self._folder.glob("[!.]*") if self.is_alive(path.name)]
+
     def has_ended(self, name: str) -> bool:
         return not self.is_alive(name)
 

@@ -1,0 +1,99 @@
+"""What a store's next scrub is for, and which legal holds stand against it.
+
+A scrub cannot spare one person's bytes. So it waits for any hold on someone whose rows there were deleted
+or overwritten since the last scrub. A hold on anyone else keeps only live rows, which a scrub keeps too.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Self
+
+from ...adapters.calls import Status
+from ...ledger.transaction import View
+from ..attention.outstanding import open_receipts
+from ..log.entries import HoldEntry, ReceiptEntry, ScrubEntry, read_facts
+from ..receipts.filing import newest_receipts, sealed_openings
+from ..state.holds import holds_on, tag_holds
+from ..state.scrubs import awaits_scrub, last_scrub, reports_on, was_gone_by
+from ..state.subject_log import SubjectLog
+from ..stores.governed import GovernedStore
+from ..subjects import SubjectRef
+
+_Person = tuple[SubjectRef, ...]
+
+
+@dataclass(frozen=True)
+class Backlog:
+    erasures: int
+    """How many people had some or all of their data erased from the store since its last scrub."""
+    holds: list[str]
+    read_at: int
+    """The log's size when the reading began."""
+
+    @classmethod
+    def read(cls, governed: GovernedStore) -> Self:
+        ledger = governed.ledger
+        ledger.flush()
+        with ledger.read() as view:
+            size, last = view.size(), last_scrub(view, governed)
+        since = last.since if last else 0
+        receipts: dict[_Person, list[ReceiptEntry]] = defaultdict(list)
+        for each in takewhile(lambda each: each.index >= since, newest_receipts(ledger)):
+            if each.data_found and not each.probe and reports_on(governed, each):
+                receipts[each.subjects].append(each)
+        due, holds = 0, list[str]()
+        for person, theirs in receipts.items():
+            with ledger.read() as view:
+                if _is_due(view, governed, last, theirs):
+                    due += 1
+                    holds += holds_on(view, person)
+        holds += _holds_on_deleted_rows(governed, since) if due else ()
+        return cls(due, list(dict.fromkeys(holds)), size)
+
+
+def awaiting_recheck(governed: GovernedStore) -> list[str]:
+    """Return one id of each person whose last receipt is not verified because of what a scrub removes."""
+    subjects: dict[str, None] = {}
+    for receipt in open_receipts(governed.ledger):
+        there = (each for each in receipt.stores if each.instance.startswith(f"{governed.place}-"))
+        if receipt.is_of_subject and any(awaits_scrub(governed, each) for each in there):
+            with governed.ledger.read() as view:
+                openings = sealed_openings(view, receipt)
+            subjects.update({openings.subject_id: None} if openings and openings.subject_id else {})
+    return list(subjects)
+
+
+def _is_due(
+    view: View, governed: GovernedStore, last: ScrubEntry | None, receipts: Sequence[ReceiptEntry]
+) -> bool:
+    """Whether a scrub would do more for one person than the last did. Their receipts come newest first."""
+    if any(each.downstream.called and not each.is_of_subject for each in receipts):
+        return True
+    newest = receipts[0]
+    log = SubjectLog.read(view, newest.subjects)
+    if last and was_gone_by(view, log, governed, last.since):
+        # Another instance's scrub has not helped, so this one may have files of its own at the same path.
+        own = (each for each in reports_on(governed, newest) if each.instance == governed.instance)
+        is_news = last.instance != governed.instance and newest.index > last.index
+        return is_news and any(awaits_scrub(governed, each) for each in own)
+    return any(each.downstream.called for each in receipts) or was_gone_by(view, log, governed, view.size())
+
+
+def _holds_on_deleted_rows(governed: GovernedStore, since: int) -> list[str]:
+    """Return the holds on people whose rows the application has deleted or overwritten since an index."""
+    with governed.ledger.read() as view:
+        by_tag = bool(tag_holds(view))
+        held = {ref for hold in read_facts(view, "hold", HoldEntry) for ref in hold.subjects}
+    if by_tag:  # Anyone's rows may bear the tag.
+        writes = (each for each in governed.ledger.entries(since) if each.type == "write")
+        held.update(SubjectRef(ref) for each in writes if each["effect"] != "write" for ref in each.subjects)
+    holds = []
+    for ref in sorted(held):
+        with governed.ledger.read() as view:
+            sent = SubjectLog.read(view, [ref], since).writes.values()
+            intents = (each.intent for each in sent if each.status is not Status.REJECTED)
+            if any(each.effect.destroys and each.place == governed.place for each in intents):
+                holds += holds_on(view, [ref])
+    return holds

@@ -1,0 +1,76 @@
+"""Running a scrub that copies the live rows, so that no write is lost to it.
+
+A release from before scrubs ignores a rebuild. So none starts while such a process is known to write to
+the store, and if one writes all the same, the report says so.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ...ledger import QuietusError
+from ..backoff import backoff_attempts
+from ..log.entries import InstanceEntry, WriteEntry, parse_as, place_of, read_facts
+from ..state.rebuilds import end_rebuild, is_in_use, last_rebuild, record_rebuild
+from ..stores.governed import GovernedStore
+from ..stores.presence import sightings
+
+_PAGE = 2000
+
+
+class NotScrubbedError(QuietusError):
+    """The scrub did not start. The store is as it was."""
+
+
+@contextmanager
+def writers_held_back(governed: GovernedStore, until: float) -> Iterator[None]:
+    """Stop new writes, wait for the earlier ones, and reopen the store however the block ends."""
+    ledger = governed.ledger
+    begun = ledger.commit(lambda transaction: record_rebuild(transaction, governed))
+    try:
+        if all(is_in_use(governed) for _ in backoff_attempts(until)):
+            raise NotScrubbedError(
+                "a write or an erasure did not end in time, so nothing was rebuilt. "
+                "Scrub again when the store is quieter, or with a longer timeout"
+            )
+        yield
+    except BaseException:
+        with suppress(QuietusError):  # The next process to need the store tries again.
+            end_rebuild(governed, interrupted=True)
+        raise
+    with ledger.read() as view:
+        if last_rebuild(view, governed.place) != begun:
+            raise QuietusError(
+                "this process was paused for longer than its lease, so writes were let in during the "
+                "rebuild. Run `quietus drift` to see whether any was lost"
+            )
+    end_rebuild(governed, interrupted=False)
+
+
+def require_no_older_writer(governed: GovernedStore) -> None:
+    """Raise if a live process has written to the store, and has never noted its presence as ours do."""
+    ledger = governed.ledger
+    strangers = set(ledger.liveness.alive()) - {ledger.liveness.name()}
+    with ledger.read() as view:
+        size = view.size()
+        for known in read_facts(view, "instance", InstanceEntry):
+            strangers -= sightings(view, known.instance).keys()
+    marks = [f'"process":"{name}"'.encode() for name in strangers]
+    for start in range(0, size if marks else 0, _PAGE):
+        with ledger.read() as view:
+            theirs = [at for at, body in view.bodies(start, size, _PAGE) if any(e in body for e in marks)]
+            entries = [entry for index in theirs for entry in view.entries(index, 1)]
+        if any(place_of(each.get("instance", "")) == governed.place for each in entries):
+            raise NotScrubbedError(
+                "a process that runs an older Quietus uses this store, and would write through a rebuild. "
+                "Upgrade or stop it, then scrub again"
+            )
+
+
+def count_writes(governed: GovernedStore, start: int, end: int) -> int:
+    """Count the writes that were admitted to the store between two sizes of the log."""
+    count = 0
+    for entry in governed.ledger.entries(start):
+        if entry.index >= end:
+            break
+        count += entry.type == "write" and parse_as(entry, WriteEntry).place == governed.place
+    return count
