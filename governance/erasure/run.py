@@ -100,7 +100,7 @@ class ErasureRun:
 
         def take_steps(share: StoreErasure) -> None:
             if not share.cancelled:  # It waited its turn behind the store's hung calls.
-                steps(share)
+                share.take(steps)
 
         late = shares = self.rounds[-1]
         until = max(self.deadline, time.monotonic()) + _GRACE_SECONDS
