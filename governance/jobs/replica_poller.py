@@ -76,7 +76,8 @@ class _ReplicaPoller:
                 self._has_lease = self._lease.acquire()
 
     def _run(self) -> None:
-        while not (self.stopped.wait(_POLL_SECONDS) or self.stop_if_unused()):
+        unused = False
+        while not (self.stopped.wait(_POLL_SECONDS) or (unused := self.stop_if_unused())):
             try:
                 self._poll()
                 self._note_presence()
@@ -84,6 +85,8 @@ class _ReplicaPoller:
                 continue
             except Exception as error:
                 logger.error("answering an erasure made elsewhere raised %s", error_class(error))
+        if unused:  # The collector drops a client's weak references before it reports the freed copies.
+            time.sleep(_POLL_SECONDS)
         retire_freed()
         if self._has_lease and (self._ledger, self._instance) not in _registry.pollers:
             with suppress(LedgerUnavailableError):
