@@ -1,0 +1,40 @@
+"""Entities whose name only an erased memory has, though other memories are linked to them.
+
+Mem0 links a memory to any entity whose vector is close to that of a name in it, and the entity keeps the
+first name that it was given. Unlinking the first memory would leave that name in a live row.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...calls import ObjectId
+from ...copies import SubjectQuery
+from ..backends import vectors
+from .collections import Collections
+
+_SCOPE = ("user_id", "agent_id", "run_id")
+
+Link = Callable[[str, str, dict[str, Any]], object]
+"""Has Mem0 extract and link the entities of a memory, given its id, text and scope."""
+
+
+def separate(collections: Collections, query: SubjectQuery, erased: vectors.Payloads, link: Link) -> None:
+    """Delete each such entity, and give its other memories entities of their own."""
+    for key, entity in collections.linked(query).items() if erased else ():
+        links = set(entity["linked_memory_ids"])
+        if not _names(entity, {each: erased[each] for each in links & erased.keys()}):
+            continue
+        others = collections.by_id("memory", set(filter(vectors.UUID.fullmatch, links - erased.keys())))
+        if others and not _names(entity, others):
+            query.known.add(ObjectId("entity", key))
+            collections.remove("entity", [key])
+            for memory_id, row in others.items():
+                link(memory_id, row.get("data", ""), {name: row[name] for name in _SCOPE if row.get(name)})
+
+
+def _names(entity: dict[str, Any], memories: vectors.Payloads) -> bool:
+    return any(_plain(entity) in _plain(memory) for memory in memories.values())
+
+
+def _plain(row: dict[str, Any]) -> str:
+    return " ".join(str(row.get("data", "")).lower().split())
