@@ -110,7 +110,7 @@ class Collections:
         return ReadResult(list(rows), objects, None if trusted else Doubt.HIDDEN_ERRORS)
 
     def find_links(self, query: SubjectQuery) -> ReadResult:
-        if rows := self._linked(query):
+        if rows := self.linked(query):
             self._backend.remember(self.vector_store("entity"), query, rows)
         trusted = rows or self.listing_works("entity", query)
         return ReadResult(list(rows), (), None if trusted else Doubt.HIDDEN_ERRORS)
@@ -118,7 +118,7 @@ class Collections:
     def unlink(self, query: SubjectQuery) -> None:
         """Remove the selected memories from each entity, and delete an entity that no other memory cites."""
         entities, ids, embedded = self.vector_store("entity"), query.ids("memory"), self.embedded
-        linked = self._linked(query)
+        linked = self.linked(query)
         with embedded.unlinking(self._collection("entity"), linked, ids) if embedded else nullcontext():
             for key, row in (self.loaded("entity", linked) if embedded else linked).items():
                 if others := [each for each in row["linked_memory_ids"] if each not in ids]:
@@ -196,7 +196,7 @@ class Collections:
             return {ObjectId("memory", key) for key, row in rows.items() if vectors.owner(row) not in own}
         return query.under_other_ids
 
-    def _linked(self, query: SubjectQuery) -> vectors.Payloads:
+    def linked(self, query: SubjectQuery) -> vectors.Payloads:
         ids, rows = query.ids("memory"), {}
         if entities := self.vector_store("entity"):
             rows = self.rows("entity", query) if query.subject else self._backend.listing(entities, None)

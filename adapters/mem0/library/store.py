@@ -26,7 +26,7 @@ from ..backends.base import Backend
 from ..backends.embedded_qdrant import EmbeddedQdrant
 from ..backends.known import backend_of
 from ..history import History
-from . import overrides, signing_in
+from . import merged_entities, overrides, signing_in
 from .calls import EFFECTS, describe
 from .collections import Collections
 from .own_history import OwnHistory
@@ -219,11 +219,15 @@ class Mem0Library(MethodStore):
         )
 
     def delete_memories(self, query: SubjectQuery) -> Outcome:
-        for memory_id in self._vectors.selected_memories(query):
-            if self.has_moved() or not self._vectors.loaded("memory", [memory_id]):
-                self.delete_object(ObjectId("memory", memory_id))
-            else:
-                self._delete_memory(memory_id)
+        selected = self._vectors.selected_memories(query)
+        try:
+            merged_entities.separate(self._vectors, query, selected, self._link_entities)
+        finally:
+            for memory_id in selected:
+                if self.has_moved() or not self._vectors.loaded("memory", [memory_id]):
+                    self.delete_object(ObjectId("memory", memory_id))
+                else:
+                    self._delete_memory(memory_id)
         return Outcome(Status.APPLIED)
 
     def purge_orphans(self, attribute: Attribute) -> int:
@@ -270,6 +274,9 @@ class Mem0Library(MethodStore):
         finally:
             if not self._is_overridden("delete") or self._vectors.loaded("memory", [key]):
                 self.resolve(overrides.mem0s_own(self.client, "delete")(key))
+
+    def _link_entities(self, memory_id: str, text: str, scope: dict[str, Any]) -> None:
+        self.resolve(self.client._link_entities_for_memory(memory_id, text, scope))
 
     def _as_stored(self, call: Call, answer: Any, outcome: Outcome) -> Outcome:
         """Drop the other people's memories that an override named, and mark turns that it gave another id."""
