@@ -1,0 +1,5 @@
+"""Chroma, embedded or as a server."""
+
+from .backend import Chroma
+
+__all__ = ["Chroma"]
