@@ -23,8 +23,8 @@ _HOW_TO_DESCRIBE = """Quietus does not know {name}. Describe it:
 
 _BY_CLASS = {
     ("graphiti_core", "Graphiti"): "zep.graphiti.store:GraphitiLibrary",
-    ("mem0", "Memory"): "mem0.library.store:Mem0Library",
-    ("mem0", "AsyncMemory"): "mem0.library.store:Mem0Library",
+    ("mem0", "Memory"): "mem0.library.opening:store_of",
+    ("mem0", "AsyncMemory"): "mem0.library.opening:store_of",
     ("mem0", "MemoryClient"): "mem0.platform.store:under_sdk",
     ("mem0", "AsyncMemoryClient"): "mem0.platform.store:under_sdk",
     ("zep_python", "BaseClient"): "zep.community.store:under_sdk",

@@ -4,6 +4,7 @@ Only its two models are stand-ins: each line that the user says becomes a memory
 vector is a hash of its words. Storage, history and deletion are Mem0's own.
 """
 
+import ast
 import json
 import os
 import re
@@ -23,9 +24,11 @@ _NEVER_CALLED = {"provider": "openai", "config": {"api_key": "none", "openai_bas
 class EchoModel:
     def generate_response(self, messages: list[dict[str, str]], **options: Any) -> str:
         new = messages[-1]["content"].rpartition("## New Messages\n")[2]
-        return json.dumps(
-            {"memory": [{"text": text} for text in re.findall(r"^user: (.+)", new, re.MULTILINE)]}
-        )
+        said = re.findall(r"^user: (.+)", new, re.MULTILINE)
+        # Before version 2, Mem0 asks for the facts, and then lists them to ask what to do with each.
+        if not said and (lists := re.findall(r"```\s*(\[['\"].*\])\s*```", new)):
+            said = ast.literal_eval(lists[-1])
+        return json.dumps({"facts": said, "memory": [{"text": text, "event": "ADD"} for text in said]})
 
 
 class WordHashes:

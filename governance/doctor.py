@@ -2,26 +2,39 @@
 
 Seeing that write also proves the place: from then on, an empty answer there about anyone who was
 written earlier is believed.
+
+A version that Quietus has not been tested with also gets a trial: marked text is planted, with and without
+inference, erased, and sought wherever the store may have put it. Until it passes, nothing is verified on it.
 """
 
+import logging
 import secrets
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from typing import TypeVar
 
+from ..adapters.store import Store
 from . import portable
 from .backoff import backoff_attempts
-from .erasure.procedure import erase
+from .erasure.procedure import clear, conclude, erase
 from .erasure.recheck import end_watch
-from .erasure.run import ErasureRun
+from .erasure.run import ErasureRun, trial_fact
 from .erasure.scope import Scope
 from .errors import StoreFailedError, UnsupportedStoreError
-from .log.reports import Kind
+from .log.reports import Kind, ReasonCode
 from .receipts.receipt import Receipt
 from .stores.governed import GovernedStore
 from .stores.person import Person
 from .stores.store_set import StoreSet
 
 _TEXT = "The Quietus doctor keeps a tortoise named Probe in Lisbon."
+_ABOUT_OTHER_ROWS = (ReasonCode.ORPHANS, ReasonCode.UNCLAIMED)
+
+T = TypeVar("T")
+
+logger = logging.getLogger("quietus")
 
 
 @dataclass(frozen=True)
@@ -33,22 +46,96 @@ class Checkup:
 
 
 def check_up(stores: StoreSet, governed: GovernedStore, timeout: float) -> Checkup:
-    subject = f"quietus-doctor-{secrets.token_hex(8)}"
+    mark = secrets.token_hex(8)
+    subject = f"quietus-doctor-{mark}"
+    trial = _Trial(governed, subject, mark, timeout) if governed.store.untested else None
     person = Person.named(stores.ledger, [governed], [subject])
     new_run = partial(
         ErasureRun, stores, Scope.erasure(person, "doctor", extra={"probe": True}), timeout, [governed]
     )
     problem = _write_probe(governed, subject, timeout) or _see_probe(new_run())
+    problem = problem or (trial.plant() if trial else None)
     call = (
         None
         if problem
         else governed.pool.start(partial(governed.store.call_of_add, _TEXT, subject)).result(timeout)
     )
-    receipt = erase(new_run())
+    if trial and not problem:
+        clear(run := new_run())
+        problem = trial.judge(run)
+        receipt = conclude(run)
+    else:
+        receipt = erase(new_run())
     problem = problem or portable.fence_problem(governed, call)
     if receipt.complete:
         stores.ledger.commit(lambda transaction: end_watch(transaction, person.refs))
     return Checkup(governed.name, problem or receipt.downstream_error, receipt)
+
+
+def warn_if_never_verified(name: str, store: Store) -> None:
+    if store.never_verified:
+        _warn_once(name, store.never_verified)
+
+
+@cache
+def _warn_once(name: str, why: str) -> None:
+    logger.warning("No erasure from the store %s can be verified. %s", name, why)
+
+
+class _Trial:
+    """The mark is in the subject's id and in each text, so a search for it finds a copy of any of them."""
+
+    def __init__(self, governed: GovernedStore, subject: str, mark: str, timeout: float) -> None:
+        self._governed, self._subject, self._mark, self._timeout = governed, subject, mark, timeout
+        self._began = time.time()
+
+    def plant(self) -> str | None:
+        """Store marked text in both ways, and see that the search can find each. Return what went wrong."""
+        governed, store = self._governed, self._governed.store
+        ways = {
+            f"Slow{self._mark}": (store.add_verbatim, "an add"),
+            f"Quick{self._mark}": (store.add, "an add with inference"),
+        }
+        try:
+            for name, (add, words) in ways.items():
+                text = f"My tortoise is named {name}."
+                self._call(partial(portable.add, governed, text, self._subject, "doctor", add))
+                if not self._search(name):
+                    return f"{words} stored nothing that a search can find. Check the store's models"
+                self._call(partial(portable.search, governed, text, self._subject))
+        except (StoreFailedError, UnsupportedStoreError, TimeoutError) as error:
+            return f"marked text could not be planted: {str(error) or 'it took too long'}. Check the models"
+        return None
+
+    def judge(self, run: ErasureRun) -> str | None:
+        """Search for the erased text, and record whether the version has passed. Return why it has not."""
+        governed, [share] = self._governed, run.rounds[-1]
+        try:
+            places = self._search(self._mark)
+        except (StoreFailedError, TimeoutError) as error:
+            return f"the store could not be searched for the erased text: {str(error) or 'it took too long'}"
+        reads = [share.after[copy.name] for copy in share.classes if not copy.remedy]
+        if not places and any(
+            seen.count != 0 or seen.code not in (None, *_ABOUT_OTHER_ROWS) for seen in reads
+        ):
+            return None  # The receipt says what went wrong.
+        fields = {"clears" if places else "sets": [trial_fact(governed)], "version": governed.store.untested}
+        run.ledger.commit(
+            lambda transaction: transaction.append("probe", instance=governed.instance, **fields)
+        )
+        if places:
+            return (
+                f"{governed.store.untested} keeps erased text in {', '.join(places)}. "
+                "Upgrade Quietus, or install a tested version"
+            )
+        return None
+
+    def _search(self, text: str) -> list[str]:
+        with self._governed.reporting_failures():
+            return list(self._call(partial(self._governed.store.places_holding, text, self._began)))
+
+    def _call(self, work: Callable[[], T]) -> T:
+        return self._governed.threads.calls.start(work).result(self._timeout)
 
 
 def _write_probe(governed: GovernedStore, subject: str, timeout: float) -> str | None:

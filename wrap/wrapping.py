@@ -13,6 +13,7 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 from ..adapters import Adapter
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor, InvalidInputError, Receipt
+from ..governance.doctor import warn_if_never_verified
 from ..governance.jobs.replica_poller import start_polling
 from ..governance.stores.ephemeral import is_ephemeral
 from ..governance.stores.opening import open_soon
@@ -130,7 +131,9 @@ def _governor_for(
             require_number("backup_retention_days", backup_retention_days, 36500)
         )
     store.ephemeral = is_ephemeral(ephemeral)
-    made = Governor(lazily(ledger), {store.default_name if name is None else name: store}, **policy)
+    name = store.default_name if name is None else name
+    made = Governor(lazily(ledger), {name: store}, **policy)
+    warn_if_never_verified(name, store)
     made.store_set.on_open = start_polling
     open_soon(made.store_set)
     if slots:

@@ -81,15 +81,15 @@ class Attributor:
     def turns(self, rows: Collection[Mapping[str, Any]], subject: str) -> dict[str, Whose]:
         """Return whose each chat turn is, by its id. Ours means this subject's, in this collection."""
         marked = self._marks([row["id"] for row in rows])
-        users: dict[tuple[str, bool], Whose] = {}
+        users: dict[tuple[str, bool | None], Whose] = {}
         result = {}
         for row in rows:
             scope, on_it = row["session_scope"], marked[row["id"]]
             if claimed := self._claimed(on_it, subject):
                 result[row["id"]] = claimed
                 continue
-            # Only a version that escapes can be wrapped.
-            escaped = not on_it.isdisjoint([*self._own_ids, *self._neighbours])
+            is_marked = not on_it.isdisjoint([*self._own_ids, *self._neighbours])
+            escaped = marks.UNESCAPED not in on_it if is_marked else None
             if (scope, escaped) not in users:
                 users[scope, escaped] = self._user_of(scope, subject, escaped=escaped)
             user, collection = users[scope, escaped], self._whose(on_it, subject)
@@ -101,9 +101,11 @@ class Attributor:
                 result[row["id"]] = Whose.UNCLEAR
         return result
 
-    def _user_of(self, scope: str, subject: str, *, escaped: bool) -> Whose:
-        as_escaped = scopes.escaped_user(scope)
-        users = {as_escaped} if escaped and as_escaped else scopes.users_in(scope)
+    def _user_of(self, scope: str, subject: str, *, escaped: bool | None) -> Whose:
+        """`escaped` is None if no wrapped client wrote the scope, so that nobody knows."""
+        as_escaped = None if escaped is False else scopes.escaped_user(scope)
+        users = {as_escaped} if escaped and as_escaped else scopes.unescaped_users(scope)
+        users.update(filter(None, [as_escaped]))
         if subject not in users:
             return Whose.OTHERS
         rivals = users - {subject}

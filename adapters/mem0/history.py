@@ -15,7 +15,7 @@ from typing import Any
 
 from ..calls import ObjectId, as_minted
 from ..copies import Attribute, Attribution, CopyClass, Doubt, ReadResult, SubjectQuery, UnclaimedRow
-from . import deletes, files, indexes, marks, scopes
+from . import deletes, files, indexes, marks, scopes, tables
 from .attribution import Attributor, Live, claim_mark
 from .indexes import AMONG, OF_MEMORIES, OF_USER
 from .marks import Mem0Collection, Whose
@@ -46,17 +46,18 @@ class History:
             history.collection = collection
         return history
 
-    def sign_in(self, collection: Mem0Collection, clients_own: Connect) -> None:
+    def sign_in(self, collection: Mem0Collection, clients_own: Connect, *, escapes: bool = True) -> None:
         """Have each row that the client writes through its own connection marked as this collection's."""
         self.collection = collection
         with clients_own() as connection:
             if connection.execute("PRAGMA busy_timeout").fetchone()[0] < _PATIENCE_MS:
                 connection.execute(f"PRAGMA busy_timeout = {_PATIENCE_MS}").fetchall()
+            tables.require(connection)
             self._zeroes_deletes = connection.execute("PRAGMA secure_delete = ON").fetchall() == [(1,)]
             if not marks.has_signed_in(connection, collection):  # A restart then waits for no writer.
                 with _writing(connection):
                     marks.sign_in(connection, collection)
-            marks.mark_writes(connection, collection)
+            marks.mark_writes(connection, collection, escapes=escapes)
             if self._residue:
                 with suppress(sqlite3.OperationalError):  # Each of its deletes then costs a rewrite.
                     deletes.discount_own(connection)
@@ -153,6 +154,10 @@ class History:
             if row.get("updated_at") not in (None, row.get("created_at"))
         }
         return list(self._missing_versions(current))
+
+    def latest_texts(self, ids: Collection[str]) -> dict[str, str | None]:
+        query = f"SELECT memory_id, new_memory FROM history WHERE {OF_MEMORIES} ORDER BY rowid"
+        return {row["memory_id"]: row["new_memory"] for row in self._select(query, json.dumps([*ids]))}
 
     def purge_orphans(self, attribute: Attribute) -> int:
         orphans = Attributor(self._connect, self._live, self.collection, attribute).memories.orphans

@@ -16,6 +16,8 @@ from .indexes import key_of, prefix_of
 
 NO_USER = "no-user"
 """Stands in the place of a collection's id, for a memory that has no user."""
+UNESCAPED = "unescaped"
+"""A second mark, on a turn whose scope was written by a version of Mem0 that does not escape ids."""
 _SAMPLE = 20
 _TABLES = (
     "quietus_collections (id TEXT PRIMARY KEY, name TEXT, embedded INTEGER)",
@@ -71,12 +73,16 @@ def has_signed_in(connection: sqlite3.Connection, collection: Mem0Collection) ->
     return _exist(connection) and bool(connection.execute(query, (collection.id,)).fetchall())
 
 
-def mark_writes(connection: sqlite3.Connection, collection: Mem0Collection) -> None:
+def mark_writes(connection: sqlite3.Connection, collection: Mem0Collection, *, escapes: bool) -> None:
     """Mark all that this connection writes from now on."""
     mark = f"INSERT OR IGNORE INTO quietus_marks VALUES ({{}}, '{collection.id}')"
+    unescaped = f"; INSERT OR IGNORE INTO quietus_marks VALUES ({key_of('NEW.id')}, '{UNESCAPED}')"
     triggers = {
         "quietus_version": ("INSERT ON main.history", mark.format(key_of("NEW.memory_id"))),
-        "quietus_turn": ("INSERT ON main.messages", mark.format(key_of("NEW.id"))),
+        "quietus_turn": (
+            "INSERT ON main.messages",
+            mark.format(key_of("NEW.id")) + unescaped * (not escapes),
+        ),
         "quietus_eviction": (
             "DELETE ON main.messages",
             f"DELETE FROM quietus_marks WHERE row = {key_of('OLD.id')}",

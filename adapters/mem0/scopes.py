@@ -1,7 +1,7 @@
 """Reading whose chat turns a `session_scope` names.
 
 A scope is `agent_id=a&run_id=r&user_id=u`, with any of the three left out. Mem0 escapes `%`, `&` and `=` in
-each value, but 2.0.0 did not, and its rows outlive an upgrade. Nothing in a row says which version wrote it.
+each value, but up to 2.0.17 it did not, and those rows outlive an upgrade. Only a mark tells them apart.
 """
 
 import re
@@ -22,10 +22,13 @@ def escaped_user(scope: str) -> str | None:
     return unquote(match[1]) if match and match[1] else None
 
 
+def unescaped_users(scope: str) -> set[str]:
+    """Return each user that a scope may name if it is not escaped."""
+    if scope.startswith("user_id="):
+        return {scope.removeprefix("user_id=")} - {""}
+    return {scope[match.end() :] for match in _USER.finditer(scope)} - {""}
+
+
 def users_in(scope: str) -> set[str]:
     """Return the user that each reading of a scope names."""
-    if scope.startswith("user_id="):
-        users = {scope.removeprefix("user_id=")}
-    else:
-        users = {scope[match.end() :] for match in _USER.finditer(scope)}
-    return {user for user in (*users, escaped_user(scope)) if user}
+    return {user for user in (*unescaped_users(scope), escaped_user(scope)) if user}

@@ -97,6 +97,10 @@ class StoreObservations:
     control_seen: bool = False
     """A control row turned up in the memories' listing, so that is up to date."""
     rows_expire: bool = False
+    untested: str | None = None
+    """The store's version, if Quietus has not been tested with it."""
+    passed_trial: bool = False
+    """On that version and at this place, `doctor` has erased marked text and then found it nowhere."""
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ _SENTENCES = {
     "or declare `rows_expire`",
     ReasonCode.UNPROVEN_LISTING: "this backend has never listed a row with this subject's id, not even a "
     "control row, so it may be blind to the id or slow to index. Check it, then forget again",
+    ReasonCode.UNTESTED_VERSION: "Quietus has not been tested with {}, which may keep copies that it does "
+    "not know. Run `quietus doctor`, which looks for them, then forget again",
     ReasonCode.NO_READ_BACK: "the store cannot be read back. Give it a `get_all`, or its Adapter a Copy",
     ReasonCode.NO_ANSWER: "the store's answer was no list, or reported an error. "
     "Fix the store, then forget again",
@@ -51,7 +53,7 @@ _SENTENCES = {
     "person's, so they were left. See them with `quietus store unclaimed`, say whose they are with "
     "`quietus store claim`, then forget again",
     ReasonCode.UNSCRUBBED_FILES: "Quietus cannot rewrite this embedded backend's files, which keep deleted "
-    "rows. Use embedded Qdrant, or a server",
+    "rows. Use a tested backend",
     ReasonCode.REPLACED_PARTS: "the client's history, vector store or files were replaced or moved after it "
     "was wrapped. Put them back, or wrap the client once its parts are final, then forget again",
     ReasonCode.OTHER_ID: "what was written for this subject is stored under another id, as when a subclass's "

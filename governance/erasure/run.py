@@ -35,6 +35,12 @@ _GRACE_SECONDS = 1.0
 _MANIFEST_DIGITS, _SHORTEST_PART = 64, 8
 
 
+def trial_fact(governed: GovernedStore) -> str:
+    """Return the name of the fact that the store's untested version has passed `doctor`'s trial here."""
+    version = governed.ledger.lookup.digest("version", governed.store.untested or "").hex()[:10]
+    return f"trial/{governed.place}/{version}"
+
+
 class ErasureRun:
     def __init__(
         self,
@@ -237,6 +243,8 @@ class ErasureRun:
             store.lists_completely,
             any(share.reader.controlled for share in shares),
             store.rows_expire,
+            store.untested,
+            bool(store.untested and view.fact(trial_fact(governed))),
         )
 
     def _unseen(

@@ -154,12 +154,21 @@ def _every_object_is_accounted_for(
     return None
 
 
+def _the_version_keeps_no_other_copy(
+    seen: Observations, store: StoreObservations, copy: CopyObservations
+) -> Reason | None:
+    if store.untested and not store.passed_trial:
+        return Reason(ReasonCode.UNTESTED_VERSION, store.untested)
+    return None
+
+
 _PROOFS = (
     _the_read_was_sound,
     _no_write_can_land,
     _it_is_the_right_place,
     _the_read_can_see_the_subject,
     _every_object_is_accounted_for,
+    _the_version_keeps_no_other_copy,
 )
 
 

@@ -46,6 +46,7 @@ class ReasonCode(StrEnum):
     OTHER_CLIENT = "other_client"
     NOT_LISTED = "not_listed"
     UNPROVEN_LISTING = "unproven_listing"
+    UNTESTED_VERSION = "untested_version"
     # An adapter reports these, as a `Doubt`.
     NO_READ_BACK = "no_read_back"
     NO_ANSWER = "no_answer"

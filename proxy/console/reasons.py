@@ -90,6 +90,11 @@ EXPLANATIONS = {
         "proves nothing.",
         (_ERASE, _CHECK),
     ),
+    ReasonCode.UNTESTED_VERSION: Explanation(
+        "The store {} runs a version that Quietus has not been tested with, and may keep copies in new "
+        "places. A check of the store looks for them. Erase again once it has passed.",
+        (_ERASE, _CHECK),
+    ),
     ReasonCode.NO_READ_BACK: Explanation(
         "The store {} gives Quietus no way to read it. Ask whoever runs Quietus to set that up.", (_LOOK,)
     ),
@@ -152,6 +157,7 @@ _OF_A_LATER_RELEASE = Explanation("Nothing is proved about the store {}. Ask who
 _COPIES = {
     "all": "Everything",
     "file_bytes": "Traces in its files",
+    "graph_bytes": "Traces in its graph's file",
     "messages": "Chat messages",
     "batch_items": "Bulk uploads",
     "clones": "Copies of the graph",

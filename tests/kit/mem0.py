@@ -1,21 +1,42 @@
 """Real Mem0 with offline models, and ways to see what it keeps that do not go through Quietus."""
 
+import asyncio
+import inspect
 import sqlite3
 from contextlib import closing
 
 import psycopg
 from mem0 import Memory
 
-from quietus.cli.offline import DIMENSIONS, offline_config, with_offline_models
+from quietus.cli.offline import DIMENSIONS, WordHashes, offline_config, with_offline_models
 
 
-def open_mem0(folder, kind=Memory, *, vectors=None, history=None):
+class TripleModel:
+    """The graph store's model. It reads a text of three words as a relation."""
+
+    def generate_response(self, messages, tools):
+        tool, words = tools[0]["function"]["name"], messages[-1]["content"].rpartition("Text: ")[2].split()
+        if len(words) != 3 or "delete" in tool:
+            return {"tool_calls": []}
+        entities = [{"entity": each, "entity_type": "thing"} for each in words[::2]]
+        relations = [dict(zip(("source", "relationship", "destination"), words, strict=True))]
+        found = entities if tool == "extract_entities" else relations
+        return {"tool_calls": [{"name": tool, "arguments": {"entities": found}}]}
+
+
+def open_mem0(folder, kind=Memory, *, vectors=None, history=None, graph=None):
     """With `secure_delete` off, as on most systems: Debian's default would zero what is left behind."""
     folder.mkdir(parents=True, exist_ok=True)
     config = offline_config(folder)
     config["vector_store"] = vectors or config["vector_store"]
     config["history_db_path"] = str(history or config["history_db_path"])
-    memory = with_offline_models(kind.from_config(config))
+    if graph:
+        config["graph_store"] = {"provider": "kuzu", "config": {"db": str(graph)}}
+    opened = kind.from_config(config)  # Before version 2, that of `AsyncMemory` may be a coroutine.
+    memory = with_offline_models(asyncio.run(opened) if inspect.iscoroutine(opened) else opened)
+    if graph:
+        memory.graph.llm, memory.graph.embedding_model = TripleModel(), WordHashes()
+        memory.graph.embedding_dims = DIMENSIONS
     keep_deleted_bytes(memory)
     return memory
 
@@ -32,7 +53,7 @@ def shut(memory):
     """Lets go of the files, as the end of the process would."""
     if local := _embedded(memory):
         local.close()
-    memory.close()
+    memory.close() if hasattr(memory, "close") else memory.db.close()
 
 
 def pgvector(url, table):

@@ -1,8 +1,10 @@
 """Listing Mem0's vector stores to the end, and telling Quietus's control rows from data."""
 
+import inspect
 import json
 import re
 from collections.abc import Callable, Collection
+from functools import cache
 from typing import Any
 
 Payloads = dict[str, dict[str, Any]]
@@ -12,6 +14,8 @@ CONTROL_HASH = "quietus-control"
 
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _FIRST_PAGE = 1000
+_TELEMETRY_COLLECTION = "mem0migrations"
+"""The `AsyncMemory` of 0.1.118 writes this name over its own collection's, in its settings."""
 _ADDRESS = re.compile(
     r"host|port|ur[il]|path|endpoint|connection_string|contact_points|_name$|^db|namespace|keyspace"
 )
@@ -53,9 +57,11 @@ def cites(entity: dict[str, Any], memories: Collection[str]) -> bool:
     return any(each in memories for each in entity.get("linked_memory_ids") or ())
 
 
-def address(provider: str, config: Any) -> str:
+def address(provider: str, config: Any, collection: str | None = None) -> str:
     """Return the settings that locate the store, without credentials, which may change."""
     settings = {**vars(config), **getattr(getattr(config, "client", None), "init_options", {})}
+    if collection and settings.get("collection_name") == _TELEMETRY_COLLECTION:
+        settings["collection_name"] = collection
     if pool := settings.get("connection_pool"):
         settings["connection_string"] = getattr(pool, "conninfo", None)
     where = {
@@ -67,7 +73,16 @@ def address(provider: str, config: Any) -> str:
 
 
 def page(vector_store: Any, filters: dict[str, Any] | None, size: int = _FIRST_PAGE) -> Payloads:
-    return {str(row.id): row.payload or {} for row in rows_in(vector_store.list(filters=filters, top_k=size))}
+    answer = vector_store.list(filters=filters, **{size_argument(type(vector_store)): size})
+    return {str(row.id): row.payload or {} for row in rows_in(answer)}
+
+
+@cache
+def size_argument(kind: type) -> str:
+    """Return the name by which a vector store takes the length of a listing. Version 2 renamed it."""
+    methods = (method for each in kind.__mro__ if inspect.isfunction(method := vars(each).get("list")))
+    names = (name for method in methods for name in inspect.signature(method).parameters)
+    return next((name for name in names if name in ("top_k", "limit")), "top_k")
 
 
 def rows_in(answer: Any) -> Any:

@@ -1,8 +1,15 @@
-"""What each call to a Mem0 client means, with its ids read as Mem0 reads them."""
+"""What each call to a Mem0 client means, with its ids read as that version of Mem0 reads them."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
 
 from ...calls import Call, Effect, ObjectId, as_minted
-from ...methods import UNNAMED, Arguments, content, id_text, is_id
+from ...loop import HomeLoop
+from ...methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id, takes
 from ..backends import vectors
+from .overrides import mem0s_own
+from .version import Version
 
 _SCOPE = ("user_id", "agent_id", "run_id")
 
@@ -16,29 +23,89 @@ EFFECTS = {
 }
 
 
-def describe(method: str, given: Arguments, defaults: Arguments, foreign: set[str] | None) -> Call:
+class Mem0Calls(MethodStore):
+    """The part of the adapter that needs only the client's public methods."""
+
+    kind = default_name = "mem0"
+    effects = EFFECTS
+    delete_leaves_copies = True
+
+    def __init__(self, client: Any) -> None:
+        super().__init__(client)
+        self._version = Version.of(client)
+        self.version, self.prints_ids = self._version.name, not self._version.is_before_2
+        self.loop = HomeLoop() if inspect.iscoroutinefunction(client.add) else None
+
+    def normalize_subject(self, subject: str) -> str:
+        return self._version.as_stored(subject)
+
+    def describe(self, method: str, given: Arguments, defaults: Arguments) -> Call:
+        foreign = self.foreign_arguments(method, given, "mem0")
+        if not self._version.is_tested:
+            given, foreign = _as_tested(method, given, foreign)
+        return _describe(method, given, defaults, foreign, self._version)
+
+    def add(self, text: Any, subject: str, **options: Any) -> Any:
+        return self.client.add(text, **self._naming("add", subject, options))
+
+    def add_verbatim(self, text: str, subject: str) -> Any:
+        return self.add(text, subject, infer=False)
+
+    def search(self, query: Any, subject: str, **options: Any) -> Any:
+        return self.client.search(query, **self._naming("search", subject, options))
+
+    def _naming(self, method: str, subject: str, options: Arguments) -> Arguments:
+        """Return the options with the subject among them, wherever this version's method takes a user."""
+        own = mem0s_own(self.client, method).func
+        if takes(own, "user_id") or not takes(own, "filters"):
+            filters = (
+                {"filters": {**options["filters"], "user_id": subject}} if options.get("filters") else {}
+            )
+            return {**options, **filters, "user_id": subject}
+        return {**options, "filters": {**(options.get("filters") or {}), "user_id": subject}}
+
+
+def _as_tested(method: str, given: Arguments, foreign: set[str] | None) -> tuple[Arguments, set[str] | None]:
+    """Read an untested version's call. It may have moved its ids into `filters`, or somewhere unknown."""
+    if isinstance(filters := given.get("filters"), Mapping):
+        ids = {key: filters[key] for key in _SCOPE if is_id(filters.get(key)) and given.get(key) is None}
+        given = {**given, **ids}
+        if ids.keys() == filters.keys():
+            del given["filters"]
+    if method == "delete_all" and (unknown := given.keys() - _SCOPE):
+        return given, unknown
+    if method in ("add", "delete_all") and all(given.get(key) is None for key in _SCOPE):
+        return given, foreign or set()
+    return given, foreign
+
+
+def _describe(
+    method: str, given: Arguments, defaults: Arguments, foreign: set[str] | None, version: Version
+) -> Call:
     """Return what a call means. `foreign` names an override's own arguments, and is None without one."""
     effect, arguments = EFFECTS.get(method, Effect.UNCLASSIFIED), {**defaults, **given}
-    scope = {key: _as_stored(arguments[key]) for key in _SCOPE if arguments.get(key) is not None}
-    subjects = (scope["user_id"],) if scope.get("user_id") else ()
+    # Before version 2, Mem0 takes any false id for none, and compares a number as a number.
+    named = {
+        key: arguments[key] if version.is_before_2 else _as_stored(arguments[key])
+        for key in _SCOPE
+        if (arguments.get(key) if version.is_before_2 else arguments.get(key) is not None)
+    }
+    subjects = (id_text(named["user_id"]),) if named.get("user_id") else ()
     by_id = effect is not Effect.WRITE and "memory_id" in given
     objects = (ObjectId("memory", id_text(given["memory_id"])),) if by_id else ()
-    body = content(given) if effect.adds else b""
-    if not _can_read(effect, given, arguments, foreign):
+    body, wildcard = content(given) if effect.adds else b"", "*" in subjects
+    # An id such as {"in": [...]} is passed on as a filter, unless Mem0 makes it a string.
+    readable = _can_read(effect, given, arguments, foreign) and all(map(is_id, named.values()))
+    if effect is Effect.DELETE_SUBJECT and version.delete_all_resets:
+        return Call(method, Effect.RESET, subjects, anybody=True, selection=named, wildcard=wildcard)
+    if not readable:
         effect = Effect.DELETE if effect is Effect.DELETE_SUBJECT else effect
-        return Call(method, effect, subjects, objects, body, anybody=True, wildcard="*" in subjects)
-    if effect is Effect.DELETE_SUBJECT and (len(scope) > 1 or not subjects):
+        return Call(method, effect, subjects, objects, body, anybody=True, wildcard=wildcard)
+    if effect is Effect.DELETE_SUBJECT and (len(named) > 1 or not subjects):
         # A delete with no user also reaches rows added while it runs, and copies them to the history.
-        return Call(
-            method,
-            Effect.DELETE,
-            subjects,
-            anybody=not subjects,
-            selection=scope,
-            wildcard="*" in subjects,
-        )
+        return Call(method, Effect.DELETE, subjects, anybody=not subjects, selection=named, wildcard=wildcard)
     anybody = effect in (Effect.RESET, Effect.UNCLASSIFIED) and not subjects and not objects
-    return Call(method, effect, subjects, objects, body, anybody, wildcard="*" in subjects)
+    return Call(method, effect, subjects, objects, body, anybody, wildcard=wildcard)
 
 
 def _can_read(effect: Effect, given: Arguments, arguments: Arguments, foreign: set[str] | None) -> bool:

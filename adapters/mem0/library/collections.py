@@ -14,12 +14,14 @@ from ..backends.embedded_qdrant import EmbeddedQdrant
 from ..history import History
 from .controls import Controls
 from .parts import Parts, ReplacedPartsError
+from .version import Version
 
 KINDS = ("memory", "entity")
 
 
 class Collections:
-    def __init__(self, backend: Backend, parts: Parts, history: History) -> None:
+    def __init__(self, backend: Backend, parts: Parts, history: History, version: Version) -> None:
+        self._version = version
         client, self._backend = backend.client, backend
         self._client, self._parts, self._history = client, parts, history
         vector_store = client.vector_store
@@ -29,6 +31,11 @@ class Collections:
         is_pgvector = self._provider == "pgvector" and hasattr(vector_store, "connection_pool")
         self.was_reachable = not is_pgvector or marker.is_reachable(vector_store)
         self.marker = marker.establish(vector_store) if is_pgvector and self.was_reachable else None
+
+    @property
+    def has_entities(self) -> bool:
+        """Whether the version keeps entities, or a newer one may have left some where they can be read."""
+        return not self._version.is_before_2 or (self.is_exact and self._provider in ("qdrant", "pgvector"))
 
     def leave_witnesses(self, query: SubjectQuery) -> None:
         """Make sure that a backend which indexes late can show that it works once the subject is gone."""
@@ -67,6 +74,8 @@ class Collections:
             raise ReplacedPartsError
         if kind == "memory":
             return self._client.vector_store
+        if self._version.is_before_2:
+            return self._entities_of_a_newer_version() if self.has_entities else None
         if self._provider == "qdrant" and self.is_exact and self._client._entity_store is None:
             exists = self._client.vector_store.client.collection_exists(self._collection(kind))
             return self._client.entity_store if exists else None
@@ -105,7 +114,7 @@ class Collections:
     def find_selected(self, query: SubjectQuery) -> ReadResult:
         if rows := self.selected_memories(query):
             self._backend.remember(self.vector_store("memory"), query, rows)
-        objects = [*(ObjectId("memory", key) for key in rows), *self._history.updates_made_elsewhere(rows)]
+        objects = [*(ObjectId("memory", key) for key in rows), *self._updates_made_elsewhere(rows)]
         trusted = rows or self.listing_works("memory", query)
         return ReadResult(list(rows), objects, None if trusted else Doubt.HIDDEN_ERRORS)
 
@@ -158,11 +167,38 @@ class Collections:
         rows = self._backend.listing(self.vector_store("memory"), {"user_id": subject})
         return all(vectors.owner(row) == subject and not vectors.is_control(row) for row in rows.values())
 
+    def _entities_of_a_newer_version(self) -> Any:
+        memories, name = self._client.vector_store, self._collection("entity")
+        is_qdrant = self._provider == "qdrant"
+        if not (memories.client.collection_exists(name) if is_qdrant else name in memories.list_cols()):
+            return None
+        # The copy must not close the connections that it shares, as Mem0's class does when it is dropped.
+        entities = object.__new__(type("Entities", (type(memories),), {"__del__": lambda _: None}))
+        vars(entities).update(vars(memories), collection_name=name)
+        return entities
+
+    def _updates_made_elsewhere(self, rows: vectors.Payloads) -> list[ObjectId]:
+        """Before version 2, an add that repeats a memory for an agent or a run renews it, with no history."""
+        scoped = [key for key, row in rows.items() if row.get("agent_id") or row.get("run_id")]
+        texts = self._history.latest_texts(scoped) if self._version.is_before_2 and scoped else {}
+        changed = {key: row for key, row in rows.items() if key not in texts or texts[key] != row.get("data")}
+        return self._history.updates_made_elsewhere(changed)
+
     def _collection(self, kind: str) -> str:
         return str(self.names[kind == "entity"])
 
     def _rows_of(self, vector_store: Any, subject: str) -> vectors.Payloads:
-        return self._backend.rows_of(vector_store, subject) if vector_store else {}
+        if not vector_store:
+            return {}
+        rows = self._backend.rows_of(vector_store, subject)
+        number = vectors.as_number(subject) if self._version.is_before_2 else None
+        if number is not None and self._provider not in ("qdrant", "pgvector"):  # Those match both forms.
+            with suppress(Exception):  # A backend whose ids are text may refuse a number.
+                numbered = self._backend.listing(vector_store, {"user_id": number})
+                rows |= {key: row for key, row in numbered.items() if vectors.owner(row) == subject}
+        if not self._version.is_tested and any(vectors.owner(row) is None for row in rows.values()):
+            raise LookupError("a listed row names no user, so this version's filter may have done nothing")
+        return rows
 
     def _listed(self, kind: str, query: SubjectQuery) -> vectors.Payloads:
         """Return the subject's rows, and the control rows that bear their id."""
@@ -181,7 +217,7 @@ class Collections:
         self._controls[kind].listed(controls := [key for key in listed if key not in rows])
         objects = [ObjectId(kind, key) for key in rows]
         if kind == "memory":
-            objects += self._history.updates_made_elsewhere(rows)
+            objects += self._updates_made_elsewhere(rows)
             query.under_other_ids = self._under_other_ids(query, rows)
             doubt = doubt or (Doubt.OTHER_ID if query.under_other_ids else None)
         return ReadResult([{"id": key, **row} for key, row in rows.items()], objects, doubt, controls)

@@ -1,7 +1,7 @@
 """Control rows, which show that a backend's empty listing means something.
 
-A control row has no text and has long expired, so Mem0's reads leave it out. One that bears a subject's id
-shows that the listing can see that subject. One that bears nobody's shows that the listing works at all.
+A control row has no text and has long expired, so Mem0's reads leave it out, from 2.0.10 on. One that bears a
+subject's id shows that the listing can see them. One that bears nobody's shows that the listing works at all.
 """
 
 import threading
@@ -39,11 +39,15 @@ class Controls:
             self.blind_to.discard(self._awaited.pop(key, ""))
 
     def remove(self, vector_store: Any, key: str) -> None:
+        subject, row = self._awaited.pop(key, None), None
         try:
-            if (subject := self._awaited.pop(key, None)) and vector_store.get(vector_id=key):
+            row = vector_store.get(vector_id=key)
+            if subject and row:
                 self.blind_to.add(subject)
         finally:
-            vector_store.delete(vector_id=key)
+            # Before version 2, an add may rewrite any row that its search finds, and so make a memory of it.
+            if not (row and (row.payload or {}).get("data")):
+                vector_store.delete(vector_id=key)
 
     def awaits(self, subject: str) -> bool:
         return subject in self._awaited.copy().values()

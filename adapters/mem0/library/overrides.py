@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..backends import vectors
 
-_PARTS = ("vector_store", "entity_store", "_entity_store", "db")
+_PARTS = ("vector_store", "entity_store", "_entity_store", "db", "enable_graph")
 
 
 class OutOfReachError(Exception):
@@ -45,8 +45,9 @@ class OverriddenAdd(NamedTuple):
             return True
 
 
-def mem0s_own(client: Any, method: str) -> Callable[..., Any]:
-    owner = next(each for each in type(client).__mro__ if each.__module__ == "mem0.memory.main")
+def mem0s_own(client: Any, method: str) -> "functools.partial[Any]":
+    """Return Mem0's own method, whatever a subclass has put in its place."""
+    owner = next(each for each in type(client).__mro__ if each.__module__.partition(".")[0] == "mem0")
     return functools.partial(getattr(owner, method), client)
 
 
@@ -61,6 +62,7 @@ def confined(client: Any, method: str, ids: Collection[str]) -> Callable[..., An
         "vector_store": _Rows(client.vector_store, ids),
         "entity_store": _Rows(None, ()),  # The erasure purges the entities itself.
         "_entity_store": None,
+        "enable_graph": False,  # And the graph too.
         "db": _History(client.db, ids),
     }
     override: Callable[..., Any] = getattr(twin, method)

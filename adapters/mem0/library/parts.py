@@ -68,7 +68,7 @@ class Parts:
 
     def _same_history(self) -> bool:
         db: Any = getattr(self._client, "db", None)
-        closed = self._db.connection is None
+        closed = _is_closed(self._db.connection)
         if db is self._db or db is None:
             return closed or (db is not None and db.connection is self._connection)
         if not (closed and type(db) is type(self._db) and _is_open_history(db)):
@@ -87,7 +87,7 @@ class Parts:
 
     def _same_entities(self) -> bool:
         """Mem0 opens the entity store when it first needs it, so a new one must look like Mem0's own."""
-        if (store := self._client._entity_store) is None:
+        if (store := getattr(self._client, "_entity_store", None)) is None:
             return True
         was, now = self._entities, _Seen.of(store, self._resets)
         if not was or (was.resets < now.resets and not now.is_same(was)):
@@ -107,9 +107,7 @@ class _Seen(NamedTuple):
 
     @classmethod
     def of(cls, store: Any, resets: int) -> "_Seen":
-        embedded_qdrant.folder_behind(
-            store
-        )  # It makes the location absolute, also after a reset.
+        embedded_qdrant.folder_behind(store)  # It makes the location absolute, also after a reset.
         layers = list(live.layers_of(store)) or [store]
         where = {
             f"{depth}.{name}": value
@@ -144,6 +142,13 @@ class _Seen(NamedTuple):
 def _is_open_history(db: Any) -> bool:
     is_mem0s = any(each.__module__ == "mem0.memory.storage" for each in db.__class__.__mro__)
     return is_mem0s and isinstance(getattr(db, "connection", None), sqlite3.Connection)
+
+
+def _is_closed(connection: Any) -> bool:
+    """Older versions close the connection in a reset, and keep it."""
+    with suppress(sqlite3.ProgrammingError):
+        return connection is None or connection.total_changes < 0
+    return True
 
 
 def _file_of(db: Any) -> Path | None:

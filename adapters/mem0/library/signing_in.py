@@ -14,7 +14,8 @@ _LOGIN = re.compile(r"://([^:/@]*)[^/]*@|\buser=('[^']*'|[^\s&]*)")
 def collection_of(backend: Backend, location: str | None, *, embedded: bool) -> Mem0Collection:
     client = backend.client
     provider, config = client.config.vector_store.provider, client.config.vector_store.config
-    name = digest(provider, client.collection_name, vectors.address(provider, config) if embedded else None)
+    address = vectors.address(provider, config, client.collection_name) if embedded else None
+    name = digest(provider, client.collection_name, address)
     has_memories = partial(_has_memories, backend)
     return Mem0Collection(digest(location, _logins(config)), name, embedded, has_memories)
 

@@ -1,13 +1,11 @@
 """The adapter for `mem0.Memory` and `AsyncMemory`.
 
 Mem0's own `delete_all` leaves the history, the chat turns, often the entities, and the bytes of deleted
-rows. Reaching those copies means using Mem0's internals, so only a tested version is accepted.
+rows. Reaching those copies means using Mem0's internals, so an untested version must first be proved.
 """
 
 import inspect
-import re
 import sqlite3
-import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -17,8 +15,7 @@ from typing import Any, TypeVar
 
 from ...calls import Call, Effect, ObjectId, Outcome, Status, as_minted
 from ...copies import Attribute, CopyClass, Doubt, FetchedRow, ForMany, ReadResult, SubjectQuery, UnclaimedRow
-from ...loop import HomeLoop
-from ...methods import Arguments, MethodStore
+from ...methods import Arguments
 from ...scrub import ScrubPlan
 from ...store import NOT_COVERED, InMemory, Owners, UnsupportedStore
 from ..backends import vectors
@@ -26,41 +23,35 @@ from ..backends.base import Backend
 from ..backends.embedded_qdrant import EmbeddedQdrant
 from ..backends.known import backend_of
 from ..history import History
-from . import merged_entities, overrides, signing_in
-from .calls import EFFECTS, describe
+from . import merged_entities, overrides, searching, signing_in
+from .calls import Mem0Calls
 from .collections import Collections
+from .graph import Graph, graph_store_of
 from .own_history import OwnHistory
 from .parts import Parts, ReplacedPartsError
 
 T = TypeVar("T")
 
-_TESTED_VERSION = re.compile(r"2\.2\.[1-9]\d*")
 _MAX_LOOKUPS_BY_ID = 100
 _SURVEY_PAGES = (20, 1000, 8000)
 
 
-class Mem0Library(MethodStore):
-    kind = default_name = "mem0"
-    effects = EFFECTS
-    delete_leaves_copies = gets_by_id = deletes_by_id = prints_ids = True
+class Mem0Library(Mem0Calls):
+    gets_by_id = deletes_by_id = True
     memory_not_covered = ("raw_chat_turns",)
 
     def __init__(self, client: Any) -> None:
         super().__init__(client)
-        self.version = str(sys.modules["mem0"].__version__)
-        if not _TESTED_VERSION.fullmatch(self.version):
-            raise UnsupportedStore(
-                f"Quietus has not been tested with mem0ai {self.version}, and other versions delete too "
-                "little or too much: install 'mem0ai>=2.2.1,<2.3'"
-            )
-        self.loop = HomeLoop() if inspect.iscoroutinefunction(client.delete_all) else None
+        if not self._version.is_tested:
+            self.untested = f"mem0ai {self.version}"
+            _require_known_internals(client, self._version.is_before_2)
         self._parts = Parts(client, reset_reconnects=bool(self.loop))
         settings, self._backend = client.config.vector_store, backend_of(client)
         # Neither refers to this object: a cycle would keep a dropped client's files locked.
         connect, live = partial(_own_connection, client), partial(_live, self._backend)
         file = self._parts.history_file
         self._history = History.at(file, live) if file else History(None, connect, live)
-        self._vectors = Collections(self._backend, self._parts, self._history)
+        self._vectors = Collections(self._backend, self._parts, self._history, self._version)
         self.lists_completely, self.marker = self._vectors.is_exact, self._vectors.marker
         self.replica, self.volatile = self._history.identity(), not file
         if embedded := self._vectors.embedded:
@@ -68,7 +59,7 @@ class Mem0Library(MethodStore):
             if embedded.folder:
                 self.replica += self._history.folder_suffix(embedded.identity(), embedded.folder)
         else:
-            self.location = vectors.address(settings.provider, settings.config)
+            self.location = vectors.address(settings.provider, settings.config, client.collection_name)
         self._sign_in()
         self.sole_opening = embedded.sole_opening if embedded else None
         self.location_is_identity = bool(embedded)
@@ -77,22 +68,22 @@ class Mem0Library(MethodStore):
             self.in_memory = InMemory.OWN_WRITES if on_server else InMemory.ALL_ROWS
         self.not_covered = (*NOT_COVERED, "rows_without_a_user", *self._backend.keeps)
         self.never_verified = self._backend.never_verified
+        self._graph = self._open_graph() if graph_store_of(client) else None
 
-    def own_copies(self) -> OwnHistory:
+    def own_copies(self) -> OwnHistory | None:
+        if self._graph and not self._graph.is_in_memory:
+            return None  # The graph is part of the instance, and outlives the process.
         file, embedded = self._parts.history_file, self._vectors.embedded
         whole = bool(embedded and not embedded.folder)
         return OwnHistory(file, self.client.db, self._history.collection.id, is_whole_store=whole)
 
     def has_moved(self) -> bool:
-        return self._parts.history_has_moved() or self._parts.vectors_have_moved()
-
-    def normalize_subject(self, subject: str) -> str:
-        return subject.strip()
+        other_graph = graph_store_of(self.client) is not (self._graph and self._graph.store)
+        return other_graph or self._parts.history_has_moved() or self._parts.vectors_have_moved()
 
     def describe(self, method: str, given: Arguments, defaults: Arguments) -> Call:
-        foreign = self.foreign_arguments(method, given, "mem0")
-        call = describe(method, given, defaults, foreign)
-        if call.effect is Effect.WRITE and foreign is not None:
+        call = super().describe(method, given, defaults)
+        if call.effect is Effect.WRITE and self._is_overridden(method):
             return replace(call, reading=overrides.OverriddenAdd(datetime.now(UTC), given.get("messages")))
         return call
 
@@ -148,7 +139,8 @@ class Mem0Library(MethodStore):
             raise ReplacedPartsError
         rows = vectors.without_controls(rows)
         self._history.mark_live(rows, [key for key, row in rows.items() if not vectors.owner(row)])
-        return set(filter(None, map(vectors.owner, rows.values()))) | self._history.users()
+        users = self._history.users() | (self._graph.users() if self._graph else set())
+        return users.union(filter(None, map(vectors.owner, rows.values())))
 
     def reach(self, call: Call) -> Owners:
         scope = call.selection
@@ -161,27 +153,27 @@ class Mem0Library(MethodStore):
         return () if self._parts.history_has_moved() else self._history.made_here(objects)
 
     def has_own_copies(self) -> bool:
-        if self._history.has_rows():
+        if self._history.has_rows() or (self._graph and self._graph.has_nodes()):
             return True
         embedded = self._vectors.embedded  # Its folder may be a copy, which no other replica reads.
         return bool(embedded and embedded.folder and self._backend.page(self.client.vector_store, 1))
 
-    def add(self, text: Any, subject: str, **options: Any) -> Any:
-        return self.client.add(text, user_id=subject, **options)
-
-    def add_verbatim(self, text: str, subject: str) -> Any:
-        return self.add(text, subject, infer=False)
-
-    def search(self, query: Any, subject: str, **options: Any) -> Any:
-        filters = {**(options.pop("filters", None) or {}), "user_id": subject}
-        return self.client.search(query, filters=filters, **options)
+    def places_holding(self, text: str, since: float) -> Sequence[str]:
+        with _own_connection(self.client) as connection:
+            tables = list(searching.tables_holding(connection, text))
+        return [
+            *tables,
+            *searching.collections_holding(self._backend, text),
+            *searching.files_holding(self._backend, self._parts.history_file, text, since),
+        ]
 
     def copies(self) -> Sequence[CopyClass]:
         for_many = ForMany(self._find_bytes_in_place, partial(self._purge_in_place, self._purge_bytes_of))
         return self._in_place(
             self._vectors.copy_class("memories", "memory"),
             *self._history.copies(),
-            self._vectors.copy_class("entities", "entity"),
+            *[self._vectors.copy_class("entities", "entity")] * self._vectors.has_entities,
+            *(self._graph.copies() if self._graph else ()),
             *self._backend.copies(),
             replace(self._file_bytes(), for_many=for_many),
         )
@@ -196,15 +188,20 @@ class Mem0Library(MethodStore):
                 self._vectors.purge("entity", query)
         if self.has_moved():  # Mem0's own delete would copy the text to a history that Quietus cannot read.
             self._vectors.purge("memory", query)
-        elif self.lists_completely or self._vectors.filters_exactly(query.subject):
+        elif self._version.is_tested and (
+            self.lists_completely or self._vectors.filters_exactly(query.subject)
+        ):
             ids = self._vectors.rows("memory", query) if self._is_overridden("delete_all") else ()
             try:
                 self._call_override("delete_all", ids, user_id=query.subject)
             finally:
-                if self.lists_completely and not self._backend.mem0_deletes_all:
+                falls_short = self.lists_completely and not self._backend.mem0_deletes_all
+                if falls_short or not self._version.deletes_every_page:
                     self._vectors.purge("memory", query)
                 else:
                     self.resolve(overrides.mem0s_own(self.client, "delete_all")(user_id=query.subject))
+        elif self._graph:  # Mem0's own `delete` would send each memory to the LLM.
+            self._vectors.purge("memory", query)
         else:
             vectors.for_each(self._delete_memory, self._vectors.rows("memory", query))
         return Outcome(Status.APPLIED)
@@ -213,7 +210,9 @@ class Mem0Library(MethodStore):
         return self._in_place(
             CopyClass("memories", self._vectors.find_selected),
             CopyClass("history", self._history.find_selected_versions, self._history.purge_versions),
-            CopyClass("entities", self._vectors.find_links, self._vectors.unlink),
+            *[CopyClass("entities", self._vectors.find_links, self._vectors.unlink)]
+            * self._vectors.has_entities,
+            *(self._graph.memory_copies() if self._graph else ()),
             *self._backend.copies(),
             self._file_bytes(),
         )
@@ -302,7 +301,20 @@ class Mem0Library(MethodStore):
         collection = signing_in.collection_of(
             self._backend, self.location, embedded=bool(self._vectors.embedded)
         )
-        self._history.sign_in(collection, partial(_own_connection, self.client))
+        connect = partial(_own_connection, self.client)
+        self._history.sign_in(collection, connect, escapes=self._version.escapes_scopes)
+
+    def _open_graph(self) -> Graph:
+        """Make the graph part of the instance, since another client of the same memories may have another."""
+        graph = Graph(self.client, (self.location, self.replica), is_tested=self._version.is_tested)
+        self.replica += f"/graph/{graph.location}"
+        self.volatile &= graph.is_in_memory
+        self.memory_per_process = graph.is_in_memory and not self.volatile
+        if graph.is_in_memory and self.in_memory is InMemory.NOTHING:
+            self.in_memory = InMemory.OWN_WRITES
+        self.not_covered = tuple(dict.fromkeys((*self.not_covered, *graph.keeps)))
+        self.never_verified = self.never_verified or graph.never_verified
+        return graph
 
     def _in_place(self, *classes: CopyClass) -> list[CopyClass]:
         """Return the classes, each with a doubt on its reads if the copies are no longer where it looks."""
@@ -357,6 +369,17 @@ class Mem0Library(MethodStore):
         if not self._parts.history_has_moved():
             self._history.scrub(queries)
         self._backend.purge_bytes(queries)
+
+
+def _require_known_internals(client: Any, is_before_2: bool) -> None:
+    """Raise unless an untested version has the parts that an erasure uses, and `wrap()` does not."""
+    parts = [(client.vector_store, name) for name in ("list", "get", "delete")]
+    parts += [] if is_before_2 else [(client, "_entity_store"), (type(client), "entity_store")]
+    for part, name in parts:
+        getattr(part, name)
+    size = vectors.size_argument(type(client.vector_store))
+    inspect.signature(client.vector_store.list).bind(filters=None, **{size: 1})
+    inspect.signature(client.vector_store.get).bind(vector_id="")
 
 
 @contextmanager

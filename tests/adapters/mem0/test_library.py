@@ -1,4 +1,4 @@
-"""Which Mem0 is accepted, what its calls mean, and backends whose empty answers prove nothing."""
+"""What Mem0's calls mean, and backends whose empty answers prove nothing."""
 
 import inspect
 from types import SimpleNamespace
@@ -8,7 +8,7 @@ import pytest
 
 from kit.mem0 import files_holding, open_mem0
 from quietus.adapters.mem0.library.calls import EFFECTS
-from quietus.governance.errors import StoreFailedError, UnsupportedStoreError
+from quietus.governance.errors import StoreFailedError
 from quietus.wrap import governor, wrap
 
 
@@ -16,13 +16,6 @@ from quietus.wrap import governor, wrap
 def test_every_public_method_is_classified(kind):
     methods = {name for name, _ in inspect.getmembers(kind, callable) if not name.startswith("_")}
     assert methods == set(EFFECTS)
-
-
-@pytest.mark.parametrize("version", ["0.1.118", "1.0.11", "2.2.0", "2.20.1", "2.3.0"])
-def test_an_untested_version_is_refused(raw, ledger, monkeypatch, version):
-    monkeypatch.setattr(mem0, "__version__", version)
-    with pytest.raises(UnsupportedStoreError, match=version):
-        wrap(raw, ledger=ledger)
 
 
 def test_a_call_that_mem0_refuses_may_still_have_stored_something(replica, ledger):
