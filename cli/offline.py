@@ -10,6 +10,7 @@ import os
 import re
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from ..governance import InvalidInputError
@@ -32,6 +33,8 @@ class EchoModel:
 
 
 class WordHashes:
+    config = SimpleNamespace(embedding_dims=DIMENSIONS)
+
     def embed(self, text: str, memory_action: str | None = None) -> list[float]:
         vector = [0.01] * DIMENSIONS
         for word in re.findall(r"\w+", text.lower()):

@@ -2,9 +2,12 @@
 
 import asyncio
 import inspect
+import os
 import sqlite3
+import tempfile
 from contextlib import closing
 
+import mem0
 import psycopg
 from mem0 import Memory
 
@@ -32,6 +35,8 @@ def open_mem0(folder, kind=Memory, *, vectors=None, history=None, graph=None):
     config["history_db_path"] = str(history or config["history_db_path"])
     if graph:
         config["graph_store"] = {"provider": "kuzu", "config": {"db": str(graph)}}
+    if mem0.__version__ < "2":  # Each client opens an embedded Qdrant there, for telemetry, and locks it.
+        mem0.memory.main.mem0_dir = tempfile.mkdtemp(dir=os.environ["MEM0_DIR"])
     opened = kind.from_config(config)  # Before version 2, that of `AsyncMemory` may be a coroutine.
     memory = with_offline_models(asyncio.run(opened) if inspect.iscoroutine(opened) else opened)
     if graph:

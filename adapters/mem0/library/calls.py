@@ -8,7 +8,7 @@ from ...calls import Call, Effect, ObjectId, as_minted
 from ...loop import HomeLoop
 from ...methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id, takes
 from ..backends import vectors
-from .overrides import mem0s_own
+from .overrides import mem0s_class
 from .version import Version
 
 _SCOPE = ("user_id", "agent_id", "run_id")
@@ -32,7 +32,7 @@ class Mem0Calls(MethodStore):
 
     def __init__(self, client: Any) -> None:
         super().__init__(client)
-        self._version = Version.of(client)
+        self._version, self._own_class = Version.of(client), mem0s_class(client)
         self.version, self.prints_ids = self._version.name, not self._version.is_before_2
         self.loop = HomeLoop() if inspect.iscoroutinefunction(client.add) else None
 
@@ -56,7 +56,7 @@ class Mem0Calls(MethodStore):
 
     def _naming(self, method: str, subject: str, options: Arguments) -> Arguments:
         """Return the options with the subject among them, wherever this version's method takes a user."""
-        own = mem0s_own(self.client, method).func
+        own = getattr(self._own_class, method)
         if takes(own, "user_id") or not takes(own, "filters"):
             filters = (
                 {"filters": {**options["filters"], "user_id": subject}} if options.get("filters") else {}

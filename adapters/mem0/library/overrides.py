@@ -45,10 +45,12 @@ class OverriddenAdd(NamedTuple):
             return True
 
 
-def mem0s_own(client: Any, method: str) -> "functools.partial[Any]":
-    """Return Mem0's own method, whatever a subclass has put in its place."""
-    owner = next(each for each in type(client).__mro__ if each.__module__.partition(".")[0] == "mem0")
-    return functools.partial(getattr(owner, method), client)
+def mem0s_class(client: Any) -> Any:
+    return next(each for each in client.__class__.__mro__ if each.__module__.partition(".")[0] == "mem0")
+
+
+def mem0s_own(client: Any, method: str) -> Callable[..., Any]:
+    return functools.partial(getattr(mem0s_class(client), method), client)
 
 
 def confined(client: Any, method: str, ids: Collection[str]) -> Callable[..., Any] | None:

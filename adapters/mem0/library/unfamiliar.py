@@ -55,7 +55,7 @@ class UnfamiliarMem0(Mem0Calls):
         return bool(found)
 
     def _find(self, query: SubjectQuery) -> ReadResult:
-        get_all = mem0s_own(self.client, "get_all").func
+        get_all = self._own_class.get_all
         wanted = {"top_k": _PAGE, "limit": _PAGE, "show_expired": True}
         options = {name: value for name, value in wanted.items() if takes(get_all, name)}
         answer = self._call("get_all", **self._naming("get_all", query.subject, options))

@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from .overrides import mem0s_own
+from .overrides import mem0s_class
 
 _TESTED = re.compile(r"0\.1\.118|1\.0\.([0-9]|1[01])|2\.0\.(1?[0-9]|20)|2\.1\.0|2\.2\.[0-9]+")
 _NUMBER = re.compile(r"([0-9]+)\.([0-9]+)\.?([0-9]*)")
@@ -52,6 +52,6 @@ class Version:
 def _calls_reset(client: Any) -> bool:
     """Whether Mem0's own `delete_all` names a `reset`, as that of `Memory` does up to 1.0.5."""
     try:
-        return "reset" in inspect.unwrap(mem0s_own(client, "delete_all").func).__code__.co_names
+        return "reset" in inspect.unwrap(mem0s_class(client).delete_all).__code__.co_names
     except AttributeError:
         return False
