@@ -14,6 +14,7 @@ from ..adapters.calls import error_class
 from ..adapters.http.messages import UnreadableRequest
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor
+from ..governance.doctor import warn_if_never_verified
 from ..governance.portable import OnLoop
 from ..governance.requests.intake.tables import MAX_BYTES
 from ..governance.tracing import Span, request_span
@@ -65,6 +66,7 @@ class Sidecar:
         }
         self._loop_apis: list[LoopApi] = []
         for governed in governor.store_set:
+            warn_if_never_verified(governed.name, governed.store)
             if isinstance(store := governed.store, RoutedStore) and LoopApi.suits(store):
                 self._loop_apis.append(api := LoopApi(store.api))
                 self._api.state.on_loop[governed.name] = OnLoop(governed, api.under(store), self._threads.run)
