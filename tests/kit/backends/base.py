@@ -64,10 +64,6 @@ class Kit:
         """Return the texts that a search finds, best first. Override it if Mem0's cannot run here."""
         return [row["memory"] for row in memory.search(query, filters={"user_id": user_id})["results"]]
 
-    def insert(self, memory, vectors, payloads, ids):
-        """Store many rows as Mem0 would. Override it if Mem0's `insert` is slow for a thousand."""
-        memory.vector_store.insert(vectors=vectors, payloads=payloads, ids=ids)
-
     def folders(self):
         """Return the folders and files in which the backend keeps anything, its logs too."""
         return [self.folder]
