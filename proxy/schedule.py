@@ -56,6 +56,7 @@ class Schedule:
             "retention": (pace.retention_seconds, self._retain),
             "uploads": (pace.requests_seconds, Uploads(governor.ledger).sweep),
             "register": (pace.retention_seconds, self._expire),
+            "scrub": (pace.scrub_seconds, self._scrub),
         }
         if any(seconds for seconds, _ in self._jobs.values()):
             self._jobs["ledger"] = _LONGEST_RETRY, self._check_ledger
@@ -114,6 +115,12 @@ class Schedule:
             if look.problem:
                 logger.warning("schedule: recheck: %s", look.problem)
                 self._setbacks["recheck"] = look.problem
+
+    def _scrub(self) -> None:
+        reports = self._governor.scrub(sole_writer=self._config.schedule.scrub_sole_writer)
+        if problems := [f"{each.store}: {each.problem}" for each in reports if each.problem]:
+            self._setbacks["scrub"] = "; ".join(problems)
+            logger.warning("schedule: scrub: %s", self._setbacks["scrub"])
 
     def _expire(self) -> None:
         if (today := date.today()) != self._expired_on:  # Requests age by the day.

@@ -1,14 +1,23 @@
-"""`store`: the remedies that an `unknown` receipt names."""
+"""`store` and `scrub`: the remedies that a receipt names."""
 
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from ...governance.receipts.coverage import in_words
+from ...governance.scrub.procedure import ScrubReport, ScrubStatus
+from ...governance.validation import DEFAULT_TIMEOUT
+from ...ledger import QuietusError
 from ..command import Target, command
+from ..options import TimeoutOption
 from ..output import Output
+from ..status import Status
 
 commands = Typer(help="Clear what keeps a receipt unknown.")
+scrub_command = Typer()
 
 _Subject = Annotated[str, Argument(metavar="ID", help="The person's id in the store.")]
 _Store = Annotated[str | None, Option("--store", metavar="NAME", help="Needed if there are several.")]
@@ -92,3 +101,60 @@ def claim(
         count = governor.claim(subject, rows, ours=ours, store=store)
         out.document({"claimed": count, "ours": ours})
         out.line(f"Recorded as {'ours' if ours else 'not ours'}: {count}. Now forget again.")
+
+
+@command(scrub_command)
+def scrub(
+    out: Output,
+    target: Target,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and change nothing.")] = False,
+    sole_writer: Annotated[
+        bool, Option("--sole-writer", help="Your word that every writer goes through Quietus.")
+    ] = False,
+    yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+) -> None:
+    """Have each store rewrite the storage that keeps deleted rows."""
+    with target.with_stores() as governor:
+        reports = governor.scrub(dry_run=True, sole_writer=sole_writer, timeout=timeout)
+        _show_plans(out.note if out.as_json else out.line, reports)
+        if not dry_run and any(each.status is ScrubStatus.DUE for each in reports):
+            if not yes and sys.stdin.isatty():
+                out.note("Scrub now? [y/N]")
+                if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                    raise QuietusError("nothing was scrubbed")
+            with out.progress("Scrubbing"):
+                reports = governor.scrub(sole_writer=sole_writer, timeout=timeout)
+    out.document([each.to_dict() for each in reports])
+    for report in reports:
+        _show_result(out, report)
+    if any(each.problem for each in reports):
+        out.status = Status.REFUSED
+    elif any(each.verified < each.rechecked for each in reports):
+        out.status = Status.UNKNOWN
+
+
+def _show_plans(say: Callable[[str], None], reports: Sequence[ScrubReport]) -> None:
+    for report in reports:
+        if (plan := report.plan) and report.erasures:
+            say(f"{report.store}: people erased since the last scrub: {report.erasures}")
+            say(f"  Does: {plan.does}")
+            say(f"  Locks: {plan.locks}")
+            if plan.removes:
+                say(f"  Removes: {', '.join(map(in_words, plan.removes))}")
+
+
+def _show_result(out: Output, report: ScrubReport) -> None:
+    result = {
+        ScrubStatus.SCRUBBED: f"scrubbed (scrub {report.id})",
+        ScrubStatus.DUE: "a scrub is due. This was a dry run: nothing was changed",
+        ScrubStatus.NOTHING_DUE: "nothing is due: no erasure there is waiting for a scrub",
+        ScrubStatus.UNSUPPORTED: "this store has no scrub",
+    }
+    out.line(f"{report.store}: {result.get(report.status, report.status)}")
+    if report.problem:
+        out.line(f"! {report.problem}")
+    if report.rechecked:
+        out.line(f"  Rechecked: {report.rechecked}, of whom verified: {report.verified}")
+    for name, step in report.plan.remains.items() if report.plan and report.erasures else ():
+        out.line(f"  Out of its reach: {in_words(name)}. {step}")

@@ -19,6 +19,7 @@ _JOBS = {
     "requests": "running requests",
     "recheck": "looking again at erased people",
     "retention": "erasing old memories",
+    "scrub": "rewriting the stores' files",
     "register": "dropping old requests",
     "ledger": "checking the ledger",
     "anchor": "publishing the ledger's checkpoint",

@@ -152,6 +152,8 @@ class ScheduleSettings(Settings):
     retention_seconds: _Seconds = 3600
     callbacks_seconds: _Seconds = 2
     anchors_seconds: _Seconds = 3600
+    scrub_seconds: _Seconds = 0
+    scrub_sole_writer: bool = False
 
 
 class _RuleTable(Settings):

@@ -91,7 +91,9 @@ def prepare_for_callers_delete(run: ErasureRun, of: Kind) -> None:
     """Drain and take the inventory, without keeping the application's delete waiting for slow writes."""
     run.drain.let_others_report(time.monotonic() + min(_REPORT_SECONDS, run.timeout / 2))
     run.drain.wait(time.monotonic())
-    run.run_round(lambda share: share.take_inventory(of))
+    for share in run.run_round(lambda share: share.take_inventory(of)):
+        if share.kept_out:  # The delete would outwait the rebuild, and destroy ids that nobody has read.
+            raise share.kept_out
 
 
 def finish_callers_delete(run: ErasureRun, write: int, outcome: Outcome) -> Receipt:

@@ -47,6 +47,8 @@ class StoreErasure:
         self.delete_called = False
         self.delete_outcomes: Sequence[Outcome] | None = None
         self.refusal: LegalHoldError | None = None
+        self.kept_out: StoreRebuildingError | StoreFailedError | None = None
+        """Why the share got no turn in a store that scrubs rebuild."""
         self.residue_held = False
         self.purge_errors: dict[str, str] = {}
         self.cancelled = self._has_turn = False
@@ -102,7 +104,7 @@ class StoreErasure:
             try:
                 stack.enter_context(turn(self.governed, self._deadline))
             except (StoreRebuildingError, StoreFailedError) as error:
-                cause = error.__cause__
+                self.kept_out, cause = error, error.__cause__
                 self.leave_alone(
                     failed(cause) if isinstance(cause, Exception) else Reason(ReasonCode.TIMED_OUT)
                 )

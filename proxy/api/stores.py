@@ -3,8 +3,9 @@
 from functools import partial
 
 from fastapi import APIRouter
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from ...governance.scrub.procedure import ScrubReport
 from ...governance.stores.roster import Instance
 from .auth import Admin
 from .erasure import RecheckOptions
@@ -16,6 +17,11 @@ router = APIRouter(tags=["stores"])
 
 class Retirement(Body):
     instance: str
+
+
+class ScrubOptions(RecheckOptions):
+    dry_run: bool = Field(False, description="Only say what would be done, and what it would lock.")
+    sole_writer: bool = Field(False, description="Your word that every writer goes through Quietus.")
 
 
 class StoreCheck(BaseModel):
@@ -53,3 +59,9 @@ async def retire_dead_stores(actor: Admin, governor: TheGovernor) -> dict[str, l
 async def purge_orphans(actor: Admin, governor: TheGovernor) -> dict[str, int]:
     """Remove the history whose owner nobody can tell, and count each store's rows. Any hold refuses it."""
     return await to_its_end(governor, actor, governor.purge_orphans)
+
+
+@router.post("/v1/wrap/scrub")
+async def scrub(actor: Admin, governor: TheGovernor, body: ScrubOptions) -> list[ScrubReport]:
+    """Have each store rewrite the storage that keeps deleted rows. Each report has its own `status`."""
+    return await to_its_end(governor, actor, partial(governor.scrub, **body.model_dump()))

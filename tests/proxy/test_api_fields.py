@@ -82,6 +82,7 @@ def call_every_route(api, memory):
 
     post("stores/check")
     post("stores/purge-orphans")
+    post("scrub")
     post("stores/retire-dead")
     api.post("stores/retire", json={"instance": api.get("stores").json()[0]["instance"]})
     post("recheck/ada")
