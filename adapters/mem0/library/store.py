@@ -66,7 +66,10 @@ class Mem0Library(Mem0Calls):
         on_server = not embedded and self._backend.paths is None
         if not on_server or self.volatile:
             self.in_memory = InMemory.OWN_WRITES if on_server else InMemory.ALL_ROWS
-        self.not_covered = (*NOT_COVERED, "rows_without_a_user", *self._backend.keeps)
+        # Programs look for the general name, so it stands beside a tested server's own.
+        general = ("database_server_storage",) if on_server else ()
+        kept = dict.fromkeys((*general, *self._backend.keeps))
+        self.not_covered = (*NOT_COVERED, "rows_without_a_user", *kept)
         self.never_verified = self._backend.never_verified
         self._graph = self._open_graph() if graph_store_of(client) else None
 
