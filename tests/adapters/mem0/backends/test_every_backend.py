@@ -71,6 +71,8 @@ class Scene:
         elif receipt.verdict == "verified":
             assert None not in places, files
         assert places - {None} <= set(receipt.not_covered), files
+        if any(name.startswith("database_") for name in receipt.not_covered):
+            assert "database_server_storage" in receipt.not_covered, "released programs look for this name"
         return places
 
 
