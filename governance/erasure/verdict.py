@@ -112,7 +112,7 @@ def _judge(seen: Observations, store: StoreObservations, copy: CopyObservations)
 def _the_read_was_sound(
     seen: Observations, store: StoreObservations, copy: CopyObservations
 ) -> Reason | None:
-    if copy.remedy and copy.after.code is ReasonCode.NO_READ_BACK:
+    if copy.remedy and copy.after.code in (ReasonCode.NO_READ_BACK, ReasonCode.UNSCRUBBED_FILES):
         return Reason(ReasonCode.OUT_OF_REACH, copy.remedy)
     return next(_failed_steps(store, copy), copy.after.doubt)
 

@@ -78,6 +78,7 @@ _KINDS_OF_DATA = {
     "entities": "Names of people, places and things",
     "entity": "The person's account",
     "user": "The person's account",
+    "write_queue": "The database's list of recent changes",
     "file_bytes": "Traces left in files",
     "events": "Activity records",
     "threads": "Conversations",

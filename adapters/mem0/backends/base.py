@@ -66,6 +66,10 @@ class Backend:
         """Return the classes of live rows that the backend keeps beside Mem0's collections."""
         return ()
 
+    def memory_copies(self) -> Sequence[CopyClass]:
+        """Return the same classes, for an erasure of chosen memories alone."""
+        return self.copies()
+
     def find_bytes(self, queries: Sequence[SubjectQuery]) -> list[ReadResult]:
         """Search each file once, and name for each query the files that hold a trace of its rows."""
         if self.paths is None:

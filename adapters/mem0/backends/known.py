@@ -4,11 +4,12 @@ from typing import Any
 
 from . import live
 from .base import Backend
+from .chroma import Chroma
 from .embedded_qdrant import EmbeddedQdrant
 from .pgvector import Pgvector
 from .qdrant import Qdrant
 
-_TESTED: dict[str, type[Backend]] = {"pgvector": Pgvector}
+_TESTED: dict[str, type[Backend]] = {"chroma": Chroma, "pgvector": Pgvector}
 
 
 def backend_of(client: Any) -> Backend:

@@ -216,7 +216,7 @@ class Mem0Library(Mem0Calls):
             *[CopyClass("entities", self._vectors.find_links, self._vectors.unlink)]
             * self._vectors.has_entities,
             *(self._graph.memory_copies() if self._graph else ()),
-            *self._backend.copies(),
+            *self._backend.memory_copies(),
             self._file_bytes(),
         )
 
