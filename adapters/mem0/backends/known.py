@@ -6,10 +6,19 @@ from . import live
 from .base import Backend
 from .chroma import Chroma
 from .embedded_qdrant import EmbeddedQdrant
+from .mongodb import MongoDB
+from .opensearch import OpenSearch
 from .pgvector import Pgvector
 from .qdrant import Qdrant
+from .redis import Redis
 
-_TESTED: dict[str, type[Backend]] = {"chroma": Chroma, "pgvector": Pgvector}
+_TESTED: dict[str, type[Backend]] = {
+    "chroma": Chroma,
+    "mongodb": MongoDB,
+    "opensearch": OpenSearch,
+    "pgvector": Pgvector,
+    "redis": Redis,
+}
 
 
 def backend_of(client: Any) -> Backend:
