@@ -113,6 +113,21 @@ def holding(queries: Sequence[SubjectQuery], paths: Iterable[Path], live: LiveRo
     return [[path for path, shown in found.items() if not shown.isdisjoint(each)] for each in traces]
 
 
+def dismiss_absent(queries: Sequence[SubjectQuery], paths: Iterable[Path], live: LiveRows) -> None:
+    """Stop seeking the text and vectors of each subject of whom freshly rewritten files hold no trace.
+
+    Call it before any writer can go on. Later, somebody else's deleted row may hold the same words.
+    """
+    due = [query for query in queries if has_pieces(query)]
+    for query, held in zip(due, holding(due, paths, live), strict=True):
+        if not held:
+            query.kept[_Remembered] = _Remembered()
+
+
+def has_pieces(query: SubjectQuery) -> bool:
+    return bool(_kept(query).pieces)
+
+
 def files_under(*tops: Path) -> list[Path]:
     return sorted(path for top in tops for path in (top, *top.rglob("*")) if path.is_file())
 
@@ -175,6 +190,8 @@ def _explained(found: set[str | bytes], live: LiveRows) -> tuple[set[str | bytes
         block += body + b"\0"
         if len(block) > _BLOCK:
             read_block()
+            if not has_ids and not any(map(shown.isdisjoint, ends.values())):
+                break
     read_block()
     return shown.union(piece for piece, its in ends.items() if not shown.isdisjoint(its)), alive
 
