@@ -19,6 +19,8 @@ class Backend:
     """`listing` and `get` show every row as soon as its write has ended, and raise when they cannot."""
     mem0_deletes_all = False
     """Mem0's own `delete_all` finds every row of the user's here, and nobody else's."""
+    mem0_lists = True
+    """Mem0's own `list` answers here. If not, neither its `delete_all` nor a control row can work."""
     bytes_remedy: str | None = None
     """What an operator must do about the bytes that `purge_bytes` cannot remove."""
 
@@ -40,6 +42,10 @@ class Backend:
             return None
         return "Quietus cannot search or rewrite this embedded backend's files. Use a tested backend"
 
+    def may_open_entities(self) -> bool:
+        """Return False if there are none, and to open their store would do harm."""
+        return True
+
     def listing(self, vector_store: Any, filters: dict[str, Any] | None) -> vectors.Payloads:
         """Return every matching row, expired ones and control rows too."""
         return vectors.listing(vector_store, filters)
@@ -55,6 +61,10 @@ class Backend:
         """Return the rows that have these ids."""
         rows = {key: vector_store.get(vector_id=key) for key in ids}
         return {key: row.payload or {} for key, row in rows.items() if row}
+
+    def stored_ids(self, ids: set[str]) -> set[str]:
+        """Return those of these memories that are live in the files, where the client may not see them."""
+        return set()
 
     def remove(self, vector_store: Any, ids: Collection[str]) -> None:
         vectors.for_each(lambda key: vector_store.delete(vector_id=key), ids)

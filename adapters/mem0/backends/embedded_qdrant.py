@@ -20,6 +20,7 @@ from typing import Any
 from ...store import UnsupportedStore
 from .. import files
 from . import vectors
+from .traces import LiveRows
 
 _Points = list[tuple[str, Any]]
 """Points in a file, each with its row's key."""
@@ -123,6 +124,18 @@ class EmbeddedQdrant:
             held = live | files.held(path, ids, _live_rows(path))
         return [not each.isdisjoint(held) for each in sought]
 
+    def stored_vectors(self, collection: str, ids: Collection[str]) -> dict[str, Any]:
+        """Return the dense vectors of these points, as the file has them."""
+        found = {str(point.id): point.vector for _, point in self._points_by_id(collection, ids)}
+        return {key: each.get("", ()) if isinstance(each, dict) else each for key, each in found.items()}
+
+    @contextmanager
+    def at_rest(self, collections: list[str]) -> Iterator[tuple[list[Path], LiveRows]]:
+        """Hold back this process's calls, and give the collections' files and a way to read their rows."""
+        with self._lock:
+            paths = list(filter(None, map(self._file, collections)))
+            yield paths, lambda: (row for path in paths for row in _live_rows(path))
+
     def scrub(self, collections: list[str]) -> None:
         with self._lock:
             for path in filter(None, map(self._file, collections)):
@@ -210,6 +223,7 @@ def _file_in(folder: Path, collection: str) -> Path:
 
 def _live_rows(path: Path) -> Iterator[tuple[bytes, bytes]]:
     with closing(files.connect(path)) as connection:
+        yield b"", repr(connection.execute("SELECT * FROM sqlite_master").fetchall()).encode()
         for key, point in connection.execute("SELECT id, point FROM points"):
             yield b64decode(key), point
 

@@ -6,6 +6,9 @@ from . import live
 from .base import Backend
 from .chroma import Chroma
 from .embedded_qdrant import EmbeddedQdrant
+from .faiss import Faiss
+from .langchain import LangChain
+from .milvus import Milvus, MilvusLite
 from .mongodb import MongoDB
 from .opensearch import OpenSearch
 from .pgvector import Pgvector
@@ -14,6 +17,8 @@ from .redis import Redis
 
 _TESTED: dict[str, type[Backend]] = {
     "chroma": Chroma,
+    "langchain": LangChain,
+    "milvus": Milvus,
     "mongodb": MongoDB,
     "opensearch": OpenSearch,
     "pgvector": Pgvector,
@@ -27,4 +32,8 @@ def backend_of(client: Any) -> Backend:
     name = live.name_of(store, client.config.vector_store.provider)
     if name == "qdrant" or EmbeddedQdrant.behind(store):
         return Qdrant(client)
+    if live.is_mem0s(store, "faiss") and Faiss.fits(client):
+        return Faiss(client)
+    if live.is_mem0s(store, "milvus") and MilvusLite.fits(client):
+        return MilvusLite(client)
     return (_TESTED.get(name, Backend) if live.is_mem0s(store, name) else Backend)(client)

@@ -1,10 +1,13 @@
 """Qdrant, embedded or as a server."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
-from ...copies import ReadResult, SubjectQuery
-from . import live, vectors
+from ...copies import Doubt, ReadResult, SubjectQuery
+from .. import files
+from . import live, traces, vectors
 from .base import Backend, sought_ids
 from .embedded_qdrant import EmbeddedQdrant
 
@@ -37,13 +40,38 @@ class Qdrant(Backend):
             rows |= vectors.of_subject(self.listing(vector_store, {"user_id": number}), subject)
         return rows
 
+    def stored_ids(self, ids: set[str]) -> set[str]:
+        return set(embedded.stored_by_id(self._collections[0], ids) if (embedded := self._embedded) else ())
+
+    def remember(self, vector_store: Any, query: SubjectQuery, rows: vectors.Payloads) -> None:
+        if (embedded := self._embedded) and embedded.folder and (rows := traces.new_rows(query, rows)):
+            traces.remember(query, rows, embedded.stored_vectors(vector_store.collection_name, rows))
+
     def find_bytes(self, queries: Sequence[SubjectQuery]) -> list[ReadResult]:
         if not (embedded := self._embedded):
             return super().find_bytes(queries)
         sought = [sought_ids(query) for query in queries]
         holding = {name: embedded.holding(name, sought) for name in self._collections}
-        return [ReadResult([name for name in holding if holding[name][at]]) for at in range(len(sought))]
+        found = [[name for name in holding if holding[name][at]] for at in range(len(sought))]
+        due = [at for at, query in enumerate(queries) if not found[at] and traces.has_pieces(query)]
+        with embedded.at_rest(self._collections) as (paths, live_rows):
+            for at, held in zip(
+                due, traces.holding([queries[at] for at in due], paths, live_rows), strict=True
+            ):
+                found[at] = [path.parent.name for path in held]
+            doubt = Doubt.UNSCRUBBED_FILES if any(map(_has_other_tables, paths)) else None
+        return [ReadResult(each, doubt=doubt) for each in found]
 
     def purge_bytes(self, queries: Iterable[SubjectQuery]) -> None:
+        """A rewrite leaves no dead row, so it also answers for the text that a recheck no longer knows."""
         if embedded := self._embedded:
-            embedded.scrub(self._collections)
+            with embedded.at_rest(self._collections) as (paths, live_rows):
+                embedded.scrub(self._collections)
+                traces.dismiss_absent(list(queries), paths, live_rows)
+
+
+def _has_other_tables(path: Path) -> bool:
+    """A rewrite keeps a copy of the points in another table, and no search knows all that it may hold."""
+    with closing(files.connect(path)) as connection:
+        others = "SELECT 1 FROM sqlite_master WHERE tbl_name != 'points' AND name NOT GLOB 'sqlite_*'"
+        return bool(connection.execute(f"{others} AND type = 'table'").fetchall())

@@ -65,7 +65,7 @@ class Collections:
             partial(self._find, kind),
             partial(self.purge, kind),
             gives_ids=kind == "memory",
-            control=None if self.is_exact else control,
+            control=control if self._backend.mem0_lists and not self.is_exact else None,
         )
 
     def vector_store(self, kind: str) -> Any:
@@ -79,7 +79,7 @@ class Collections:
         if self._provider == "qdrant" and self.is_exact and self._client._entity_store is None:
             exists = self._client.vector_store.client.collection_exists(self._collection(kind))
             return self._client.entity_store if exists else None
-        return self._client.entity_store
+        return self._client.entity_store if self._backend.may_open_entities() else None
 
     def get(self, object_id: ObjectId) -> dict[str, Any] | None:
         if object_id.kind not in KINDS:
@@ -139,6 +139,8 @@ class Collections:
                     entities.delete(vector_id=key)
 
     def listing_works(self, kind: str, query: SubjectQuery | None = None) -> bool:
+        if not self._backend.mem0_lists:
+            return self.is_exact
         may_write, deadline = (query.may_write, query.deadline) if query else (True, None)
         return self.is_exact or self._controls[kind].listing_works(
             self.vector_store(kind), may_write=may_write, deadline=deadline

@@ -189,7 +189,8 @@ class Mem0Library(Mem0Calls):
         else:
             with suppress(Exception):  # They are purged again before they are read back.
                 self._vectors.purge("entity", query)
-        if self.has_moved():  # Mem0's own delete would copy the text to a history that Quietus cannot read.
+        # Once parts have moved, Mem0's own delete would copy the text to a history that Quietus cannot read.
+        if self.has_moved() or not self._backend.mem0_lists:
             self._vectors.purge("memory", query)
         elif self._version.is_tested and (
             self.lists_completely or self._vectors.filters_exactly(query.subject)
@@ -395,6 +396,4 @@ def _live(backend: Backend, ids: set[str]) -> set[str]:
     vector_store, many = backend.client.vector_store, len(ids) > _MAX_LOOKUPS_BY_ID
     listed = ids & backend.listing(vector_store, None).keys() if many else set()
     loaded = listed | backend.get(vector_store, ids - listed).keys()
-    embedded = EmbeddedQdrant.behind(vector_store)
-    name = backend.client.collection_name
-    return loaded.union(embedded.stored_by_id(name, ids - loaded) if embedded else ())
+    return loaded | backend.stored_ids(ids - loaded)
