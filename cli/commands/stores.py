@@ -155,6 +155,6 @@ def _show_result(out: Output, report: ScrubReport) -> None:
     if report.problem:
         out.line(f"! {report.problem}")
     if report.rechecked:
-        out.line(f"  Rechecked: {report.rechecked}, of whom verified: {report.verified}")
+        out.line(f"  Rechecked: {report.rechecked}, of which verified: {report.verified}")
     for name, step in report.plan.remains.items() if report.plan and report.erasures else ():
         out.line(f"  Out of its reach: {in_words(name)}. {step}")

@@ -12,11 +12,11 @@ from typing import Self
 
 from ...adapters.calls import Status
 from ...ledger.transaction import View
-from ..attention.outstanding import open_receipts
+from ..attention.sequels import objects_of
 from ..log.entries import HoldEntry, ReceiptEntry, ScrubEntry, read_facts
-from ..receipts.filing import newest_receipts, sealed_openings
+from ..receipts.filing import newest_receipts
 from ..state.holds import holds_on, tag_holds
-from ..state.scrubs import awaits_scrub, last_scrub, reports_on, was_gone_by
+from ..state.scrubs import awaits_scrub, last_scrub, reports_on, row_classes, was_gone_by
 from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore
 from ..subjects import SubjectRef
@@ -53,32 +53,35 @@ class Backlog:
         return cls(due, list(dict.fromkeys(holds)), size)
 
 
-def awaiting_recheck(governed: GovernedStore) -> list[str]:
-    """Return one id of each person whose last receipt is not verified because of what a scrub removes."""
-    subjects: dict[str, None] = {}
-    for receipt in open_receipts(governed.ledger):
-        there = (each for each in receipt.stores if each.instance.startswith(f"{governed.place}-"))
-        if receipt.is_of_subject and any(awaits_scrub(governed, each) for each in there):
-            with governed.ledger.read() as view:
-                openings = sealed_openings(view, receipt)
-            subjects.update({openings.subject_id: None} if openings and openings.subject_id else {})
-    return list(subjects)
-
-
 def _is_due(
     view: View, governed: GovernedStore, last: ScrubEntry | None, receipts: Sequence[ReceiptEntry]
 ) -> bool:
     """Whether a scrub would do more for one person than the last did. Their receipts come newest first."""
-    if any(each.downstream.called and not each.is_of_subject for each in receipts):
-        return True
-    newest = receipts[0]
-    log = SubjectLog.read(view, newest.subjects)
+    log = SubjectLog.read(view, receipts[0].subjects)
+    for each in receipts:
+        if each.downstream.called and not each.is_of_subject and not _is_repeat(governed, log, last, each):
+            return True
+    if not (receipts := [each for each in receipts if each.is_of_subject]):
+        return False
     if last and was_gone_by(view, log, governed, last.since):
-        # Another instance's scrub has not helped, so this one may have files of its own at the same path.
-        own = (each for each in reports_on(governed, newest) if each.instance == governed.instance)
-        is_news = last.instance != governed.instance and newest.index > last.index
+        # If another instance's scrub has not helped, this one may have files of its own at the same path.
+        own = (each for each in reports_on(governed, receipts[0]) if each.instance == governed.instance)
+        is_news = last.instance != governed.instance and receipts[0].index > last.index
         return is_news and any(awaits_scrub(governed, each) for each in own)
     return any(each.downstream.called for each in receipts) or was_gone_by(view, log, governed, view.size())
+
+
+def _is_repeat(
+    governed: GovernedStore, log: SubjectLog, last: ScrubEntry | None, receipt: ReceiptEntry
+) -> bool:
+    """Whether an erasure of memories found no row, and only repeated one from before the last scrub."""
+    rows = row_classes(governed, of_subject=False)
+    copies = (copy for each in reports_on(governed, receipt) for copy in each.copies)
+    if not last or any(copy.found_before != 0 for copy in copies if copy.name in rows):
+        return False
+    earlier = (each for each in log.receipts if each.index < last.since and each.deletes)
+    erased = {reference for each in earlier for reference in objects_of(each, log.entries)}
+    return objects_of(receipt, log.entries) <= erased
 
 
 def _holds_on_deleted_rows(governed: GovernedStore, since: int) -> list[str]:

@@ -6,7 +6,6 @@ asking again is always safe. The procedure itself is never cut short: a time-out
 
 import time
 import uuid
-from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
@@ -16,7 +15,6 @@ from ...adapters.scrub import ScrubPlan
 from ...ledger import LedgerUnavailableError, QuietusError
 from ...ledger.transaction import Transaction
 from ..actor import actor_fields
-from ..attention.second_looks import looks_together
 from ..errors import LegalHoldError
 from ..log.entries import HoldEntry, read_facts
 from ..log.reports import Verdict
@@ -26,8 +24,9 @@ from ..state.rebuilds import catch_up, end_if_cut_short, last_rebuild, scrub_lea
 from ..state.scrubs import scrub_fact
 from ..stores.governed import GovernedStore
 from ..stores.store_set import StoreSet
-from .backlog import Backlog, awaiting_recheck
+from .backlog import Backlog
 from .rebuild import NotScrubbedError, count_writes, require_no_older_writer, writers_held_back
+from .rechecks import recheck_waiting
 
 
 class ScrubStatus(StrEnum):
@@ -61,20 +60,13 @@ class ScrubReport:
 
 
 def scrub(stores: StoreSet, *, dry_run: bool, sole_writer: bool, timeout: float) -> list[ScrubReport]:
-    """Scrub each store in turn, then recheck in one batch whoever was waiting for that."""
+    """Scrub each store in turn, then recheck the erasures that were waiting for that."""
     reports = {each: _StoreScrub(each, sole_writer, timeout).run(dry_run=dry_run) for each in stores}
-    waiting = {each: awaiting_recheck(each) for each, report in reports.items() if report.id}
-    subjects = dict.fromkeys(subject for each in waiting.values() for subject in each)
-    looks = looks_together(stores, subjects, erase=False, timeout=timeout)
-    verdicts = {each.subject: each.verdict for each in looks if each.receipts}
-    for governed, theirs in waiting.items():
-        reports[governed] = _with_rechecks(reports[governed], (verdicts[e] for e in theirs if e in verdicts))
+    scrubbed = [each for each, report in reports.items() if report.status is ScrubStatus.SCRUBBED]
+    for governed, verdicts in recheck_waiting(stores, scrubbed, timeout).items():
+        verified = verdicts.count(Verdict.VERIFIED)
+        reports[governed] = replace(reports[governed], rechecked=len(verdicts), verified=verified)
     return list(reports.values())
-
-
-def _with_rechecks(report: ScrubReport, verdicts: Iterable[Verdict]) -> ScrubReport:
-    found = list(verdicts)
-    return replace(report, rechecked=len(found), verified=found.count(Verdict.VERIFIED))
 
 
 class _StoreScrub:

@@ -26,8 +26,14 @@ def writers_held_back(governed: GovernedStore, until: float) -> Iterator[None]:
     """Stop new writes, wait for the earlier ones, and reopen the store however the block ends."""
     ledger = governed.ledger
     begun = ledger.commit(lambda transaction: record_rebuild(transaction, governed))
+
+    def is_still_ours() -> bool:
+        """On PostgreSQL, others end the rebuild of a process that is paused for longer than its lease."""
+        with ledger.read() as view:
+            return last_rebuild(view, governed.place) == begun
+
     try:
-        if all(is_in_use(governed) for _ in backoff_attempts(until)):
+        if all(is_in_use(governed) for _ in backoff_attempts(until)) or not is_still_ours():
             raise NotScrubbedError(
                 "a write or an erasure did not end in time, so nothing was rebuilt. "
                 "Scrub again when the store is quieter, or with a longer timeout"
@@ -35,14 +41,14 @@ def writers_held_back(governed: GovernedStore, until: float) -> Iterator[None]:
         yield
     except BaseException:
         with suppress(QuietusError):  # The next process to need the store tries again.
-            end_rebuild(governed, interrupted=True)
+            if is_still_ours():
+                end_rebuild(governed, interrupted=True)
         raise
-    with ledger.read() as view:
-        if last_rebuild(view, governed.place) != begun:
-            raise QuietusError(
-                "this process was paused for longer than its lease, so writes were let in during the "
-                "rebuild. Run `quietus drift` to see whether any was lost"
-            )
+    if not is_still_ours():
+        raise QuietusError(
+            "this process was paused for longer than its lease, so writes were let in during the rebuild. "
+            "Run `quietus drift` to see whether any was lost"
+        )
     end_rebuild(governed, interrupted=False)
 
 

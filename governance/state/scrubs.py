@@ -41,16 +41,22 @@ def was_scrubbed_since(view: View, instance: str, index: int) -> bool:
     return bool(scrub and scrub.index > index)
 
 
-def shows_rows_gone(governed: GovernedStore, report: StoreReport) -> bool:
+def shows_rows_gone(governed: GovernedStore, report: StoreReport, *, of_subject: bool = True) -> bool:
     """Whether a report verifies every class of the store's that an erasure itself can empty."""
-    rows = _row_classes(governed)
+    rows = row_classes(governed, of_subject=of_subject)
     verified = {each.name for each in report.copies if each.verdict is Verdict.VERIFIED}
     return bool(rows) and rows <= verified
 
 
-def awaits_scrub(governed: GovernedStore, report: StoreReport) -> bool:
-    """Whether the subject's rows are gone, and only what they left keeps the report from `verified`."""
-    return report.verdict is not Verdict.VERIFIED and shows_rows_gone(governed, report)
+def awaits_scrub(governed: GovernedStore, report: StoreReport, *, of_subject: bool = True) -> bool:
+    """Whether the erased rows are gone, and only what they left keeps the report from `verified`."""
+    return report.verdict is not Verdict.VERIFIED and shows_rows_gone(governed, report, of_subject=of_subject)
+
+
+def row_classes(governed: GovernedStore, *, of_subject: bool = True) -> set[str]:
+    """Return the names of the classes that the erasure of a subject, or else of memories, can empty."""
+    classes = governed.store.copies() if of_subject else governed.store.memory_copies()
+    return {copy.name for copy in classes if not (copy.residue or copy.remedy)}
 
 
 def reports_on(governed: GovernedStore, receipt: ReceiptEntry) -> list[StoreReport]:
@@ -71,7 +77,7 @@ def was_gone_by(view: View, log: SubjectLog, governed: GovernedStore, size: int)
 
 def _signs_of_rows(view: View, log: SubjectLog, governed: GovernedStore) -> Iterable[int]:
     """Yield the index of each entry until which the store may have had a row of the subject's."""
-    rows = _row_classes(governed)
+    rows = row_classes(governed)
     for intent, outcome in log.writes.values():
         if intent.place == governed.place and not (outcome and outcome.status is Status.REJECTED):
             yield outcome.index if outcome else view.size()
@@ -82,10 +88,6 @@ def _signs_of_rows(view: View, log: SubjectLog, governed: GovernedStore) -> Iter
     for outcome in read_facts(view, "unattributed", OutcomeEntry):  # A write that may be anyone's.
         if any(name.startswith(f"unattributed/{governed.place}-") for name in outcome.sets):
             yield outcome.index
-
-
-def _row_classes(governed: GovernedStore) -> set[str]:
-    return {copy.name for copy in governed.store.copies() if not (copy.residue or copy.remedy)}
 
 
 def _is_at(governed: GovernedStore, instance: str) -> bool:

@@ -1,5 +1,6 @@
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -46,13 +47,15 @@ def test_on_a_terminal_it_asks_first(quietus, rows, monkeypatch, typed, flags, s
 
 
 def test_a_bundle_and_a_restore_cope_with_a_scrub_which_no_receipt_cites_after_that(quietus, app, rows):
+    config = Path("quietus.toml")
+    config.write_text(f'journal = "journal"\n{config.read_text()}')
     assert quietus("scrub").status == 0
-    assert quietus("backup", "--out", "saved", "--journal", "journal").status == 0
+    assert quietus("backup", "--out", "saved").status == 0
     assert "dead_rows" not in quietus("recheck", "ann", "--json").json["not_covered"]
     assert quietus("evidence", "--out", "bundle").status == 0
     assert quietus("verify-evidence", "bundle", "--key", app.key).status == 0
 
-    assert quietus("restore", "saved").status == 0
+    assert quietus("restore", "saved", "--replace").status == 0
 
     assert quietus("verify").status == 0
     assert "dead_rows" not in quietus("receipts", "ann", "--json").json[-1]["not_covered"]

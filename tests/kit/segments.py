@@ -44,7 +44,8 @@ class Segments:
         return [row["memory"] for row in self.get_all(user_id)["results"] if query in row["memory"]]
 
     def delete(self, memory_id):
-        self._append({"id": memory_id})
+        if any(row["id"] == memory_id for row in self._live()):
+            self._append({"id": memory_id})
 
     def delete_all(self, user_id=None):
         self._reach("delete_all")
@@ -103,6 +104,13 @@ def adapted(client, plan=REBUILD, *, searched=False, replica=""):
         def copies(self):
             residue = CopyClass("file_bytes", find_bytes, residue=True, remedy="Run `quietus scrub`")
             return [*super().copies(), *[residue] * searched]
+
+        def memory_copies(self):
+            def find(query):
+                return ReadResult([each for each in query.ids("memory") if holds_bytes(client.folder, each)])
+
+            residue = CopyClass("file_bytes", find, residue=True, remedy="Run `quietus scrub`")
+            return [*super().memory_copies(), *[residue] * searched]
 
         def delete(self, query):
             client.delete_all(user_id=query.subject)

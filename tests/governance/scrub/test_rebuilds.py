@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -130,6 +130,21 @@ def test_a_killed_scrub_loses_nothing_and_blocks_nobody(memory, start, step, is_
     assert not governor(memory).recheck("ann").scrubs
     assert [each.status for each in governor(memory).scrub()] == ["scrubbed"]
     assert not holds_bytes(memory.folder, "tea")
+
+
+@pytest.mark.slow
+def test_a_frozen_scrub_keeps_writes_out_or_else_owns_up_that_it_did_not(memory, monkeypatch):
+    """A lock in a folder lasts while its process is frozen. A lease on PostgreSQL runs out."""
+    in_folder = isinstance(governor(memory).ledger.location, Path)
+    with scrubber(memory, "dropped") as process:
+        process.send_signal(signal.SIGSTOP)
+        if in_folder:
+            monkeypatch.setenv("QUIETUS_REBUILD_WAIT", "0.1")
+        with pytest.raises(StoreRebuildingError) if in_folder else nullcontext():
+            memory.add("Bob likes ale", user_id="bob")
+        process.send_signal(signal.SIGCONT)
+        assert process.communicate("\n")[0] == ("scrubbed\n" if in_folder else "failed\n")
+    assert bool(governor(memory).recheck("ann").scrubs) is in_folder
 
 
 @pytest.mark.parametrize("step", ["add", "delete_all"])

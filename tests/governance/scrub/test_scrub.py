@@ -111,11 +111,20 @@ def test_rows_that_came_back_unrecorded_are_not_covered_by_the_earlier_scrub(ope
     assert "dead_rows" in ruler.recheck("ann").not_covered
 
 
-def test_an_erased_memory_makes_a_scrub_due(opened):
-    memory, ruler = opened()
-    ruler.forget_memory(memory.get_all(user_id="ann")["results"][0]["id"])
-    assert [each.status for each in ruler.scrub() + ruler.scrub()] == ["scrubbed", "nothing_due"]
+@pytest.mark.parametrize("searched", [False, True])
+def test_an_erased_memory_makes_one_scrub_due_and_is_verified_after_it(opened, searched):
+    memory, ruler = opened(searched=searched)
+    key = memory.get_all(user_id="ann")["results"][0]["id"]
+    memory.add("Ann likes jam", user_id="ann")
+    assert ruler.forget_memory(key).verdict == ("still_present" if searched else "verified")
+
+    [report] = ruler.scrub()
+
+    assert (report.status, report.rechecked, report.verified) == ("scrubbed", searched, searched)
+    assert ruler.receipts("ann")[-1].verdict == "verified"
     assert not holds_bytes(memory.folder, "tea")
+    assert memory.search("likes", user_id="ann") == ["Ann likes jam"]
+    assert [each.status for each in ruler.scrub()] == ["nothing_due"]
 
 
 def test_a_rebuild_on_a_server_needs_the_operators_word_which_is_recorded(opened):

@@ -1,0 +1,44 @@
+"""A release's process knows nothing of rebuilds, so a scrub must notice it."""
+
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from kit import host
+from kit.segments import REBUILD
+from quietus.adapters.mem0_like import mem0_like
+from quietus.governance import Governor
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+
+@contextmanager
+def released_process(release, ledger, folder):
+    command, pipe = [release.programs / "python", "-P", host.__file__, ledger, folder], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
+        yield host.Host(process)
+
+
+def test_a_released_writer_stops_a_rebuild_or_is_reported_and_goes_on_working(release, tmp_path):
+    ledger, folder = tmp_path / "ledger", tmp_path / "files"
+    folder.mkdir()
+    store = mem0_like(host.Files(folder), lambda: False)
+    store.scrub_plan = lambda: REBUILD
+    with Governor(ledger, {"files": store}) as governor:
+        with released_process(release, ledger, folder) as writer:
+            assert writer.ask("memory.add('tea', user_id='ann')") == "None"
+            assert writer.ask("memory.forget('ann').complete") == "True"
+            [report] = governor.scrub()
+            assert (report.status, "older Quietus" in report.problem) == ("refused", True)
+
+        with released_process(release, ledger, folder) as unseen:
+            store.scrub = lambda: unseen.ask("memory.add('rum', user_id='bob')")
+            [report] = governor.scrub()
+            assert "let writes in during the rebuild (1)" in report.problem
+            assert unseen.ask("memory.forget('bob').complete") == "True"
+        receipt = governor.recheck("ann")
+        assert receipt.scrubs
+        (tmp_path / "receipt.json").write_text(receipt.to_json())
+        release.run("verify-receipt", tmp_path / "receipt.json", "--key", governor.ledger.verifier_key)
+    release.run("verify", "--ledger", ledger)
