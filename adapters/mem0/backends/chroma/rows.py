@@ -40,7 +40,7 @@ def vectors_of(collection: Any, ids: Iterable[str]) -> Iterator[tuple[str, Any]]
 
 
 def write_nothing(collection: Any, times: int = 1) -> str:
-    """Queue writes that change nothing, and return the last one's id. Chroma first applies all before them."""
+    """Queue writes that change nothing, and return the last one's id. Chroma applies earlier ones first."""
     ids = [f"{NO_OP}{uuid.uuid4().hex}" for _ in range(times)]
     for batch in batches(ids):
         collection.delete(ids=batch)
