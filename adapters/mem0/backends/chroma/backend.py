@@ -23,7 +23,10 @@ from .folder import DATABASE, Folder, Stored, UnknownFolderError
 from .notes import Notes
 
 _FOLDER_VARIABLE = "QUIETUS_CHROMA_FOLDER"
-_SCRUB = "Chroma keeps deleted rows in its write queue and its files. Run `quietus scrub`, then forget again"
+_SCRUB = (
+    "Chroma keeps deleted rows in its write queue and its files. Run `quietus scrub`, then forget again. "
+    "A trace that stays is in another collection's index: rebuild that collection too"
+)
 _SCRUB_THE_SERVER = f"{_SCRUB}. {_FOLDER_VARIABLE} must name the folder that the server is using"
 _NAME_THE_FOLDER = (
     "a Chroma server keeps deleted rows in its write queue and its files, which its API does not show. "

@@ -35,9 +35,9 @@ class Stored(NamedTuple):
     id: str
     name: str
     dimension: int | None
-    index: str
+    index_id: str
     """The id of its vector segment, which names the subfolder."""
-    table: str
+    table_id: str
     """The id of its metadata segment."""
 
 
@@ -70,13 +70,13 @@ class Folder:
             f"""SELECT q.id, q.metadata, e.id IS NOT NULL FROM embeddings_queue q
             LEFT JOIN embeddings e ON e.segment_id = ? AND e.embedding_id = q.id
             WHERE {OF_COLLECTION} AND (q.metadata IS NOT NULL OR q.vector IS NOT NULL)""",
-            collection.table,
+            collection.table_id,
             collection.id,
         ):
             yield Queued(key, vectors.owner(json.loads(payload or "{}")), bool(is_live))
 
     def live_ids(self, collection: Stored) -> set[str]:
-        found = self.execute("SELECT embedding_id FROM embeddings WHERE segment_id = ?", collection.table)
+        found = self.execute("SELECT embedding_id FROM embeddings WHERE segment_id = ?", collection.table_id)
         return {key for (key,) in found}
 
     def applied(self, segment: str) -> int:
@@ -91,10 +91,10 @@ class Folder:
                 WHERE {OF_COLLECTION} AND operation IN ({_ADD}, {_UPSERT}) AND seq_id > ?),
             (SELECT count(*) FROM embeddings WHERE segment_id = ?)""",
             collection.id,
-            self.applied(collection.index),
-            collection.table,
+            self.applied(collection.index_id),
+            collection.table_id,
         )
-        return bool(saved(self.path / collection.index)[0] + added > left)
+        return bool(saved(self.path / collection.index_id)[0] + added > left)
 
     def indexes(self) -> list[Path]:
         subfolders = (each for each in self.path.iterdir() if vectors.UUID.fullmatch(each.name))
@@ -107,7 +107,7 @@ class Folder:
         return [each for each in indexes if each.name not in segments]
 
     def others_indexes(self, own: Sequence[Stored]) -> list[Path]:
-        ours = {*self.dropped_indexes(), *(self.path / each.index for each in own)}
+        ours = {*self.dropped_indexes(), *(self.path / each.index_id for each in own)}
         return [each for each in self.indexes() if each not in ours]
 
     def live_values(self) -> Iterator[tuple[str, str]]:

@@ -70,10 +70,10 @@ class Rebuild:
             if not np.allclose([copies[key] for key in vectors], list(vectors.values()), equal_nan=True):
                 raise RebuildError("Chroma did not give back the vectors that it was given")
         written = self._last_queued(stored)
-        settings, path = rows.index_settings(draft), self._folder.path / stored.index
-        if self._folder.applied(stored.index) < written:  # Chroma saves an index after so many writes.
+        settings, path = rows.index_settings(draft), self._folder.path / stored.index_id
+        if self._folder.applied(stored.index_id) < written:  # Chroma saves an index after so many writes.
             rows.write_nothing(draft, settings["sync_threshold"])
-        if self._folder.applied(stored.index) < written or saved(path)[0] != len(ids):
+        if self._folder.applied(stored.index_id) < written or saved(path)[0] != len(ids):
             raise RebuildError("Chroma did not save the new index")
         # Under a new name, Chroma loads the index from its files, and not from the memory that it built in.
         path = path.rename(self._folder.path / index)
@@ -96,7 +96,7 @@ class Rebuild:
             real.id,
             draft.id,
         )
-        for kind, old, new in (("collection", real.id, draft.id), ("segment", real.index, draft.index)):
+        for kind, old, new in (("collection", real.id, draft.id), ("segment", real.index_id, draft.index_id)):
             values = "key, str_value, int_value, float_value, bool_value"
             execute(
                 f"INSERT OR REPLACE INTO {kind}_metadata ({kind}_id, {values}) "
@@ -120,7 +120,7 @@ class Rebuild:
             is_unchanged = (
                 since
                 and all(key.startswith(rows.NO_OP) for _, key in since)
-                and folder.applied(real.table) >= since[0][0]
+                and folder.applied(real.table_id) >= since[0][0]
                 and folder.live_ids(real) == set(ids)
                 and folder.beside(real.id, real.name) == real
             )
@@ -128,9 +128,11 @@ class Rebuild:
                 # The mark stays: with no row, Chroma would number new writes as ones that it has applied.
                 place = since[0][0]
                 execute(f"DELETE FROM embeddings_queue WHERE {OF_COLLECTION} AND seq_id < ?", real.id, place)
-                execute("UPDATE segments SET id = ? WHERE id = ?", index, real.index)
-                execute("UPDATE segment_metadata SET segment_id = ? WHERE segment_id = ?", index, real.index)
-                execute("DELETE FROM max_seq_id WHERE segment_id = ?", real.index)
+                execute("UPDATE segments SET id = ? WHERE id = ?", index, real.index_id)
+                execute(
+                    "UPDATE segment_metadata SET segment_id = ? WHERE segment_id = ?", index, real.index_id
+                )
+                execute("DELETE FROM max_seq_id WHERE segment_id = ?", real.index_id)
                 if ids:
                     execute("INSERT INTO max_seq_id (segment_id, seq_id) VALUES (?, ?)", index, place)
         except Exception:
