@@ -32,6 +32,7 @@ from .parts import Parts, ReplacedPartsError
 
 T = TypeVar("T")
 
+_TESTED_ON_EVERY_VERSION = ("qdrant", "pgvector")
 _MAX_LOOKUPS_BY_ID = 100
 _SURVEY_PAGES = (20, 1000, 8000)
 
@@ -46,7 +47,7 @@ class Mem0Library(Mem0Calls):
             self.untested = f"mem0ai {self.version}"
             _require_known_internals(client, self._version.is_before_2)
         self._parts = Parts(client, reset_reconnects=bool(self.loop))
-        settings, self._backend = client.config.vector_store, backend_of(client)
+        settings, self._backend = client.config.vector_store, self._open_backend()
         # Neither refers to this object: a cycle would keep a dropped client's files locked.
         connect, live = partial(_own_connection, client), partial(_live, self._backend)
         file = self._parts.history_file
@@ -307,6 +308,18 @@ class Mem0Library(Mem0Calls):
         )
         connect = partial(_own_connection, self.client)
         self._history.sign_in(collection, connect, escapes=self._version.escapes_scopes)
+
+    def _open_backend(self) -> Backend:
+        """Return the backend's description. On a version that it is not tested with, it needs a trial too."""
+        if self._version.has_tested_backends:
+            return backend_of(self.client)
+        try:
+            backend = backend_of(self.client)
+        except (AttributeError, TypeError):  # It does not fit.
+            return Backend(self.client)
+        if type(backend) is not Backend and backend.name not in _TESTED_ON_EVERY_VERSION:
+            self.untested = f"mem0ai {self.version} on {backend.name}"
+        return backend
 
     def _open_graph(self) -> Graph:
         """Make the graph part of the instance, since another client of the same memories may have another."""

@@ -24,6 +24,8 @@ class Version:
     is_before_2: bool
     """It stores ids as they are given, has no chat turns or entities, and may have a graph store."""
     escapes_scopes: bool
+    has_tested_backends: bool
+    """Its vector stores have the source on which each backend's description is tested, or a later one."""
     deletes_every_page: bool
     """`delete_all` is known to delete all of a user's memories, and nobody else's."""
     delete_all_resets: bool
@@ -41,6 +43,7 @@ class Version:
             is_tested,
             is_before_2=number < (2, 0, 0),
             escapes_scopes=number >= (2, 0, 18),
+            has_tested_backends=number >= (2, 0, 16),
             deletes_every_page=is_tested and number >= (2, 0, 15),
             delete_all_resets=_calls_reset(client),
         )
