@@ -1,4 +1,4 @@
-"""Each end of each tested range of Mem0's versions, really installed. The locked one is tested elsewhere."""
+"""Each end of each tested range of Mem0's versions, really installed."""
 
 from pathlib import Path
 
@@ -7,10 +7,11 @@ import pytest
 from kit import needs
 from kit.overlays import overlay, run_cases
 
-VERSIONS = ("0.1.118", "1.0.0", "1.0.11", "2.0.0", "2.0.20", "2.1.0", "2.2.0")
+VERSIONS = ("0.1.118", "1.0.0", "1.0.11", "2.0.0", "2.0.20", "2.1.0", "2.2.0", "2.2.1")
 
 
 @pytest.mark.slow
+@pytest.mark.stores_table
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_tested_version_keeps_every_promise(version):
     needs.postgres_url()

@@ -40,6 +40,7 @@ CHANGES = {
 
 
 @pytest.mark.slow
+@pytest.mark.stores_table
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_copy_of_mem0_with_a_new_number(tmp_path, change):
     copy = shutil.copytree(Path(importlib.util.find_spec("mem0").origin).parent, tmp_path / "mem0")

@@ -9,6 +9,7 @@ import mem0
 import pytest
 
 from kit.mem0 import files_holding
+from kit.stores_table import check_row
 from quietus.cli.offline import offline_config, with_offline_models
 from quietus.wrap import LegalHoldError, SubjectForgottenError, governor, wrap
 
@@ -65,10 +66,15 @@ def test_with_moved_internals_doctor_proves_nothing(memory):
 
 
 def test_doctors_proof_holds_for_one_version_at_one_place(memory, raw, tmp_path, monkeypatch):
-    assert "untested_version" in memory.forget("ada").downstream_error
+    before = memory.forget("ada")
+    assert "untested_version" in before.downstream_error
     assert problem_of(memory) is None
-    assert memory.forget("ada").verdict == "verified"
+    after = memory.forget("ada")
+    assert after.verdict == "verified"
     assert files_holding(tmp_path / "mem0", "Zanzibar") == []
+    check_row(
+        "Mem0, untested", f"`{before.verdict}`, then `{after.verdict}` after `doctor`", (), ()
+    )
 
     monkeypatch.setattr(mem0, "__version__", "3.0.1")
     assert "mem0ai 3.0.1" in wrap(raw, ledger=tmp_path / "ledger").forget("cy").downstream_error

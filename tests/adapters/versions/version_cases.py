@@ -16,6 +16,7 @@ import pytest
 from kit import needs
 from kit.mem0 import files_holding, open_mem0, payloads_in, pgvector
 from kit.mem0_platform import KEY, Platform
+from kit.stores_table import check_row
 from quietus.adapters.mem0.library.calls import EFFECTS
 from quietus.wrap import LegalHoldError, SubjectForgottenError, governor, wrap
 
@@ -48,6 +49,10 @@ def nodes_in(raw):
 
 def classes(receipt):
     return {copy.name: copy for copy in receipt.stores[0].copies}
+
+
+def remaining(receipt):
+    return [name for name, copy in classes(receipt).items() if copy.remaining]
 
 
 @pytest.fixture
@@ -98,6 +103,7 @@ def test_forget_removes_more_than_a_page_and_nothing_of_anyone_else(folder, ledg
     assert done(memory.search("Oslo", subject_id="bob"))["results"][0]["memory"] == "Oslo"
     with pytest.raises(SubjectForgottenError):
         fill(memory, "ada", "again")
+    check_row(f"Mem0 {VERSION}", [receipt.verdict], remaining(receipt), ())
 
 
 def test_forget_on_pgvector_leaves_only_the_others(folder, ledger, table):
@@ -105,6 +111,7 @@ def test_forget_on_pgvector_leaves_only_the_others(folder, ledger, table):
     memory = wrap(raw, ledger=ledger)
     fill(memory, "ada", *(f"Zanzibar {n}" for n in range(105)))
     fill(memory, "bob", "Oslo")
+    assert governor(memory).store_set.choose().store.marker
     assert memory.forget("ada").verdict == "verified"
     assert [json.loads(row)["data"] for row in payloads_in(*table)] == ["Oslo"]
     assert files_holding(folder, "Zanzibar") == []
@@ -284,6 +291,7 @@ def test_a_graph_in_a_kuzu_file_is_erased_and_never_verified(folder, ledger, cap
     assert (nodes_in(raw), classes(receipt)["graph"].verdict) == ([], "verified")
     assert files_holding(folder, "zanzibar")
     assert (receipt.verdict, classes(receipt)["graph_bytes"].verdict) == ("unknown", "unknown")
+    check_row("Mem0 before 2, with a graph in a Kuzu file", [receipt.verdict], "bytes in Kuzu's file", ())
 
 
 OTHER_PROCESS = """
