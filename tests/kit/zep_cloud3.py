@@ -3,20 +3,14 @@
 Ids count up and the clock stands still, so two simulators given the same calls give the same replies.
 """
 
-import fcntl
 import itertools
 import json
-import os
 import re
-import subprocess
-import sys
 import threading
 import uuid
 from collections import defaultdict
-from pathlib import Path
 from urllib.parse import parse_qsl, unquote
 
-from . import needs
 from .loopback import Handler, Loopback
 
 SDK = "zep-cloud==3.30.0"
@@ -24,20 +18,6 @@ KEY = "z_ours"
 CREATED = {"created_at": "2026-01-01T00:00:00Z"}
 KINDS = ("episodes", "node", "edge", "observation", "thread-summary")
 _ROUTES = []
-
-
-def sdk_folder():
-    """Version 4 has the same import name, so this one is installed once, into a cache."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quietus-tests" / SDK
-    cache.mkdir(parents=True, exist_ok=True)
-    with open(cache / "lock", "w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        if not (cache / "installed").exists():
-            install = ["pip", "install", "--python", sys.executable, "--no-deps", "--target", cache, SDK]
-            if subprocess.run([needs.program("uv"), *install]).returncode:
-                needs.missing(f"{SDK} could not be installed")
-            (cache / "installed").touch()
-    return cache
 
 
 class Refused(Exception):

@@ -45,7 +45,8 @@ def establish(vector_store: Any) -> str | None:
     """Return the store's marker, and make it if there is none. None if this login can do neither."""
     for _ in range(2):  # Mem0's own `CREATE TABLE IF NOT EXISTS` fails in the replica that loses a race.
         try:
-            vector_store._ensure_collection()
+            if hasattr(vector_store, "_ensure_collection"):  # Before 2.0.5, Mem0 makes the table at once.
+                vector_store._ensure_collection()
             schema, readable = _schema(vector_store)
             if schema and readable is None:
                 with vector_store._get_cursor(commit=True) as cursor:

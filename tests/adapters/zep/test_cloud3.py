@@ -1,17 +1,15 @@
 """Erasure from a simulated Zep Cloud 3, and its Python and npm SDKs, each in a process of its own."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import httpx
 import pytest
 
 from kit import node
+from kit.overlays import overlay, run_cases
 from kit.sidecar import sidecar
-from kit.zep_cloud3 import KEY, Cloud3, sdk_folder
+from kit.zep_cloud3 import KEY, SDK, Cloud3
 from quietus.adapters.http.api import Api
 from quietus.adapters.http.sdk import Slot
 from quietus.adapters.zep.cloud3.store import ZepCloud3
@@ -204,14 +202,8 @@ def test_the_adapter_conforms(zep, store):
 
 @slow
 def test_the_python_sdk_keeps_its_promises():
-    cases = Path(__file__).with_name("cloud3_sdk_cases.py")
-    ran = subprocess.run(
-        [sys.executable, "-m", "pytest", "-n0", "-q", "-p", "no:cacheprovider", cases],
-        env={**os.environ, "PYTHONPATH": str(sdk_folder()), "CI": "true"},
-        capture_output=True,
-        text=True,
-    )
-    assert ran.returncode == 0, ran.stdout + ran.stderr
+    # Version 4 has the same import name.
+    run_cases(overlay(SDK), Path(__file__).with_name("cloud3_sdk_cases.py"), CI="true")
 
 
 SESSION = """
