@@ -9,7 +9,10 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from ..adapters.internals import require_attributes
+
 MAX_HEADER_BYTES = 65_536
+_HOOKS = ("on_message_begin", "on_headers_complete", "on_message_complete", "send_400_response")
 
 
 class _Lingering:
@@ -29,6 +32,8 @@ class _Lingering:
 
 
 def connection_class(header_timeout: float) -> type[asyncio.Protocol]:
+    require_attributes("uvicorn", HttpToolsProtocol, *_HOOKS, to="limit a request's headers")
+
     class Connection(HttpToolsProtocol):
         _timer: asyncio.TimerHandle | None = None
         _header_bytes: int | None = None

@@ -3,6 +3,7 @@
 SIGINT and SIGTERM close the ports, let every request run to its end, and file the receipts that are owed.
 """
 
+import asyncio
 import gc
 import os
 import signal
@@ -12,6 +13,8 @@ from contextlib import contextmanager
 
 import uvicorn
 
+from ..adapters.http.own_clients import proxy_for
+from ..adapters.store import UnsupportedStore
 from ..governance import Governor, InvalidInputError
 from ..governance.jobs.replica_poller import start_polling
 from .app import Sidecar
@@ -20,6 +23,7 @@ from .logs import start_logging
 from .metrics import Metrics
 from .schedule import Schedule
 from .settings import ServeSettings
+from .upstream import require_single_sending
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _KEEP_ALIVE_SECONDS = 75  # Above any usual client's, so that its write seldom meets a closing connection.
@@ -67,6 +71,7 @@ def work(
 ) -> None:
     """Serve until a stop signal arrives. `open_governor` is called with `on_receipt`."""
     start_logging(requests=settings.log_requests)
+    _require_known_libraries(settings)
     metrics = Metrics()
     governor = open_governor(on_receipt=metrics.count_receipt)
     start_polling(governor.store_set)
@@ -80,6 +85,16 @@ def work(
     ):
         on_start()
         server.run(listeners)
+
+
+def _require_known_libraries(settings: ServeSettings) -> None:
+    """Try each private part of httpx, uvicorn and aiohttp that the sidecar uses, before a ledger is open."""
+    try:
+        proxy_for("http://127.0.0.1")
+        connection_class(settings.header_timeout)
+        asyncio.run(require_single_sending())
+    except UnsupportedStore as error:
+        raise InvalidInputError(str(error)) from None
 
 
 @contextmanager

@@ -4,9 +4,12 @@ They go through the proxy that Quietus's blocking calls would use. aiohttp's own
 is left off, since it would add credentials from `.netrc` to a caller's request.
 """
 
+import asyncio
 import copy
 import json
+import ssl
 from collections.abc import Mapping
+from contextlib import closing, suppress
 from typing import Any
 
 import aiohttp
@@ -16,6 +19,7 @@ from yarl import URL
 from ..adapters.http.api import TIMEOUT, Api, answer_in, json_bytes
 from ..adapters.http.own_clients import proxy_for
 from ..adapters.http.store import RoutedStore
+from ..adapters.internals import unsupported
 
 NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 FAULTS = (aiohttp.ClientError, TimeoutError)
@@ -32,6 +36,48 @@ _AS_HTTPX: dict[type[Exception] | tuple[type[Exception], ...], type[httpx.Transp
 }
 
 
+def _new_session(
+    seconds: float, proxy: str | None = None, certificates: ssl.SSLContext | None = None, *, once: bool
+) -> aiohttp.ClientSession:
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=certificates or True),
+        timeout=aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=_NOT_ADDED,
+        proxy=proxy,
+    )
+    with suppress(AttributeError):  # `require_single_sending` says whether this has its effect.
+        session._retry_connection = not once  # aiohttp would send a PUT or a DELETE again.
+    return session
+
+
+async def require_single_sending() -> None:
+    """Raise `UnsupportedStore` if aiohttp repeats a write whose connection is lost.
+
+    Only a private attribute prevents that, so it is tried: a listener of our own on loopback answers a GET,
+    and then hangs up on a DELETE over the same connection.
+    """
+    deletes = 0
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        nonlocal deletes
+        with closing(writer), suppress(EOFError, OSError):
+            while (head := await reader.readuntil(b"\r\n\r\n")).startswith(b"GET"):
+                writer.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+            deletes += head.startswith(b"DELETE")
+
+    with closing(await asyncio.start_server(answer, "127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+        async with _new_session(TIMEOUT, once=True) as session:
+            for method in ("GET", "DELETE"):
+                with suppress(*FAULTS):
+                    async with session.request(method, url) as response:
+                        await response.read()
+    if deletes != 1:
+        raise unsupported("aiohttp", f"sent one write {deletes} times, and Quietus must send each write once")
+
+
 class Upstream:
     def __init__(self, url: str, seconds: float, *, own_calls: bool = False) -> None:
         """`own_calls` trusts the certificates that Quietus's blocking calls trust."""
@@ -42,17 +88,7 @@ class Upstream:
     def session(self, *, once: bool) -> aiohttp.ClientSession:
         """Return the session for requests that are sent only `once`, or for those that may be repeated."""
         if once not in self._sessions:
-            self._sessions[once] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(
-                    limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._certificates or True
-                ),
-                timeout=aiohttp.ClientTimeout(sock_connect=self._seconds, sock_read=self._seconds),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                auto_decompress=False,
-                skip_auto_headers=_NOT_ADDED,
-                proxy=self._proxy,
-            )
-            self._sessions[once]._retry_connection = not once  # aiohttp would send a PUT or a DELETE again.
+            self._sessions[once] = _new_session(self._seconds, self._proxy, self._certificates, once=once)
         return self._sessions[once]
 
     async def close(self) -> None:

@@ -85,10 +85,12 @@ class Api:
             method,
             self.url + (template.format(*map(_segment, ids)) if ids else template),
             params=query,
-            json=body,
+            content=None if body is None else json_bytes(body),
             headers=self.request_headers(),
             extensions={"timeout": httpx.Timeout(seconds).as_dict()},
         )
+        if body is not None:
+            request.headers.setdefault("Content-Type", "application/json")
         if self.loop and not self.loop.within_reach() and isinstance(self._client, httpx.AsyncClient):
             sent: Any = send_on_new_connection(self._client, request)
         else:
@@ -108,7 +110,7 @@ def answer_in(response: httpx.Response) -> Any:
 
 
 def json_bytes(body: Any) -> bytes:
-    """Encode a request's body as httpx does."""
+    """Encode a request's body. httpx's own encoding varies with its version."""
     return _ENCODER.encode(body).encode()
 
 

@@ -7,7 +7,19 @@ from typing import Any, TypeVar
 
 import httpx
 
+from ..internals import require_attributes
+
 Client = TypeVar("Client", httpx.Client, httpx.AsyncClient)
+
+
+def require_known_layout(client: httpx.Client | httpx.AsyncClient) -> None:
+    """Raise `UnsupportedStore` unless the client has the private attributes that this module replaces."""
+    require_attributes("httpx", client, "_transport", "_mounts.items", to="see each write")
+    for transport in (client._transport, *client._mounts.values()):
+        if type(transport) is httpx.AsyncHTTPTransport:
+            pooled = ("_pool._connections", "_pool._requests")
+            require_attributes("httpx", transport, "_pool", to="connect from another event loop")
+            require_attributes("httpcore", transport, *pooled, to="connect from another event loop")
 
 
 def with_transports(client: Client, change: Callable[[Any], Any]) -> Client:

@@ -8,14 +8,18 @@ from collections import deque
 from contextlib import suppress
 
 import httpx
-from httpx._utils import URLPattern, get_environment_proxies
+
+from ..internals import require_attributes
 
 _MAX_IDLE = 64
 
 
 def proxy_for(url: str) -> str | None:
     """Return the proxy that these clients use for a URL, by httpx's own reading of the environment."""
-    proxies = {URLPattern(pattern): proxy for pattern, proxy in get_environment_proxies().items()}
+    private = ("_utils.URLPattern.matches", "_utils.get_environment_proxies")
+    require_attributes("httpx", httpx, *private, to="follow the proxy variables")
+    variables = httpx._utils.get_environment_proxies()
+    proxies = {httpx._utils.URLPattern(pattern): proxy for pattern, proxy in variables.items()}
     return next((proxies[pattern] for pattern in sorted(proxies) if pattern.matches(httpx.URL(url))), None)
 
 

@@ -8,7 +8,7 @@ import httpx
 
 from ..loop import HomeLoop
 from .api import Api
-from .connections import with_transports
+from .connections import require_known_layout, with_transports
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Slot:
 
 def api_under(slots: Sequence[Slot], url: str, headers: Mapping[str, str]) -> Api:
     """Return an `Api` that uses the SDK's connection, without the write gate or the user's event hooks."""
+    require_known_layout(slots[0].get())
     client = with_transports(slots[0].get(), lambda transport: getattr(transport, "ungoverned", transport))
     client.event_hooks = {}
     return Api(url, headers, client, HomeLoop() if isinstance(client, httpx.AsyncClient) else None)

@@ -8,8 +8,11 @@ import functools
 import os
 import pickle
 import secrets
+import sqlite3
 import sys
+import tempfile
 import threading
+import uuid
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -17,6 +20,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from ...internals import require_attributes, unsupported
 from ...store import UnsupportedStore
 from .. import files
 from . import vectors
@@ -26,6 +30,7 @@ _Points = list[tuple[str, Any]]
 """Points in a file, each with its row's key."""
 _KEY_PROTOCOLS = (3, 4, 5)
 """A row's key is the point's pickled id. Older versions of Qdrant used Python's default protocol."""
+_LIBRARY = "qdrant-client"
 _guarding = threading.Lock()
 
 
@@ -184,8 +189,47 @@ def folder_behind(vector_store: Any) -> Path | None:
 
 
 def _local_of(vector_store: Any) -> Any:
-    local = getattr(getattr(vector_store, "client", None), "_client", None)
-    return local if type(local).__name__ == "QdrantLocal" else None
+    """Return the embedded Qdrant inside a vector store, or None.
+
+    Raise `UnsupportedStore` if there may be one that Quietus cannot find or read. It would pass for a
+    server, or for empty, and nobody would look in its files.
+    """
+    client = getattr(vector_store, "client", None)
+    local = getattr(client, "_client", None)
+    if type(local).__name__ == "QdrantLocal":
+        used = ("persistent", "location", "closed", "collections", "collection_exists")
+        require_attributes(_LIBRARY, local, *used, to="read embedded Qdrant")
+        if local.persistent:
+            _require_readable_files(local.__class__)
+        return local
+    if any(kind.__name__ == "QdrantClient" for kind in client.__class__.__mro__):
+        require_attributes(_LIBRARY, client, "_client", to="tell embedded Qdrant from a server")
+        options = getattr(client, "init_options", {})
+        if options.get("path") or options.get("location") == ":memory:":
+            raise unsupported(_LIBRARY, "keeps its embedded store where Quietus cannot find it")
+    return None
+
+
+@functools.cache
+def _require_readable_files(local_class: Any) -> None:
+    """Have Qdrant write one point in a temporary folder, and find it by each way that an erasure does."""
+    from qdrant_client import models
+
+    key, payload = str(uuid.uuid4()), {"user_id": "subject"}
+    with tempfile.TemporaryDirectory(prefix="quietus-") as folder, closing(local_class(folder)) as local:
+        local.create_collection("trial", models.VectorParams(size=1, distance=models.Distance.DOT))
+        local.upsert("trial", [models.PointStruct(id=key, vector=[1.0], payload=payload)])
+        require_attributes(_LIBRARY, local, "_flock_file.fileno", to="find the open folder")
+        require_attributes(_LIBRARY, local.collections["trial"], "storage.storage", to="find the open files")
+        with suppress(UnsupportedStore, AttributeError, TypeError, sqlite3.Error, pickle.UnpicklingError):
+            trial = EmbeddedQdrant(local)
+            if (
+                trial.stored("trial", "subject") == trial.stored_by_id("trial", [key]) == {key: payload}
+                and trial.loaded("trial", "subject") in (None, {key: payload})
+                and files.held(_file_in(Path(folder), "trial"), {key}, ())
+            ):
+                return
+    raise unsupported(_LIBRARY, "keeps its points in a form that Quietus cannot read")
 
 
 def _pinned_folder(local: Any) -> Path | None:
