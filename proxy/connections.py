@@ -64,7 +64,8 @@ def connection_class(header_timeout: float) -> type[asyncio.Protocol]:
             self._header_bytes = None
             self._stop_timer()
             super().on_headers_complete()
-            if not self.cycle.keep_alive:
+            # An older uvicorn notes `connection: close` only when it answers.
+            if not (self.cycle.keep_alive and self.parser.should_keep_alive()):
                 self.cycle.transport = _Lingering(self.cycle)  # type: ignore[assignment]
 
         def on_message_complete(self) -> None:
