@@ -7,6 +7,7 @@ An adapter reports what it saw. It never gives a verdict, and knows nothing of t
 - `mem0`, `zep`, `described`: the vendors' stores, and any client that an `Adapter` describes.
 - `inference`: choosing the adapter for a client.
 - `answers`, `contents`: parsing a store's answer, and reading a subject's rows for comparison.
+- `internals`: refusing a library whose private parts have changed.
 - `loop`, `locality`: calling asynchronous clients, and recognising local addresses.
 
 Users import `Adapter` and `Copy` from `quietus.wrap`.

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.main import get_command
@@ -36,6 +36,9 @@ from .commands import (
 from .mcp import command as mcp
 from .output import Output
 from .status import Status
+
+UsageError: Any = next(kind for kind in typer.BadParameter.__mro__ if Exception in kind.__bases__)
+"""The root of the parser's errors, which is Click's or Typer's own according to Typer's version."""
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.add_typer(demo.commands)
@@ -80,7 +83,7 @@ def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
     try:
         return int(get_command(app)(list(arguments), prog_name="quietus", standalone_mode=False) or 0)
-    except typer.TyperException as error:
+    except UsageError as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "quietus")
         Output("--json" in arguments).error("usage", f"{error.format_message()} See `{command} --help`.")
         return Status.BAD_INPUT

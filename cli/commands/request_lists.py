@@ -1,6 +1,7 @@
 """`requests import`: entering a list of requests, and reading a map of emails."""
 
-from typing import Annotated, Any, Literal
+from enum import StrEnum
+from typing import Annotated, Any
 
 from pydantic import TypeAdapter
 from typer import Argument, Option, Typer
@@ -20,6 +21,11 @@ commands = Typer()
 
 MapOption = Annotated[str | None, Option("--map", metavar="FILE", help="A list of emails and their ids.")]
 RegulationOption = Annotated[str, Option(metavar="GDPR|CCPA", help="Sets the due date, unless a row does.")]
+
+
+class _DateOrder(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
 
 
 @command(commands, "import")
@@ -46,7 +52,7 @@ def import_(
     save_mapping: Annotated[
         str | None, Option(metavar="FILE", help="Save this reading for the next list.")
     ] = None,
-    date_order: Annotated[Literal["dmy", "mdy"] | None, Option(help="How to read 03/04/2026.")] = None,
+    date_order: Annotated[_DateOrder | None, Option(help="How to read 03/04/2026.")] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Of a CSV file, such as cp1252.")] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="Of a workbook with several lists.")] = None,
     regulation: Annotated[
@@ -57,7 +63,7 @@ def import_(
     mapping = ListMapping.load(mapping_file) if mapping_file else ListMapping()
     mapping = mapping.with_typed(column or (), value or ())
     mapping = mapping.with_options(
-        date_order=date_order, encoding=encoding, sheet=sheet, regulation=regulation
+        date_order=date_order and date_order.value, encoding=encoding, sheet=sheet, regulation=regulation
     )
     with target.ledger_only() as governor:
         desk, name, take, result = governor.requests, map_file, take_status or (), dict[str, Any]()

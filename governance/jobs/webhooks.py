@@ -3,6 +3,7 @@
 A cursor passes an event only after a 2xx, so each is sent at least once, in order, under one id.
 """
 
+import base64
 import re
 import threading
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any
 
 import httpx
 import orjson
-from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
+from standardwebhooks.webhooks import Webhook
 
 from ...adapters.calls import error_class
 from ...ledger import Ledger, QuietusError
@@ -47,10 +48,13 @@ class Outbox:
         self._ledger, self._url, self._next = ledger, str(endpoint.url), 0
         self._cursor = _cursor_of(ledger, endpoint)
         secret = secret_in(endpoint.secret_env)
-        try:
-            self._signer = Webhook(secret)
-        except (ValueError, EmptyWebhookSecretError):
-            raise InvalidInputError(f"{endpoint.secret_env} must hold whsec_ and a key in base64") from None
+        try:  # Decoded here, since an older library would sign with an empty key.
+            key = base64.b64decode(secret.removeprefix("whsec_") + "==")
+        except ValueError:
+            key = b""
+        if not key:
+            raise InvalidInputError(f"{endpoint.secret_env} must hold whsec_ and a key in base64")
+        self._signer = Webhook(key)
 
     def send(self, stopping: Callable[[], bool] = bool) -> None:
         """Send every event that is waiting, up to the first failure."""

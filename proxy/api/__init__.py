@@ -9,9 +9,9 @@
 """
 
 from importlib import metadata
+from typing import Any
 
 from fastapi import Depends, FastAPI
-from fastapi.telemetry import TelemetryConfig
 from fastapi_offline import FastAPIOffline
 
 from ...governance import Governor
@@ -34,8 +34,8 @@ from . import (
 )
 from .inputs import require_exact_input
 
-NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, operation_spans=False)
-"""FastAPI's own would export paths, queries and errors' messages, which hold ids."""
+NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "operation_spans": False}
+"""FastAPI's own would export paths, queries and errors' messages, which hold ids. An older one has none."""
 
 _TOPICS = (
     memories,

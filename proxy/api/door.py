@@ -11,9 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Response, routing
 from fastapi.dependencies.models import Dependant
-from fastapi.routing import iter_route_contexts
 from fastapi.security.utils import get_authorization_scheme_param
 
 from ...adapters.http.json_limits import TooDeep, TooManyValues, require_modest_json
@@ -52,8 +51,7 @@ class ApiDoor:
         self._on_loop: Mapping[str, OnLoop] = api.state.on_loop
         self._routes: list[tuple[Any, _Route]] = [
             (each, _Route(each.path_format or "", next(_roles(getattr(each, "dependant", None)), None)))
-            for each in iter_route_contexts(api.routes)
-            if each.methods
+            for each in routes_of(api)
         ]
         self._direct = {line: self._find(*line.split()) for line in _DIRECT}
         self._checks: dict[tuple[str | None, str], asyncio.Task[str]] = {}
@@ -120,6 +118,12 @@ class ApiDoor:
             return None
         self._governor.store_set.adopt_loop()
         return await function(actor, self._governor, self._on_loop, fields)
+
+
+def routes_of(app: FastAPI) -> list[Any]:
+    """Return the routes that have methods. FastAPI's own list was flat until 0.137."""
+    flattened = getattr(routing, "iter_route_contexts", iter)(app.routes)
+    return [route for route in flattened if getattr(route, "methods", None)]
 
 
 def _roles(dependant: Dependant | None) -> Iterator[Role]:

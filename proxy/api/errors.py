@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from ...adapters.calls import error_class
 from ...ledger import QuietusError
 from ..refusals import Refusal, status_of
+from .inputs import NOT_JSON
 
 
 class Error(BaseModel):
@@ -59,7 +60,7 @@ def _problem(problem: Mapping[str, Any]) -> str:
     if problem["type"] == "extra_forbidden":
         return "the body has an unknown field: see /v1/wrap/docs"
     if problem["type"] == "json_invalid" or len(problem["loc"]) == 1:
-        return "the body must be a JSON object, sent as application/json"
+        return NOT_JSON
     return f"{problem['loc'][1]}: {problem['msg']}"
 
 

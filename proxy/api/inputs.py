@@ -12,6 +12,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from ...governance import InvalidInputError, InvalidSubjectError
 from ...governance.subjects import subject_text
 
+NOT_JSON = "the body must be a JSON object, sent as application/json"
 _CHECKED_LATER = ("subject_id", "subject_ids", "aliases", "results")
 """A bad id has an error of its own, and a search's hits may hold any text."""
 
@@ -75,8 +76,11 @@ async def require_exact_input(request: Request) -> None:
             unquote_to_bytes(raw).decode()
         except UnicodeDecodeError:
             raise InvalidInputError("the query is not percent-encoded UTF-8") from None
-    if "json" in request.headers.get("content-type", "").lower() and (body := await request.body()):
+    content_type = request.headers.get("content-type", "").lower()
+    if "json" in content_type and (body := await request.body()):
         exact_json(body)
+    elif not content_type and request.scope["route"].body_field and await request.body():
+        raise InvalidInputError(NOT_JSON)  # An older FastAPI would take it for JSON.
 
 
 def exact_json(body: bytes) -> Any:

@@ -5,11 +5,10 @@ import re
 import shlex
 
 import pytest
-from typer import TyperException
 from typer.main import get_command
 
 from kit import manual
-from quietus.cli.app import app
+from quietus.cli.app import UsageError, app
 
 PROGRAM = get_command(app)
 _CALL = re.compile(r"(?:(?:^|[|&;] )(?:\w+=\S+ |uv run )*quietus|^docker run .*quietus:\d\S*) +([^|>&;]+)")
@@ -74,7 +73,7 @@ def test_every_command_in_a_shell_block_parses(page):
 )
 def test_a_wrong_line_would_be_noticed(line):
     [words] = invocations(line)
-    with pytest.raises((AssertionError, TyperException)):
+    with pytest.raises((AssertionError, UsageError)):
         parse(words)
 
 

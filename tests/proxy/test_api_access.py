@@ -2,12 +2,12 @@ import re
 
 import httpx
 import pytest
-from fastapi.routing import iter_route_contexts
 
 from kit.api import api_client, bearer, entries
 from kit.sidecar import sidecar
 from kit.stores import Store
 from quietus.governance.auth import Access, Role
+from quietus.proxy.api.door import routes_of
 from quietus.proxy.app import Sidecar
 from quietus.proxy.metrics import Metrics
 from quietus.proxy.settings import ServeSettings
@@ -31,7 +31,7 @@ def test_every_route_refuses_a_missing_token_and_too_weak_a_role(tmp_path):
         tokens = {role: access.create(f"a {role}", role) for role in Role}
         revoked = access.create("gone", Role.ADMIN)
         access.revoke("gone")
-        routes = iter_route_contexts(Sidecar(running.governor, ServeSettings(), {}, Metrics())._api.routes)
+        routes = routes_of(Sidecar(running.governor, ServeSettings(), {}, Metrics())._api)
         guarded = [
             f"{method} {route.path_format}"
             for route in routes

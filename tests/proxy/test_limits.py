@@ -13,12 +13,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from fastapi.routing import iter_route_contexts
 
 from kit.api import entries
 from kit.sidecar import sidecar
 from kit.wire import Upstream, ask, begin, reply, response_on
 from quietus.proxy.allowances import FOR_A_NEWCOMER, FOR_ALL_NEWCOMERS
+from quietus.proxy.api.door import routes_of
 from quietus.proxy.app import Sidecar
 from quietus.proxy.metrics import Metrics
 from quietus.proxy.settings import ServeSettings
@@ -99,9 +99,9 @@ def test_punctuation_inside_text_counts_towards_no_limit(tmp_path):
 def test_every_route_answers_a_stranger_without_waiting_for_the_body(tmp_path):
     with before(tmp_path) as (proxy, _):
         app = Sidecar(proxy.governor, ServeSettings(), {}, Metrics())
-        for route in iter_route_contexts([*app._api.routes, *app._console.routes]):
+        for route in [*routes_of(app._api), *routes_of(app._console)]:
             path = re.sub(r"{\w+}", "u1", route.path_format)
-            for method in route.methods or () if "/sign-" not in path else ():
+            for method in route.methods if "/sign-" not in path else ():
                 left = begin(proxy.url, f"{method} {path}", b"", [JSON, b"content-length: 9"])
                 with closing(left), response_on(left, method) as response:
                     assert response.status in (401, 303) or method in ("GET", "HEAD"), path

@@ -33,10 +33,11 @@ class _Table:
         self._touched: dict[bytes, _Shape] = {}
 
     def add(self, shape: _Shape, values: tuple[bytes, ...]) -> None:
-        earlier = self._touched.get(values[0])
+        key = bytes(values[0])  # An older psycopg gives a bytearray.
+        earlier = self._touched.get(key)
         if earlier and not (earlier == shape and shape.may_repeat_key):
             self.end_statements()
-        self._touched[values[0]] = shape
+        self._touched[key] = shape
         self._rows[shape].append(shape.row % values)
 
     def end_statements(self) -> None:
