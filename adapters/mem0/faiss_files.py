@@ -35,6 +35,7 @@ class FaissFiles:
     def __init__(self, stem: Path, store: Any) -> None:
         self._stem, self._class, self._mem0 = stem, type(store), sys.modules[type(store).__module__]
         self._index, self._docstore, self._pickle = (Path(f"{stem}.{e}") for e in ("faiss", "json", "pkl"))
+        self._mix_up = stem.with_name(f"quietus-{stem.name}.mixed-up")
         self.lock = threading.RLock()
         self._presence: int | None = None
         with suppress(OSError):  # A folder that is only read has no place for it.
@@ -51,6 +52,7 @@ class FaissFiles:
                 found = store._quietus_files = _open[stem] = _open.get(stem) or cls(stem, store)
                 guard(store, _METHODS, found.lock)
                 found._finish_killed_edit(store)
+                found._note_mix_up(store)
         files: FaissFiles = found
         return files
 
@@ -66,6 +68,10 @@ class FaissFiles:
             finally:
                 fcntl.flock(self._presence, fcntl.LOCK_SH)
         return False
+
+    def is_mixed_up(self) -> bool:
+        """Return whether one row may have another's vector, which no erasure of that other would remove."""
+        return self._mix_up.exists()
 
     def paths(self) -> list[Path]:
         """Return every file that is named after the collection, such as a copy with `.bak` added."""
@@ -117,6 +123,15 @@ class FaissFiles:
             if sizes[0] == self._mem0.faiss.read_index(str(self._index)).ntotal != sizes[1]:
                 _replace(self._docstore)
                 vars(store).update(vars(self._read()))
+
+    def _note_mix_up(self, store: Any) -> None:
+        """After a delete, an older Mem0 gave each new row an earlier row's vector, and the last to nobody.
+
+        The next delete removes that sign, so a file keeps it.
+        """
+        with self.lock, suppress(OSError):
+            if (size := getattr(store.index, "ntotal", 0)) and size - 1 not in store.index_to_id:
+                self._mix_up.touch()
 
     @contextmanager
     def _sole_editor(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -14,19 +15,24 @@ _OTHER_PROCESS = (
     "another process has this FAISS collection in memory, and its next write would put the rows back. "
     "End that process, then forget again"
 )
+_MIXED_UP = (
+    "an older Mem0 has deleted from this FAISS index, and may have given one row's vector to another. "
+    "Add the live memories again in a new folder, and delete this one"
+)
 
 
 class Faiss(Backend):
     lists_exactly = True
     bytes_remedy = (
-        "a file that Mem0 does not use holds the subject's rows. Delete the copies of the index and the "
+        "a file that Mem0 does not use may hold the subject's rows. Delete the copies of the index and the "
         "docstore from the FAISS folder, then recheck"
     )
 
     def __init__(self, client: Any) -> None:
         super().__init__(client)
         for store in filter(None, (client.vector_store, client._entity_store)):
-            FaissFiles.of(store)
+            if FaissFiles.of(store).is_mixed_up():
+                self.bytes_remedy = _MIXED_UP
 
     @staticmethod
     def fits(client: Any) -> bool:
@@ -35,8 +41,8 @@ class Faiss(Backend):
         return rebuilds and hasattr(client, "_entity_store")
 
     @property
-    def never_verified(self) -> None:
-        return None
+    def never_verified(self) -> str | None:
+        return _MIXED_UP if self.bytes_remedy == _MIXED_UP else None
 
     def listing(self, vector_store: Any, filters: dict[str, Any] | None) -> vectors.Payloads:
         with FaissFiles.of(vector_store).lock:
@@ -78,7 +84,10 @@ class Faiss(Backend):
         with memories.lock, entities.lock:
             paths = traces.files_under(*memories.paths(), *entities.paths())
             has_dead_rows = any(each.has_dead_rows() for each in both)
-            return traces.find(queries, paths, lambda: _live_rows(both), has_dead_rows=has_dead_rows)
+            results = traces.find(queries, paths, lambda: _live_rows(both), has_dead_rows=has_dead_rows)
+        if any(each.is_mixed_up() for each in both):
+            return [replace(each, doubt=Doubt.NO_READ_BACK) for each in results]
+        return [replace(each, doubt=each.doubt and Doubt.NO_READ_BACK) for each in results]
 
     def purge_bytes(self, queries: Iterable[SubjectQuery]) -> None:
         for files in self._files():

@@ -52,7 +52,7 @@ class Milvus(Backend):
 class MilvusLite(Backend):
     lists_exactly = True
     bytes_remedy = (
-        "a snapshot of the Milvus Lite collection, or a copy in its folder, holds the subject's rows. "
+        "a snapshot of the Milvus Lite collection, or a copy in its folder, may hold the subject's rows. "
         "Drop it, then recheck"
     )
 

@@ -1,5 +1,7 @@
 """What holds on each embedded backend whose files `forget` itself rewrites."""
 
+import os
+import shutil
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -41,6 +43,37 @@ def test_writes_that_race_with_erasures_are_all_kept(kind, tmp_path, ledger):
         wrap(raw := open_dense(kit), ledger=ledger)
         assert texts(kit, raw) == sorted(written)
         assert all(kit.search(raw, text, "bob")[0] == text for text in written[::10])
+
+
+@pytest.mark.parametrize("kind", [Faiss, MilvusLite])
+def test_a_kill_at_any_step_of_the_rewrite_loses_nobodys_row(kind, tmp_path, ledger, monkeypatch):
+    """A copy of the folder, taken before a file is replaced or removed, is what a kill would leave."""
+    killed = []
+
+    def copying(step):
+        def call(path, *args, **options):
+            if str(path).startswith(str(kit.folder)) and threading.current_thread().name[:6] != "milvus":
+                killed.append(shutil.copytree(kit.folder, tmp_path / f"killed{len(killed)}"))
+            return step(path, *args, **options)
+
+        return call
+
+    with kind(tmp_path / "backend") as kit:
+        raw, memory, _ = two_people(kit, ledger)
+        kit.close(raw)
+        memory = wrap(open_dense(kit), ledger=ledger)
+        add(memory, "bob", later := "Written since the restart")
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "replace", copying(os.replace))
+            patch.setattr(os, "remove", copying(os.remove))
+            assert memory.forget("ada").verdict == "verified"
+    assert len(killed) >= 2
+    for folder in killed:
+        with kind(folder) as restarted:
+            restarted.collection = kit.collection
+            wrap(raw := open_dense(restarted), ledger=folder / "ledger")
+            assert restarted.search(raw, HIS, "bob")[0] == HIS
+            assert restarted.search(raw, later, "bob")[0] == later
 
 
 @on_each

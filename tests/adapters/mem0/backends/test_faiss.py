@@ -90,15 +90,15 @@ def test_a_vector_that_an_older_mem0_left_in_the_index_is_removed(kit, ledger):
     assert kit.search(raw, HIS, "bob") == [HIS]
 
 
-def test_an_edit_that_was_killed_between_its_two_files_is_finished(kit, ledger, tmp_path):
-    _, memory, _ = two_people(kit, ledger)
-    before = file_of(kit, "json").read_bytes()
-    memory.forget("ada")
-    file_of(kit, "json").rename(file_of(kit, "json.quietus-draft"))
-    file_of(kit, "json").write_bytes(before)
-    wrap(restarted := open_dense(kit), ledger=ledger)
-    assert kit.search(restarted, HIS, "bob") == [HIS]
-    assert texts(kit, restarted) == [HIS]
+def test_an_index_whose_vectors_an_older_mem0_has_mixed_up_is_never_verified(kit, ledger):
+    store = (first := open_dense(kit)).vector_store
+    hers = add(first, "ada", HERS)
+    del store.docstore[hers], store.index_to_id[0]
+    add(first, "bob", HIS)
+    memory = wrap(open_dense(kit), ledger=ledger)
+    assert verdicts(memory.forget("ada"))["file_bytes"] == "unknown"
+    assert file_of(kit, "faiss").name in holding(kit, HERS)
+    assert "in a new folder" in wrap(open_dense(kit), ledger=ledger).forget("ada").downstream_error
 
 
 HOLDER = """
