@@ -41,7 +41,7 @@ class Backlog:
         since = last.since if last else 0
         receipts: dict[_Person, list[ReceiptEntry]] = defaultdict(list)
         for each in takewhile(lambda each: each.index >= since, newest_receipts(ledger)):
-            if each.data_found and not each.probe and reports_on(governed, each):
+            if not each.probe and reports_on(governed, each) and (each.data_found or _asks(governed, each)):
                 receipts[each.subjects].append(each)
         due, holds = 0, list[str]()
         for person, theirs in receipts.items():
@@ -63,12 +63,24 @@ def _is_due(
             return True
     if not (receipts := [each for each in receipts if each.is_of_subject]):
         return False
+    if any(_asks(governed, each) for each in receipts if not last or each.index > last.index):
+        return True
     if last and was_gone_by(view, log, governed, last.since):
         # If another instance's scrub has not helped, this one may have files of its own at the same path.
         own = (each for each in reports_on(governed, receipts[0]) if each.instance == governed.instance)
         is_news = last.instance != governed.instance and receipts[0].index > last.index
         return is_news and any(awaits_scrub(governed, each) for each in own)
     return any(each.downstream.called for each in receipts) or was_gone_by(view, log, governed, view.size())
+
+
+def _asks(governed: GovernedStore, receipt: ReceiptEntry) -> bool:
+    """Whether a subject's erasure was left waiting for a scrub, however long ago their rows were deleted.
+
+    A store may be unable to tell that an earlier scrub reached them. A recheck never asks: one follows
+    every scrub, so a trace that no scrub removes would make each one due.
+    """
+    reports = reports_on(governed, receipt) if receipt.is_of_subject and receipt.downstream.called else ()
+    return any(awaits_scrub(governed, each) for each in reports)
 
 
 def _is_repeat(
