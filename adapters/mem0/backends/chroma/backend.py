@@ -36,6 +36,11 @@ _NO_FILES = (
     "this Chroma is in memory, or older than 1.0, so Quietus cannot read the deleted rows in its write "
     "queue. Use Chroma 1.x with a `path`"
 )
+_REMAINS = {
+    "database_index_files": "Restart the server before a scrub. Until then its memory has deleted "
+    "text, of which Chroma may write scraps into an index file.",
+    "database_snapshots": "Delete the copies of the server's folder that are older than the scrub.",
+}
 
 
 @dataclass
@@ -60,7 +65,7 @@ class Chroma(Backend):
 
     @property
     def keeps(self) -> Sequence[str]:
-        return ("database_index_files", "database_snapshots") if self._on_server else ()
+        return (*super().keeps, *_REMAINS) if self._on_server else ()
 
     @property
     def never_verified(self) -> str | None:
@@ -139,17 +144,12 @@ class Chroma(Backend):
     def scrub_plan(self) -> ScrubPlan | None:
         if not self._candidates:
             return None
-        remains = {
-            "database_index_files": "Restart the server before a scrub. Until then its memory has deleted "
-            "text, of which Chroma may write scraps into an index file.",
-            "database_snapshots": "Delete the copies of the server's folder that are older than the scrub.",
-        }
         return ScrubPlan(
             does="Builds the vector indexes of the memories and entities again from their live rows, empties "
             f"their write queues, removes what deleted collections left behind, and rewrites {DATABASE}.",
             locks="Writes to this store wait until the end. Reads and writes of every collection in the "
             f"folder wait while {DATABASE} is rewritten.",
-            remains={name: remains[name] for name in self.keeps},
+            remains=_REMAINS if self._on_server else {},
             rebuilds=True,
             needs_sole_writer=self._on_server,
         )

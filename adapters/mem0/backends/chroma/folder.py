@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ....store import UnsupportedStore
 from .. import vectors
 from . import remote_sqlite, rows
 
@@ -25,7 +26,7 @@ _ADD, _UPSERT = 0, 2
 _PAGE = 20_000
 
 
-class UnknownFolderError(Exception):
+class UnknownFolderError(UnsupportedStore):
     """No folder is shown to be this collection's, or its files are not in the format that was tested."""
 
 

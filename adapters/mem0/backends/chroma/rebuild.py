@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from ....store import UnsupportedStore
 from . import rows
 from .folder import LENGTHS, OF_COLLECTION, VECTORS, Folder, Stored, saved
 
@@ -24,7 +25,7 @@ _ATTEMPTS = 3
 _LENGTH_BYTES = 4
 
 
-class RebuildError(Exception):
+class RebuildError(UnsupportedStore):
     """The collection was left as it was. The message says why."""
 
 

@@ -102,8 +102,20 @@ def test_a_row_deleted_before_the_ledger_keeps_everyone_unverified_until_the_fir
     flush(raw)
     memory = wrap(raw, ledger=ledger)
     assert verdicts(memory.forget("ada"))["file_bytes"] == "unknown"
-    store_for(raw).scrub()
+    governor(memory).scrub()
     assert memory.forget("ada").complete
+
+
+@embedded
+def test_an_erasure_after_the_scrub_that_removed_its_rows_makes_the_next_one_due(kit, ledger):
+    memory = wrap(kit.open(), ledger=ledger)
+    memory.delete(add(memory, "ada"))
+    add(memory, "bob", "Drinks tea")
+    memory.forget("bob")
+    governor(memory).scrub()
+    assert not memory.forget("ada").complete
+    assert [(each.rechecked, each.verified) for each in governor(memory).scrub()] == [(1, 1)]
+    assert [each.erasures for each in governor(memory).scrub()] == [0]
 
 
 @embedded
@@ -191,10 +203,11 @@ def test_scraps_in_another_collections_index_stay_reported_until_it_has_gone(kit
     memory = wrap(raw, ledger=ledger)
     add(memory, "ada")
     memory.forget("ada")
-    store_for(raw).scrub()
+    governor(memory).scrub()
     assert governor(memory).recheck("ada").verdict == "still_present"
     raw.vector_store.client.delete_collection(other.name)
-    store_for(raw).scrub()
+    memory.forget("ada")
+    governor(memory).scrub()
     assert governor(memory).recheck("ada").complete
     assert files_holding(kit.data, "zanzibar") == []
     key = add(memory, "bob", "Drinks tea")  # The scrub found the collection empty.
