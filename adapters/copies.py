@@ -27,6 +27,14 @@ class Doubt(StrEnum):
     OTHER_ID = "other_id"
 
 
+class OutOfTime(TimeoutError):
+    """The work does not fit before the query's deadline. The next attempt goes on with it."""
+
+
+class RateLimited(OutOfTime):
+    """The store limits its calls, and the wait for the next one would pass the deadline."""
+
+
 @dataclass(frozen=True)
 class ReadResult:
     rows: Sequence[Any] = ()
@@ -93,6 +101,9 @@ class SubjectQuery:
     An adapter may then skip the objects that it has seen to have an owner on the same basis."""
     kept: dict[type, Any] = field(default_factory=dict, repr=False)
     """What an adapter keeps between the steps of one erasure. It is never stored."""
+    progress: dict[str, Any] = field(default_factory=dict, repr=False)
+    """How far an adapter has come, as JSON values. The next erasure or recheck of the subject in this store
+    gets it back, unless a write may have landed since. A dry run's starts empty, and is not kept."""
 
     def ids(self, kind: str) -> set[str]:
         return {obj.id for obj in self.known - self.under_other_ids if obj.kind == kind}
@@ -123,6 +134,8 @@ class CopyClass:
     """Removes what the store's own delete leaves here."""
     gives_ids: bool = False
     """Other classes are found through this one's ids, so nothing is deleted until this one has been read."""
+    after_only: bool = False
+    """The delete makes nothing here harder to find, so it does not wait for this class to be read."""
     residue: bool = False
     """The class holds only the bytes of deleted rows, so purging it loses nothing. The purge must succeed."""
     remedy: str | None = None

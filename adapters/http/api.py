@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import httpx
 
-from ..copies import Doubt, ReadResult
+from ..copies import Doubt, OutOfTime, ReadResult
 from ..loop import HomeLoop
 from .connections import send_on_new_connection
 from .own_clients import OwnClients
@@ -16,8 +16,9 @@ from .own_clients import OwnClients
 TIMEOUT = 30.0
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 _MIN_TIMEOUT = 1.0
-_OVERTIME = 2.0
-"""Seconds that a read may run past its deadline, since the last read-back begins at the deadline."""
+_OVERTIME = 0.7
+"""Seconds that a read may run past its deadline, since the last read-back begins at the deadline.
+An erasure waits a little longer than this for its stores."""
 
 
 class StrangeAnswer(Exception):
@@ -141,7 +142,7 @@ def read_or_doubt(reader: Callable[[], ReadResult]) -> ReadResult:
 
 def require_time(deadline: float | None) -> None:
     if deadline is not None and time.monotonic() > deadline + _OVERTIME:
-        raise TimeoutError
+        raise OutOfTime
 
 
 def _segment(object_id: str) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...adapters.calls import ObjectId
-from ..log.reports import Derived, ReasonCode, StoreReport
+from ..log.reports import OUT_OF_TIME, Derived, ReasonCode, StoreReport
 from .reasons import Reason
 
 
@@ -27,12 +27,14 @@ class Observation:
 
     @property
     def has_failed(self) -> bool:
-        """Whether the store failed or hung. A class that can never be read has not failed."""
-        return self.code in (ReasonCode.FAILED, ReasonCode.TIMED_OUT, ReasonCode.NO_ANSWER)
+        """Whether the read failed, hung or was cut short. A class that can never be read has not failed."""
+        return self.code in (ReasonCode.FAILED, ReasonCode.TIMED_OUT, ReasonCode.NO_ANSWER, *OUT_OF_TIME)
 
 
 NO_ANSWER_IN_TIME = Observation(None, Reason(ReasonCode.TIMED_OUT))
 """Stands for every read that has not returned."""
+LEFT_FOR_AFTER = Observation(None)
+"""Stands for the inventory of a class that is read only after the delete."""
 
 
 @dataclass(frozen=True)

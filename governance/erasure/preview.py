@@ -11,7 +11,6 @@ from .lineage import descendants, remaining, summary
 from .reasons import sentence
 from .run import ErasureRun
 from .signing import report_of
-from .store_run import StoreErasure
 from .verdict import decide
 
 
@@ -60,11 +59,11 @@ class Preview:
         )
 
 
-def preview(run: ErasureRun) -> Preview:
+def preview(run: ErasureRun, *, every_class: bool = True) -> Preview:
     """Read every store, and note on the run which derived memories the preview showed."""
     refs = run.person.refs
     run.ledger.flush()
-    shares = run.run_round(StoreErasure.look, may_write=False)
+    shares = run.run_round(lambda share: share.look(every_class=every_class), may_write=False)
     run.ledger.flush()
     with run.ledger.read() as view:
         log, holds = run.subject_log(view), tuple(holds_on(view, refs))

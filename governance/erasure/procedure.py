@@ -1,8 +1,8 @@
 """The one procedure behind every receipt: fence, drain, inventory, delete, read back, sign.
 
-Its `Scope` says which of those steps may change anything. It keeps no state but the log's, so it
-resumes after a crash, and asking again is always safe. In a batch, `governance/together.py` comes between
-`clear` and `conclude`.
+Its `Scope` says which of those steps may change anything. It keeps no state but the ledger's, so it
+resumes after a crash or a time-out, and asking again is always safe. In a batch, `governance/together.py`
+comes between `clear` and `conclude`.
 """
 
 import time
@@ -69,7 +69,10 @@ def _clear(run: ErasureRun) -> None:
     for rounds_left in reversed(
         range(_ROUNDS if is_erasure or run.scope.delete is Delete.WHILE_FENCED else 1)
     ):
-        run.run_round(partial(_clear_store, run))
+        shares = run.run_round(partial(_clear_store, run))
+        for share in shares:
+            if all(write.place != share.governed.place for write in run.drain.unsettled):
+                share.keep_progress()
         disturbed = rounds_left and (run.drain.unsettled or run.was_written_to())
         if not (disturbed and run.drain.wait(run.deadline)):
             break
@@ -209,7 +212,9 @@ def _require_manifest(run: ErasureRun, newly_fenced: list[SubjectRef] | None = N
     seconds = (run.deadline - time.monotonic()) / (3 if newly_fenced is None else 2)
     dry_run = ErasureRun(run.store_set, run.scope, seconds, run.stores)
     dry_run.left_alone = run.left_alone
-    differing = dry_run.differing(preview(dry_run).manifest_hash, run.scope.expected_manifest)
+    differing = dry_run.differing(
+        preview(dry_run, every_class=False).manifest_hash, run.scope.expected_manifest
+    )
     if differing is None and dry_run.version_1_manifest_hash() == run.scope.expected_manifest:
         differing = []
     failures = {share.governed: reason for share in differing or () if (reason := share.failure)}

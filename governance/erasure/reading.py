@@ -17,13 +17,14 @@ from ..backoff import backoff_attempts
 from ..log.entries import ControlEntry, InventoryEntry, of_type
 from ..log.reports import ReasonCode
 from ..state.holds import all_holds
+from ..state.progress import Progress
 from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore, known_objects
 from ..subjects import SubjectRef, subject_ref
 from .accounting import Accounts
 from .memories import ownership
 from .observations import Observation
-from .reasons import Reason
+from .reasons import Reason, reason_of_error
 from .scope import Scope
 
 _CONTROL_SECONDS = 3
@@ -47,6 +48,7 @@ class StoreReader:
             for subject in map(store.normalize_subject, scope.person.ids):
                 ref = subject_ref(governed.ledger, subject)
                 self.queries[ref] = SubjectQuery(subject, governed.attribute_to(ref), deadline, may_write)
+        self.progress = Progress(governed, self.queries if may_write and self._whole_subject else {})
         self.needs_accounting = (
             not (store.lists_completely and store.location_is_identity) and self._whole_subject
         )
@@ -93,6 +95,7 @@ class StoreReader:
             basis = governed.ledger.lookup.digest("basis", " ".join([governed.place, *restores])).hex()
             for ref, query in self.queries.items():
                 query.basis = None if view.vault.has_lost_ids(ref, governed.place) else basis
+            self.progress.load(view)
             if self.needs_accounting:
                 self._log = SubjectLog.read(view, list(self.queries))
         for recorded in self._log.recorded_objects(governed.place):
@@ -302,7 +305,7 @@ class StoreReader:
 
 
 def failed(error: Exception) -> Reason:
-    return Reason(ReasonCode.FAILED, error_class(error))
+    return reason_of_error(error_class(error))
 
 
 def _shows_data(result: ReadResult) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...adapters.copies import OutOfTime, RateLimited
 from ..log.reports import ReasonCode
 
 _SENTENCES = {
@@ -10,6 +11,10 @@ _SENTENCES = {
     ReasonCode.OUT_OF_REACH: "{}",
     ReasonCode.FAILED: "the store raised {}. Fix the store or its credentials, then forget again",
     ReasonCode.TIMED_OUT: "the store did not answer in time. Forget again, with a longer timeout",
+    ReasonCode.UNFINISHED: "the work did not fit in the time-out. Recheck, or let the schedule do so: "
+    "it goes on from where it stopped",
+    ReasonCode.RATE_LIMITED: "the store limits its calls, and the work did not fit in the time-out. "
+    "Recheck, or let the schedule do so: it goes on from where it stopped",
     ReasonCode.UNSETTLED_WRITE: "a write for this subject may still land. Forget again once it has ended",
     ReasonCode.WRITTEN_SINCE: "the subject was written to during the delete, and old rows cannot be told "
     "from new. Delete again, or forget them",
@@ -59,6 +64,7 @@ _SENTENCES = {
     ReasonCode.OTHER_ID: "what was written for this subject is stored under another id, as when a subclass's "
     "`add` changes `user_id`. If that id is this person's too, forget again with it as an alias",
 }
+_OUT_OF_TIME = {OutOfTime.__name__: ReasonCode.UNFINISHED, RateLimited.__name__: ReasonCode.RATE_LIMITED}
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,12 @@ class Reason:
 
     def __str__(self) -> str:
         return f"{self.code}: {_SENTENCES[self.code].format(self.detail)}"
+
+
+def reason_of_error(error: str) -> Reason:
+    """Return the reason for an error's class. Running out of time is not the store's fault."""
+    code = ReasonCode.RATE_LIMITED if error.endswith(" 429") else _OUT_OF_TIME.get(error)
+    return Reason(code) if code else Reason(ReasonCode.FAILED, error)
 
 
 def sentence(reason: Reason | None) -> str | None:

@@ -162,10 +162,13 @@ def _alert_if_returned(transaction: Transaction, person: Person) -> str | None:
 
 def _end_watch_if_due(transaction: Transaction, person: Person, watch: timedelta) -> None:
     clean_since: LogEntry | None = None
+    is_clean = False
     for entry in read_trail(transaction, person.refs):
         if isinstance(entry, ReceiptEntry) and entry.is_of_erasure and entry.verified:
-            clean_since = clean_since or entry
+            clean_since, is_clean = clean_since or entry, True
+        elif isinstance(entry, ReceiptEntry) and entry.is_unfinished and entry.verdict is Verdict.UNKNOWN:
+            is_clean = False  # A large store's recheck may take several attempts.
         elif isinstance(entry, ReceiptEntry | FenceEntry | ReadmissionEntry | AlertEntry):
             clean_since = None
-    if clean_since and datetime.now(UTC) >= clean_since.time + watch:
+    if clean_since and is_clean and datetime.now(UTC) >= clean_since.time + watch:
         end_watch(transaction, person.refs)

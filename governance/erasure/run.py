@@ -171,7 +171,7 @@ class ErasureRun:
 
         def listed(share: StoreErasure) -> Iterator[object]:
             for copy in share.classes:
-                if not copy.residue:  # Others' erasures change residue.
+                if not (copy.residue or copy.after_only):  # Others' erasures change residue.
                     yield copy.name, share.before[copy.name].count, sorted(share.before[copy.name].objects)
 
         refs, instances, width = sorted(self.person.refs), [e.instance for e in self.stores], self._part_width

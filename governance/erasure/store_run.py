@@ -15,14 +15,14 @@ from ...ledger.transaction import Transaction
 from ..backoff import backoff_attempts
 from ..errors import LegalHoldError, StoreFailedError, StoreRebuildingError
 from ..gate.intents import admit
-from ..log.reports import Kind, ReasonCode
+from ..log.reports import OUT_OF_TIME, Kind, ReasonCode
 from ..state.holds import all_holds, holds_on
 from ..state.rebuilds import turn
 from ..state.subject_log import MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore
 from ..subjects import ANYBODY, SubjectRef, subject_ref
 from ..tracing import traced
-from .observations import NO_ANSWER_IN_TIME, Observation
+from .observations import LEFT_FOR_AFTER, NO_ANSWER_IN_TIME, Observation
 from .reading import StoreReader, failed
 from .reasons import Reason
 from .scope import Scope
@@ -117,13 +117,15 @@ class StoreErasure:
         self.before = dict.fromkeys(self.before, Observation(None, reason))
         self.after, self.cancelled = dict(self.before), True
 
-    def look(self, *, with_controls: bool = False) -> None:
-        """Read every class, and record nothing but any control rows."""
+    def look(self, *, with_controls: bool = False, every_class: bool = True) -> None:
+        """Read every class, or all but the `after_only`, and record nothing but any control rows."""
         self.reader.load()
-        for copy in self._own_classes:
+        skipped = {copy.name for copy in self.classes if copy.after_only and not every_class}
+        self.before.update(dict.fromkeys(skipped, LEFT_FOR_AFTER))
+        for copy in (each for each in self._own_classes if each.name not in skipped):
             for attempt in backoff_attempts(self._deadline):
                 self.before[copy.name] = seen = self.reader.read(copy)
-                if seen.count is not None or attempt == _ATTEMPTS:
+                if seen.count is not None or seen.code in OUT_OF_TIME or attempt == _ATTEMPTS:
                     break
             if with_controls and seen.count is not None and not self.cancelled:
                 self.before[copy.name] = self.reader.read_with_controls(copy, seen)
@@ -131,8 +133,8 @@ class StoreErasure:
 
     @traced("inventory")
     def take_inventory(self, of: Kind) -> None:
-        """Read every class, and seal the ids in the ledger before a delete destroys them."""
-        self.look(with_controls=self._scope.kind in (Kind.ERASURE, Kind.STORE_DELETE))
+        """Read what a delete would make unfindable, and seal the ids in the ledger."""
+        self.look(with_controls=self._scope.kind in (Kind.ERASURE, Kind.STORE_DELETE), every_class=False)
         governed, reader = self.governed, self.reader
         found = {name: seen.count for name, seen in self.before.items() if seen.count}
         controlled = self._scope.kind is not Kind.RECHECK and any(copy.control for copy in self.classes)
@@ -213,6 +215,7 @@ class StoreErasure:
     def read_back(self, may_purge: Callable[[CopyClass], bool], *, wait_for_delete: bool) -> None:
         """Purge, then read every class. With `wait_for_delete`, repeat while a delete may be running late."""
         self._await_tasks()
+        out_of_time = False
         for attempt in backoff_attempts(self._deadline if wait_for_delete else 0):
             for copy in self._own_classes:
                 if copy.purge and may_purge(copy) and not self.inventory_failure and not self.cancelled:
@@ -221,15 +224,24 @@ class StoreErasure:
                 seen = self.reader.read(copy)
                 if self.cancelled:
                     return
-                self.after[copy.name] = seen
+                out_of_time |= seen.code in OUT_OF_TIME
+                # A repeat that ran out of time takes nothing from what the last one saw.
+                if seen.code not in OUT_OF_TIME or self.after[copy.name].count is None:
+                    self.after[copy.name] = seen
             failed = any(self.after[copy.name].count is None for copy in self._own_classes)
             removable = (
                 each for each in self._own_classes if not each.remedy and (not each.purge or may_purge(each))
             )
             late = any(self.after[copy.name].count for copy in removable)
             hopeless = self.inventory_failure or self.delete_error or not late
-            if not (late or failed) or (hopeless and attempt >= _ATTEMPTS):
+            if out_of_time or not (late or failed) or (hopeless and attempt >= _ATTEMPTS):
                 return
+
+    def keep_progress(self) -> None:
+        """Keep how far the adapter came. If it was still at work, the store has not hung."""
+        if self.reader.progress.keep():
+            unfinished = Observation(None, Reason(ReasonCode.UNFINISHED))
+            self.after.update({name: unfinished for name, e in self.after.items() if e is NO_ANSWER_IN_TIME})
 
     def discard_read_back(self, deadline: float) -> None:
         """Count the share's own classes as not read back, until they are read again by a new deadline."""

@@ -15,9 +15,9 @@ A verdict starts at `unknown`, and `verified` must be earned.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..log.reports import Derived, ReasonCode, StoreReport, Verdict
+from ..log.reports import OUT_OF_TIME, Derived, ReasonCode, StoreReport, Verdict
 from .observations import CopyObservations, Observations, OtherInstance, StoreObservations
-from .reasons import Reason
+from .reasons import Reason, reason_of_error
 
 
 @dataclass(frozen=True)
@@ -179,14 +179,16 @@ def _failed_steps(store: StoreObservations, copy: CopyObservations) -> Iterator[
     if copy.residue and store.residue_held:
         yield Reason(ReasonCode.HELD)
     if copy.residue and copy.purge_error:  # Any other class is judged by its read-back alone.
-        yield Reason(ReasonCode.FAILED, copy.purge_error)
+        yield reason_of_error(copy.purge_error)
 
 
 def _why_it_remains(store: StoreObservations, copy: CopyObservations) -> Reason:
+    if copy.purge_error and (cut_short := reason_of_error(copy.purge_error)).code in OUT_OF_TIME:
+        return cut_short
     if copy.remedy:
         return Reason(ReasonCode.OUT_OF_REACH, copy.remedy)
     if store.delete_error:
-        return Reason(ReasonCode.FAILED, store.delete_error)
+        return reason_of_error(store.delete_error)
     if copy.after.code in (ReasonCode.ORPHANS, ReasonCode.UNCLAIMED):  # The subject's own rows come first.
         return Reason(ReasonCode.REMAINS)
     return next(_failed_steps(store, copy), copy.after.doubt or Reason(ReasonCode.REMAINS))

@@ -10,14 +10,11 @@ from ..erasure.preview import preview
 from ..erasure.run import ErasureRun
 from ..erasure.scope import Scope
 from ..history.timeline import Timeline
-from ..log.reports import ReasonCode
 from ..state.sightings import record_sighting
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
 from ..stores.store_set import StoreSet
 from .document import Export
-
-_FAILED_READS = (ReasonCode.FAILED, ReasonCode.TIMED_OUT, ReasonCode.NO_ANSWER)
 
 
 def export(store_set: StoreSet, person: Person, timeout: float) -> Export:
@@ -53,7 +50,7 @@ def _read_stores(store_set: StoreSet, run: ErasureRun) -> tuple[Export, dict[Gov
         for copy in (copy for copy in store.copies if copy.name not in residue):
             seen = share.before[copy.name] if share else None
             copies.append({"name": copy.name, "rows": list(seen.rows if seen else ()), "reason": copy.reason})
-            complete &= not seen or seen.code not in _FAILED_READS
+            complete &= not (seen and seen.has_failed)
         if share:
             sightings[share.governed] = {
                 each.name: each.found for each in store.copies if each.found and each.name not in residue

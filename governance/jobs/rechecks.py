@@ -32,6 +32,8 @@ from ..validation import DEFAULT_TIMEOUT
 
 _RECENT = 200
 _ASK_AGAIN_SECONDS = 5
+_UNFINISHED_PER_DOUBLING = 20
+"""Unfinished work goes on soon. Its pause grows slowly all the same, in case the store refuses for good."""
 _CHANGES = ("fence", "receipt", "alert")
 """The types of entry that can put a subject on watch, or bring their next look forward."""
 
@@ -127,7 +129,7 @@ def _watched_id(view: View, ref: SubjectRef) -> str | None:
 
 
 def _is_unknown_delete(receipt: ReceiptEntry) -> bool:
-    return receipt.of == Kind.STORE_DELETE and receipt.verdict is Verdict.UNKNOWN
+    return receipt.of == Kind.STORE_DELETE and _is_unsettled(receipt)
 
 
 def second_look(governor: Governor, subject: str, *, erase: bool, timeout: float) -> SecondLook:
@@ -142,11 +144,14 @@ def second_looks(
 
 def _pause(steps: Sequence[LogEntry], pace: ScheduleSettings) -> float:
     """Return the wait before the next recheck. A fence with no receipt after it counts as `unknown`."""
-    unknown = list(
-        takewhile(lambda e: not isinstance(e, ReceiptEntry) or e.verdict is Verdict.UNKNOWN, reversed(steps))
-    )
-    if not (unknown and pace.unknown_seconds):
+    unsettled = list(takewhile(_is_unsettled, reversed(steps)))
+    if not (unsettled and pace.unknown_seconds):
         return pace.recheck_seconds
-    return backoff_pause(
-        max(len(of_type(unknown, ReceiptEntry)), 1), pace.unknown_seconds, pace.recheck_seconds
-    )
+    attempts = len(of_type(unsettled, ReceiptEntry))
+    if isinstance(steps[-1], ReceiptEntry) and steps[-1].is_unfinished:
+        attempts = 1 + attempts // _UNFINISHED_PER_DOUBLING
+    return backoff_pause(max(attempts, 1), pace.unknown_seconds, pace.recheck_seconds)
+
+
+def _is_unsettled(step: LogEntry) -> bool:
+    return not isinstance(step, ReceiptEntry) or step.verdict is Verdict.UNKNOWN or step.is_unfinished

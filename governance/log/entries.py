@@ -15,7 +15,7 @@ from ...adapters.store import InMemory
 from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import View, damaged
 from ..subjects import SubjectRef
-from .reports import Derived, Kind, ReasonCode, StoreReport, Verdict
+from .reports import OUT_OF_TIME, Derived, Kind, ReasonCode, StoreReport, Verdict
 
 Texts = tuple[str, ...]
 DIED = "process_died"
@@ -273,6 +273,12 @@ class ReceiptEntry(LogEntry, frozen=True):
     def is_of_subject(self) -> bool:
         """Whether it is about all of a subject's data, and not chosen memories."""
         return self.of in (Kind.ERASURE, Kind.STORE_DELETE)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether its own work in some store outlasted the time-out."""
+        own = (each for each in self.stores if each.instance in self.read)
+        return any(each.reason_codes & OUT_OF_TIME for each in own)
 
     @property
     def unread_instances(self) -> set[str]:

@@ -36,6 +36,8 @@ class ReasonCode(StrEnum):
     OUT_OF_REACH = "out_of_reach"
     FAILED = "failed"
     TIMED_OUT = "timed_out"
+    UNFINISHED = "unfinished"
+    RATE_LIMITED = "rate_limited"
     UNSETTLED_WRITE = "unsettled_write"
     WRITTEN_SINCE = "written_since"
     READMITTED = "readmitted"
@@ -61,6 +63,10 @@ class ReasonCode(StrEnum):
     UNSCRUBBED_FILES = "unscrubbed_files"
     REPLACED_PARTS = "replaced_parts"
     OTHER_ID = "other_id"
+
+
+OUT_OF_TIME = frozenset({ReasonCode.UNFINISHED, ReasonCode.RATE_LIMITED})
+"""The store works, and the next attempt goes on from where this one stopped."""
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,7 @@ _KINDS_OF_DATA = {
     "episode_order": "The order of source texts",
 }
 
+_UNFINISHED = "The work in this system takes longer, and was not finished yet."
 _NO_ANSWER = "The system did not answer properly, so it could not be checked."
 _NOT_READ = "Another copy of this system may hold data, and has not been checked."
 _STILL_WRITING = "New data may have arrived while the check was made."
@@ -109,6 +110,8 @@ _REASONS: dict[str, str] = {
     ReasonCode.NO_ANSWER: _NO_ANSWER,
     ReasonCode.STRANGE_ANSWER: _NO_ANSWER,
     ReasonCode.TIMED_OUT: "The system did not answer in time, so it could not be checked.",
+    ReasonCode.UNFINISHED: _UNFINISHED,
+    ReasonCode.RATE_LIMITED: _UNFINISHED,
     ReasonCode.UNSETTLED_WRITE: _STILL_WRITING,
     ReasonCode.WRITTEN_SINCE: _STILL_WRITING,
     ReasonCode.READMITTED: _STILL_WRITING,

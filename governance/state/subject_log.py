@@ -419,7 +419,7 @@ class SubjectLog:
 
     @property
     def erasure_interrupted(self) -> bool:
-        """Whether an erasure began and has no receipt, or is `unknown` and may have left data to delete."""
+        """Whether an erasure began and has no receipt, or one by which it may have left data to delete."""
         for entry in reversed(self.entries):
             match entry:
                 case FenceEntry() | FenceLifted():
@@ -428,7 +428,8 @@ class SubjectLog:
                     return False  # Nobody has reviewed what is there, so only a new erasure may delete it.
                 case ReceiptEntry(kind=Kind.ERASURE):
                     undone = any(store.reason_codes & _LEFT_UNDONE for store in entry.stores)
-                    return entry.verdict is Verdict.UNKNOWN and (undone or not entry.downstream.ok)
+                    failed = entry.verdict is Verdict.UNKNOWN and (undone or not entry.downstream.ok)
+                    return failed or entry.is_unfinished
         return False
 
     @property

@@ -44,6 +44,15 @@ EXPLANATIONS = {
         "The store {} did not answer in time. It may be slow, or down.",
         (_ERASE, Remedy.WAIT_LONGER, _CHECK),
     ),
+    ReasonCode.UNFINISHED: Explanation(
+        "The work in the store {} is not finished yet. Each new look goes on where the last one stopped.",
+        (_LOOK,),
+    ),
+    ReasonCode.RATE_LIMITED: Explanation(
+        "The store {} allows only so many calls a minute, so the work there is not finished yet. Each new "
+        "look goes on from where the last one stopped.",
+        (_LOOK,),
+    ),
     ReasonCode.UNSETTLED_WRITE: Explanation(
         "Something was still being saved for this person in the store {}, and may yet arrive there.",
         (_ERASE, Remedy.WAIT_LONGER),

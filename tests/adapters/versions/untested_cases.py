@@ -72,9 +72,7 @@ def test_doctors_proof_holds_for_one_version_at_one_place(memory, raw, tmp_path,
     after = memory.forget("ada")
     assert after.verdict == "verified"
     assert files_holding(tmp_path / "mem0", "Zanzibar") == []
-    check_row(
-        "Mem0, untested", f"`{before.verdict}`, then `{after.verdict}` after `doctor`", (), ()
-    )
+    check_row("Mem0, untested", f"`{before.verdict}`, then `{after.verdict}` after `doctor`", (), ())
 
     monkeypatch.setattr(mem0, "__version__", "3.0.1")
     assert "mem0ai 3.0.1" in wrap(raw, ledger=tmp_path / "ledger").forget("cy").downstream_error
