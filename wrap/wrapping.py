@@ -11,6 +11,7 @@ from types import MethodType
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from ..adapters import Adapter
+from ..adapters.http.pacing import MOST_PER_MINUTE, Rate
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor, InvalidInputError, Receipt
 from ..governance.doctor import warn_if_never_verified
@@ -43,6 +44,8 @@ class Options(TypedDict, total=False):
     backup_retention_days: int | None
     settle_after: int | None
     ephemeral: bool | None
+    rate_limit: int | None
+    rate_share: float
 
 
 @overload
@@ -117,6 +120,8 @@ def _governor_for(
     backup_retention_days: int | None = None,
     settle_after: int | None = None,
     ephemeral: bool | None = None,
+    rate_limit: int | None = None,
+    rate_share: float = Rate.share,
     **policy: Any,
 ) -> Governor:
     store = as_store(client, adapter)
@@ -130,6 +135,9 @@ def _governor_for(
         store.backup_retention_days = int(
             require_number("backup_retention_days", backup_retention_days, 36500)
         )
+    rate = _rate(rate_limit, rate_share)
+    if isinstance(store, RoutedStore):
+        store.api.rate = rate
     store.ephemeral = is_ephemeral(ephemeral)
     name = store.default_name if name is None else name
     made = Governor(lazily(ledger), {name: store}, **policy)
@@ -139,6 +147,14 @@ def _governor_for(
     if slots:
         govern_transport(slots, made)
     return made
+
+
+def _rate(limit: int | None, share: float) -> Rate:
+    if not require_number("rate_share", share, 1):
+        raise InvalidInputError("rate_share must be more than 0")
+    if limit is not None and require_number("rate_limit", limit, MOST_PER_MINUTE) < 1:
+        raise InvalidInputError("rate_limit must be at least 1 call a minute")
+    return Rate(share, None if limit is None else int(limit))
 
 
 def _wrap_factory(factory: Callable[..., Any], rewrap: Callable[[Any], Any]) -> Callable[..., Any]:

@@ -12,8 +12,11 @@ from ..copies import Doubt, OutOfTime, ReadResult
 from ..loop import HomeLoop
 from .connections import send_on_new_connection
 from .own_clients import OwnClients
+from .pacing import Rate, account_at
+from .retries import send_within_limit
 
 TIMEOUT = 30.0
+CREDENTIALS = ("authorization", "x-api-key")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 _MIN_TIMEOUT = 1.0
 _OVERTIME = 0.7
@@ -41,17 +44,24 @@ class Api:
         self.url, self.headers, self.loop = url.rstrip("/"), dict(headers), loop
         self._own = None if client else OwnClients()
         self._client = client or self._own
+        self.rate = Rate()
 
     @property
     def is_own(self) -> bool:
         """The connections are Quietus's own, and not an SDK's."""
         return self._own is not None
 
+    @property
+    def credential(self) -> str:
+        return " ".join(value for name, value in self.headers.items() if name.lower() in CREDENTIALS)
+
     def request_headers(self) -> dict[str, str]:
         return {"accept": "application/json", **self.headers}
 
     def with_headers(self, headers: Mapping[str, str]) -> "Api":
-        return Api(self.url, headers, self._client, self.loop)
+        other = Api(self.url, headers, self._client, self.loop)
+        other.rate = self.rate
+        return other
 
     def __call__(
         self,
@@ -77,10 +87,11 @@ class Api:
         body: Any = None,
         deadline: float | None = None,
     ) -> httpx.Response:
-        """Send a request and return the whole response, whatever its status."""
-        assert self._client
+        """Send a request and return the whole response, whatever its status.
+
+        `retries` says which calls wait for the rate limit, and when they raise `RateLimited`.
+        """
         method, _, template = line.partition(" ")
-        seconds = TIMEOUT if deadline is None else max(deadline - time.monotonic(), _MIN_TIMEOUT)
         # The client's own `build_request` would add cookies that another caller was given.
         request = httpx.Request(
             method,
@@ -88,10 +99,16 @@ class Api:
             params=query,
             content=None if body is None else json_bytes(body),
             headers=self.request_headers(),
-            extensions={"timeout": httpx.Timeout(seconds).as_dict()},
         )
         if body is not None:
             request.headers.setdefault("Content-Type", "application/json")
+        account = account_at(request.url, self.credential)
+        return send_within_limit(lambda: self._send(request, deadline), method, deadline, account, self.rate)
+
+    def _send(self, request: httpx.Request, deadline: float | None) -> httpx.Response:
+        assert self._client
+        seconds = TIMEOUT if deadline is None else max(deadline - time.monotonic(), _MIN_TIMEOUT)
+        request.extensions["timeout"] = httpx.Timeout(seconds).as_dict()
         if self.loop and not self.loop.within_reach() and isinstance(self._client, httpx.AsyncClient):
             sent: Any = send_on_new_connection(self._client, request)
         else:

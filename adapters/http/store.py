@@ -8,15 +8,15 @@ from typing import Any, Self
 import httpx
 
 from ..calls import Call, Outcome, Status, error_class
+from ..copies import RateLimited
 from ..locality import is_this_host
 from ..store import Store
-from .api import Api
+from .api import CREDENTIALS, Api
 from .messages import Reply, Request
 from .routes import Reading, RouteTable
 from .sdk import Slot
 
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.UnsupportedProtocol)
-_CREDENTIALS = ("authorization", "x-api-key")
 
 
 class RoutedStore(Store):
@@ -64,14 +64,13 @@ class RoutedStore(Store):
     def failure(self, call: Call, error: BaseException) -> Outcome:
         if isinstance(error, httpx.HTTPStatusError):
             return self._refused(call, error.response.status_code)
-        status = Status.REJECTED if isinstance(error, _NEVER_SENT) else Status.INDETERMINATE
+        status = Status.REJECTED if isinstance(error, (*_NEVER_SENT, RateLimited)) else Status.INDETERMINATE
         return Outcome(status, error=error_class(error))
 
     def project_lookup(self) -> tuple[str, Callable[[], str]] | None:
         if not self.multi_tenant or self.location != self.api.url:
             return None
-        key = " ".join(value for name, value in self.api.headers.items() if name.lower() in _CREDENTIALS)
-        return f"{self.api.url} {key}", lambda: self.in_project(self.project())
+        return f"{self.api.url} {self.api.credential}", lambda: self.in_project(self.project())
 
     def in_project(self, project: str) -> str:
         """Return the location of one project's data."""
@@ -80,7 +79,7 @@ class RoutedStore(Store):
     def as_caller(self, headers: Mapping[str, str]) -> Self:
         """Return a copy of this store that uses a caller's credentials in place of the configured ones."""
         caller = copy.copy(self)
-        caller.api = self.api.with_headers({name: headers[name] for name in _CREDENTIALS if name in headers})
+        caller.api = self.api.with_headers({name: headers[name] for name in CREDENTIALS if name in headers})
         return caller
 
     def close(self) -> None:

@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from ...adapters.http.generic import Paths
+from ...adapters.http.pacing import MOST_PER_MINUTE, Rate
 from ...ledger.keys.keyring import KEY_VARIABLES
 from ..errors import InvalidInputError
 from ..receipts.printing import Issuer
@@ -88,6 +89,8 @@ class RemoteStore(StoreSettings):
     api_key_env: _Variable | None = None
     listen: _Port | None = None
     settle_after: Annotated[int, Field(ge=0, le=86400)] | None = None
+    rate_limit: Annotated[int, Field(ge=1, le=MOST_PER_MINUTE)] | None = None
+    rate_share: Annotated[float, Field(gt=0, le=1)] = Rate.share
 
 
 class PlatformStore(RemoteStore):

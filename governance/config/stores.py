@@ -12,6 +12,7 @@ from typing import Any
 from ...adapters.calls import error_class
 from ...adapters.http.api import Api
 from ...adapters.http.generic import GenericStore, Paths
+from ...adapters.http.pacing import Rate
 from ...adapters.http.store import RoutedStore
 from ...adapters.mem0.platform.store import Mem0Platform
 from ...adapters.mem0.server import Mem0Server
@@ -25,7 +26,9 @@ from .model import AnyRemoteStore, secret_in
 
 
 def open_remote(settings: AnyRemoteStore, folder: Path) -> Store:
-    store = _adapter(settings, Api(settings.url, {}), folder)
+    api = Api(settings.url, {})
+    api.rate = Rate(settings.rate_share, settings.rate_limit)
+    store = _adapter(settings, api, folder)
     if settings.api_key_env:
         key = secret_in(
             settings.api_key_env, "the variable named by api_key_env or --api-key-env holds no key"

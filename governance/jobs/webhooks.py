@@ -1,11 +1,14 @@
 """Callbacks, signed per Standard Webhooks. The log is the outbox, and each endpoint has a cursor in it.
 
 A cursor passes an event only after a 2xx, so each is sent at least once, in order, under one id.
+An endpoint is left alone for as long as its `Retry-After` asks, and after a 410 until the next start.
 """
 
 import base64
+import math
 import re
 import threading
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -15,6 +18,7 @@ import orjson
 from standardwebhooks.webhooks import Webhook
 
 from ...adapters.calls import error_class
+from ...adapters.http.retry_after import retry_after
 from ...ledger import Ledger, QuietusError
 from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import View
@@ -35,6 +39,7 @@ _PAGE = 500
 _UNSAVED = 50_000
 """How far a cursor may pass entries that are no events before it is recorded."""
 _TIMEOUT = 15
+_LONGEST_PAUSE = 86400
 _EVENT_TYPES = re.compile(rb'"type":"(alert|request)"')
 """Entries are canonical JSON, so all others can be passed over unparsed."""
 
@@ -47,6 +52,7 @@ class Outbox:
     def __init__(self, ledger: Ledger, endpoint: WebhookSettings) -> None:
         self._ledger, self._url, self._next = ledger, str(endpoint.url), 0
         self._cursor = _cursor_of(ledger, endpoint)
+        self._silent_until, self._why_silent = -math.inf, ""
         secret = secret_in(endpoint.secret_env)
         try:  # Decoded here, since an older library would sign with an empty key.
             key = base64.b64decode(secret.removeprefix("whsec_") + "==")
@@ -58,6 +64,8 @@ class Outbox:
 
     def send(self, stopping: Callable[[], bool] = bool) -> None:
         """Send every event that is waiting, up to the first failure."""
+        if time.monotonic() < self._silent_until:
+            raise CallbackFailedError(self._why_silent)
         while not stopping():
             with self._ledger.read() as view:
                 saved = _saved(view, self._cursor)
@@ -96,9 +104,21 @@ class Outbox:
         try:
             with client.stream("POST", self._url, content=body, headers=headers) as reply:
                 if not reply.is_success:
-                    raise CallbackFailedError(f"the endpoint answered {reply.status_code}")
+                    raise self._refused(reply)
         except httpx.HTTPError as error:
             raise CallbackFailedError(f"the endpoint did not answer ({error_class(error)})") from None
+
+    def _refused(self, reply: httpx.Response) -> CallbackFailedError:
+        """Note how long the endpoint asks to be left alone, and return the error."""
+        why, pause = f"the endpoint answered {reply.status_code}", 0.0
+        if reply.status_code == httpx.codes.GONE:
+            why += ", so it is sent nothing more. Remove it or repair it, then restart the sidecar"
+            pause = math.inf
+        elif seconds := retry_after(reply.headers):
+            why += ", and asked for a pause"
+            pause = min(seconds, _LONGEST_PAUSE)
+        self._silent_until, self._why_silent = time.monotonic() + pause, why
+        return CallbackFailedError(why)
 
     def _save(self, index: int) -> None:
         self._ledger.commit(

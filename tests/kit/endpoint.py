@@ -11,11 +11,12 @@ class _Handler(Handler):
     def respond(self):
         body, status = self.body(), self.owner.status
         self.owner.calls.put((dict(self.headers), body))
-        self.send(status, self.owner.answer, {"location": self.owner.url})
+        self.send(status, self.owner.answer, {"location": self.owner.url, **self.owner.headers})
 
 
 def endpoint(status=200, answer=b""):
     server = Loopback(_Handler)
     server.status, server.answer, server.calls = status, answer, queue.Queue()
+    server.headers = {}
     server.url += "/"
     return server

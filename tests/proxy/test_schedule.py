@@ -115,6 +115,27 @@ def test_a_callback_is_sent_under_one_id_until_it_is_taken_and_then_no_more(gove
     assert first == second
 
 
+@pytest.mark.parametrize(("status", "silent_for"), [(429, 90), (503, 90), (410, None)])
+def test_an_endpoint_is_left_alone_for_as_long_as_it_asks(governor, monkeypatch, status, silent_for):
+    governor.requests.submit("R-1", "ada")
+    list(governor.requests.run())
+    clock = time.monotonic
+    with endpoint(status) as receiver:
+        receiver.headers = {"retry-after": "90"}
+        [settings] = config(receiver).webhooks
+        outbox = Outbox(governor.ledger, settings)
+        for later in (0, 80 if silent_for else 10**6):
+            monkeypatch.setattr(time, "monotonic", lambda later=later: clock() + later)
+            with pytest.raises(CallbackFailedError, match=str(status)):
+                outbox.send()
+            receiver.status = 204
+        assert receiver.calls.qsize() == 1
+        monkeypatch.setattr(time, "monotonic", lambda: clock() + 91)
+        (outbox if silent_for else Outbox(governor.ledger, settings)).send()
+    first, second = (headers["webhook-id"] for headers, _ in receiver.calls.queue)
+    assert first == second
+
+
 @pytest.mark.parametrize("secret", ["", "whsec_", "whsec_a"])
 def test_a_missing_or_malformed_secret_is_refused_at_the_start(governor, monkeypatch, secret):
     monkeypatch.setenv("HOOK", secret)
