@@ -1,4 +1,4 @@
-"""Installing servers from conda-forge, and running them on loopback."""
+"""Installing servers, mostly from conda-forge, and running them on loopback."""
 
 import atexit
 import fcntl
@@ -26,20 +26,28 @@ UNPRIVILEGED = {"user": _NOBODY.pw_uid, "group": _NOBODY.pw_gid, "extra_groups":
 
 
 def installed(name, *packages):
-    """Return the prefix that holds these conda-forge packages. Only CI and `--slow` install them."""
+    """Return the prefix that holds these conda-forge packages."""
+
+    def install(prefix):
+        options = ["--yes", "--quiet", "--prefix", prefix, "--override-channels", "-c", "conda-forge"]
+        subprocess.run([needs.program("micromamba"), "create", *options, *packages], check=True)
+
+    return cached(name, install)
+
+
+def cached(name, install):
+    """Return the prefix that `install(prefix)` has filled. Only CI and `--slow` install anything."""
     prefix = _CACHES / f"quietus-{name}" / "env"
     if (prefix / "complete").exists():
         return prefix
     if not needs.may_install:
         needs.missing(f"{name} is not installed: run once with --slow")
-    micromamba = needs.program("micromamba")
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with (prefix.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "complete").exists():
             shutil.rmtree(prefix, ignore_errors=True)
-            options = ["--yes", "--quiet", "--prefix", prefix, "--override-channels", "-c", "conda-forge"]
-            subprocess.run([micromamba, "create", *options, *packages], check=True)
+            install(prefix)
             (prefix / "complete").touch()
     return prefix
 
