@@ -104,6 +104,10 @@ class SubjectQuery:
     progress: dict[str, Any] = field(default_factory=dict, repr=False)
     """How far an adapter has come, as JSON values. The next erasure or recheck of the subject in this store
     gets it back, unless a write may have landed since. A dry run's starts empty, and is not kept."""
+    is_inventory: bool = False
+    """The read collects ids and counts ahead of a delete. No verdict rests on it: a read-back follows."""
+    owners_objects: frozenset[ObjectId] = frozenset()
+    """Of selected memories, in a store that `derives`: every object that the ledger gives their owner."""
 
     def ids(self, kind: str) -> set[str]:
         return {obj.id for obj in self.known - self.under_other_ids if obj.kind == kind}

@@ -39,6 +39,8 @@ class Store(ABC):
     not_covered: Sequence[str] = NOT_COVERED
     memory_not_covered: Sequence[str] = ()
     """What a receipt also leaves uncovered when only some of a subject's memories are erased."""
+    memory_kinds: Sequence[str] = ("memory",)
+    """The kinds of object that `forget_memory` and retention erase. A thread or a user is not one."""
     backup_retention_days: int | None = None
     never_verified: str | None = None
     """Why no erasure in this set-up can be verified, and what to change. None if one can."""

@@ -87,7 +87,8 @@ def _subject_behind(governed: GovernedStore, owner: SubjectRef, objects: Collect
 
 def _find(governed: GovernedStore, memory_id: str) -> tuple[ObjectId, SubjectRef] | None:
     ledger = governed.ledger
-    spellings = [ObjectId("memory", key) for key in dict.fromkeys([as_minted(memory_id), memory_id])]
+    keys = dict.fromkeys([as_minted(memory_id), memory_id])
+    spellings = [ObjectId(kind, key) for kind in governed.store.memory_kinds for key in keys]
     ledger.flush()
     for memory in spellings:
         with ledger.read() as view:

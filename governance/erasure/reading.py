@@ -8,7 +8,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from ...adapters.calls import ObjectId, Status, error_class, may_be_reused
 from ...adapters.copies import Attribution, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery
@@ -84,6 +84,9 @@ class StoreReader:
         """Read from the ledger which objects are the subject's, and which of them are live."""
         governed = self._governed
         if not self._whole_subject:
+            for ref, query in self.queries.items() if governed.store.derives else ():
+                with governed.ledger.read() as view:
+                    query.owners_objects = frozenset(known_objects(view, ref, governed.place).values())
             return
         with governed.ledger.read() as view:
             self.since, known = (
@@ -107,6 +110,16 @@ class StoreReader:
             self._recorded.update((key, (ref, each)) for key, each in objects.items() if key in self._writers)
         for ref, names in self._log.visible_classes(governed.place).items():
             self.visible[ref] |= names
+
+    @contextmanager
+    def taking_inventory(self) -> Iterator[None]:
+        for query in self.queries.values():
+            query.is_inventory = True
+        try:
+            yield
+        finally:
+            for query in self.queries.values():
+                query.is_inventory = False
 
     def continued(self, deadline: float) -> "StoreReader":
         """Return this reader, with a new deadline and the objects that the ledger has learnt of since."""

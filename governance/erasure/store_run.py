@@ -122,7 +122,8 @@ class StoreErasure:
         self.reader.load()
         skipped = {copy.name for copy in self.classes if copy.after_only and not every_class}
         self.before.update(dict.fromkeys(skipped, LEFT_FOR_AFTER))
-        for copy in (each for each in self._own_classes if each.name not in skipped):
+        wanted = (each for each in self._own_classes if each.name not in skipped)
+        for copy in sorted(wanted, key=lambda each: each.after_only):  # The manifest's classes come first.
             for attempt in backoff_attempts(self._deadline):
                 self.before[copy.name] = seen = self.reader.read(copy)
                 if seen.count is not None or seen.code in OUT_OF_TIME or attempt == _ATTEMPTS:
@@ -134,7 +135,8 @@ class StoreErasure:
     @traced("inventory")
     def take_inventory(self, of: Kind) -> None:
         """Read what a delete would make unfindable, and seal the ids in the ledger."""
-        self.look(with_controls=self._scope.kind in (Kind.ERASURE, Kind.STORE_DELETE), every_class=False)
+        with self.reader.taking_inventory():
+            self.look(with_controls=self._scope.kind in (Kind.ERASURE, Kind.STORE_DELETE), every_class=False)
         governed, reader = self.governed, self.reader
         found = {name: seen.count for name, seen in self.before.items() if seen.count}
         controlled = self._scope.kind is not Kind.RECHECK and any(copy.control for copy in self.classes)

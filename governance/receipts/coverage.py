@@ -67,6 +67,16 @@ _EXPLANATIONS = {
     "finished_batches": "The system's records of bulk uploads that have finished.",
     "user_groups": "The groups of users that the system keeps.",
     "agent_traces_and_skills": "The system's records of what agents did, and the skills that they learnt.",
+    "threads_left_by_earlier_deletes": (
+        "Conversations that the system kept when this person's account was deleted, before any record of it."
+    ),
+    "episodes_hidden_by_content_policy": (
+        "Source texts that the system hides because they broke a content policy, if it names them nowhere."
+    ),
+    "shared_nodes_and_facts": (
+        "Names, summaries and facts that other source texts also support. They may repeat the erased text."
+    ),
+    "clones": "Copies that were made of this person's knowledge graph.",
     "debug_logs": "The logs that the system keeps for finding faults.",
 }
 
@@ -88,6 +98,8 @@ _KINDS_OF_DATA = {
     "nodes": "Names of people, places and things",
     "edges": "Facts",
     "hyperedges": "Facts about several things",
+    "hidden_episodes": "Source texts that broke a content policy",
+    "superseded_edges": "Facts that a later text replaced",
     "graphs": "Collections of facts",
     "clones": "Copies of the collection of facts",
     "batch_items": "Bulk uploads",
