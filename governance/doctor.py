@@ -11,6 +11,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TypeVar
@@ -23,13 +24,17 @@ from .erasure.recheck import end_watch
 from .erasure.run import ErasureRun, trial_fact
 from .erasure.scope import Scope
 from .errors import StoreFailedError, UnsupportedStoreError
-from .log.reports import Kind, ReasonCode
+from .log.reports import Kind, ReasonCode, Verdict
 from .receipts.receipt import Receipt
 from .stores.governed import GovernedStore
 from .stores.person import Person
 from .stores.store_set import StoreSet
 
 _TEXT = "The Quietus doctor keeps a tortoise named Probe in Lisbon."
+_ONLY_AFTER_A_SCRUB = (
+    "the probe was seen and erased, but this store keeps the bytes of deleted rows. An erasure here is "
+    "verified only after `quietus scrub`. The probe itself needs none"
+)
 _ABOUT_OTHER_ROWS = (ReasonCode.ORPHANS, ReasonCode.UNCLAIMED)
 
 T = TypeVar("T")
@@ -69,7 +74,20 @@ def check_up(stores: StoreSet, governed: GovernedStore, timeout: float) -> Check
     problem = problem or portable.fence_problem(governed, call)
     if receipt.complete:
         stores.ledger.commit(lambda transaction: end_watch(transaction, person.refs))
+    elif not problem and _waits_for_scrub(governed, receipt):
+        problem = _ONLY_AFTER_A_SCRUB
     return Checkup(governed.name, problem or receipt.downstream_error, receipt)
+
+
+def _waits_for_scrub(governed: GovernedStore, receipt: Receipt) -> bool:
+    """Whether the probe's receipt asks only for a scrub, which no probe makes due."""
+    remedied = {copy.name for copy in governed.store.copies() if copy.remedy}
+    left = {copy.name for each in receipt.stores for copy in each.copies if copy.verdict != Verdict.VERIFIED}
+    if receipt.verdict != Verdict.STILL_PRESENT or not left <= remedied:
+        return False
+    with suppress(StoreFailedError, UnsupportedStoreError), governed.reporting_failures():
+        return governed.store.scrub_plan() is not None
+    return False
 
 
 def warn_if_never_verified(name: str, store: Store) -> None:

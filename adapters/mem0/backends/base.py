@@ -4,6 +4,7 @@ This class describes a backend that nobody has tested. A tested one overrides wh
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from ...copies import CopyClass, Doubt, ReadResult, SubjectQuery
@@ -91,6 +92,10 @@ class Backend:
             ReadResult([path.name for path in paths if ids & held[path]], (), Doubt.UNSCRUBBED_FILES)
             for ids in sought
         ]
+
+    def keeps_deleted_rows_in(self, path: Path) -> bool:
+        """Return whether an erasure cannot clean this file, and every receipt answers for that."""
+        return bool(self.never_verified) and any(map(path.is_relative_to, self.paths or ()))
 
     def purge_bytes(self, queries: Iterable[SubjectQuery]) -> None:
         """Remove the bytes of deleted rows, as far as that is safe while others write."""

@@ -36,6 +36,8 @@ def collections_holding(backend: Backend, text: str) -> Iterator[str]:
         names, holds = [each.name for each in store.client.get_collections().collections], _qdrant_holds
     elif backend.name == "pgvector":
         names, holds = store.list_cols(), _table_holds
+    elif backend.name == "chroma":
+        names, holds = [getattr(each, "name", each) for each in store.list_cols()], _chroma_holds
     else:
         return
     yield from (f"the collection {e}" for e in names if e.startswith(name) and holds(store, e, text))
@@ -47,12 +49,10 @@ def files_holding(backend: Backend, history: Path | None, text: str, since: floa
     home = getattr(sys.modules.get("mem0.memory.setup"), "mem0_dir", None) or os.environ.get("MEM0_DIR")
     paths = {path for top in (*own, Path(home or Path.home() / ".mem0")) for path in _files_in(top)}
     paths.update(_files_in(history.parent, _DEPTH_BESIDE_HISTORY) if history else (), _open_databases())
-    # Every erasure searches a backend's files itself, if only an operator's step can clean them.
-    skipped = own if backend.bytes_remedy else []
     for path in sorted(paths):
         with suppress(FileNotFoundError):
             is_new = path.is_file() and path.stat().st_ctime >= since - _CLOCK_SLACK_SECONDS
-            if is_new and not any(map(path.is_relative_to, skipped)) and _file_holds(path, text.encode()):
+            if is_new and not backend.keeps_deleted_rows_in(path) and _file_holds(path, text.encode()):
                 yield str(path)
 
 
@@ -84,6 +84,15 @@ def _qdrant_holds(store: Any, collection: str, text: str) -> bool:
         points, offset = store.client.scroll(collection, limit=_PAGE, offset=offset)
         if (found := any(text in repr(point.payload) for point in points)) or offset is None:
             return found
+
+
+def _chroma_holds(store: Any, name: str, text: str) -> bool:
+    collection, offset = store.client.get_collection(name, embedding_function=None), 0
+    while (page := collection.get(limit=_PAGE, offset=offset, include=["metadatas", "documents"]))["ids"]:
+        if text in repr(page):
+            return True
+        offset += len(page["ids"])
+    return False
 
 
 def _table_holds(store: Any, table: str, text: str) -> bool:

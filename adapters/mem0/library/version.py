@@ -12,7 +12,7 @@ from typing import Any
 
 from .overrides import mem0s_class
 
-_TESTED = re.compile(r"0\.1\.118|1\.0\.([0-9]|1[01])|2\.0\.(1?[0-9]|20)|2\.1\.0|2\.2\.[0-9]+")
+_TESTED = re.compile(r"0\.1\.118|1\.0\.([0-9]|1[01])|2\.0\.(1?[0-9]|20)|2\.1\.0|2\.2\.[01]")
 _NUMBER = re.compile(r"([0-9]+)\.([0-9]+)\.?([0-9]*)")
 _NEWEST = (sys.maxsize, 0, 0)
 

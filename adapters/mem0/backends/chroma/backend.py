@@ -128,6 +128,11 @@ class Chroma(Backend):
         except UnknownFolderError:
             return [ReadResult(doubt=Doubt.NO_READ_BACK)] * len(queries)
 
+    def keeps_deleted_rows_in(self, path: Path) -> bool:
+        in_index = vectors.UUID.fullmatch(path.parent.name) and path.parent.parent in self._candidates
+        in_database = path.name.startswith(DATABASE) and path.parent in self._candidates
+        return bool(in_index or in_database) or super().keeps_deleted_rows_in(path)
+
     def purge_bytes(self, queries: Iterable[SubjectQuery]) -> None:
         """Note the rows for the next scrub. Nothing can be rewritten while others write."""
         if not (waiting := [query for query in queries if sought_ids(query)]):
