@@ -14,6 +14,7 @@ import psycopg
 import pytest
 
 from kit import needs
+from kit.backends.base import kits
 from kit.mem0 import files_holding, open_mem0, payloads_in, pgvector
 from kit.mem0_platform import KEY, Platform
 from kit.stores_table import check_row
@@ -210,6 +211,20 @@ def test_the_hosted_client_is_recorded_and_fenced(ledger, sdk):
 
     with Platform() as platform:
         asyncio.run(use(wrap(sdk(api_key=KEY, host=platform.url), ledger=ledger)))
+
+
+@pytest.mark.skipif(VERSION not in ("0.1.118", "2.0.0"), reason="these have the oldest vector stores")
+@pytest.mark.parametrize("name", ["Chroma, embedded", "FAISS", "LangChain, in memory"])
+def test_another_backend_is_erased_and_not_verified_without_a_trial(tmp_path, ledger, name):
+    with next(each for each in kits() if each.name == name)(tmp_path / "store") as kit:
+        memory = wrap(raw := kit.open(), ledger=ledger)
+        fill(memory, "ada", *(f"Zanzibar {n}" for n in range(105)))
+        fill(memory, "bob", "Oslo")
+        receipt = memory.forget("ada")
+        assert not receipt.complete
+        assert [row["data"] for row in kit.rows(raw).values()] == ["Oslo"], receipt.downstream_error
+        governor(memory).doctor()
+        assert not (memory.forget("ada").complete and files_holding(kit.folder, "Zanzibar"))
 
 
 @before_2

@@ -81,6 +81,15 @@ class Kit:
         return [struct.pack(f"<{len(vector)}f", *vector)]
 
 
+def opened_stores(memory):
+    """Return the client's vector stores. Before version 2 it has none for entities."""
+    return filter(None, (memory.vector_store, getattr(memory, "_entity_store", None)))
+
+
+def close_history(memory):
+    memory.close() if hasattr(memory, "close") else memory.db.close()
+
+
 def kits():
     """Return every kit's class, in the order of their names."""
     found = {}

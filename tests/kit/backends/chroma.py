@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from kit import needs
-from kit.backends.base import Kit
+from kit.backends.base import Kit, close_history
 from kit.backends.programs import once, running, server_folder
 from kit.sidecar import free_port
 from quietus.adapters.mem0.backends.chroma import remote_sqlite
@@ -36,7 +36,7 @@ class EmbeddedChroma(Kit):
         return {"provider": "chroma", "config": {"collection_name": self.collection, "path": str(self.data)}}
 
     def close(self, memory):
-        memory.close()
+        close_history(memory)
 
     def rows(self, memory):
         collections = memory.vector_store.client.list_collections()

@@ -2,7 +2,7 @@
 
 import json
 
-from kit.backends.base import Kit
+from kit.backends.base import Kit, opened_stores
 from quietus.cli.offline import DIMENSIONS
 
 
@@ -15,7 +15,7 @@ class Faiss(Kit):
 
     def rows(self, memory):
         saved = [json.loads(path.read_text())["docstore"] for path in (self.folder / "faiss").glob("*.json")]
-        loaded = [store.docstore for store in (memory.vector_store, memory._entity_store) if store]
+        loaded = [store.docstore for store in opened_stores(memory)]
         return {key: row for rows in (*saved, *loaded) for key, row in rows.items()}
 
     def search(self, memory, query, user_id):

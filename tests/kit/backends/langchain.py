@@ -1,6 +1,6 @@
 """LangChain's own in-memory store, behind Mem0's `langchain` provider."""
 
-from kit.backends.base import Kit
+from kit.backends.base import Kit, opened_stores
 from kit.traces import DenseVectors
 
 
@@ -31,5 +31,5 @@ class InMemory(Kit):
         return {"provider": "langchain", "config": settings}
 
     def rows(self, memory):
-        stores = filter(None, (memory.vector_store, memory._entity_store))
+        stores = opened_stores(memory)
         return {key: row["metadata"] for store in stores for key, row in store.client.store.items()}
