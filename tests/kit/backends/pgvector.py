@@ -20,6 +20,8 @@ def server():
         make = [programs / "initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run([*make, "--no-locale"], cwd=folder, check=True, capture_output=True, **UNPRIVILEGED)
         serve = [programs / "postgres", "-D", "data", "-F", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+        # By default the index gives its 40 nearest rows, dead ones too, and the user's filter comes after.
+        serve += ["-c", "hnsw.iterative_scan=strict_order", "-c", "hnsw.ef_search=1000"]
 
         def ready():
             return subprocess.run([programs / "pg_isready", "-q", "-d", url]).returncode == 0
