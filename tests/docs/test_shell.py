@@ -193,7 +193,7 @@ def test_http(reader):
 def test_the_sidecar_of_the_typescript_example_erases_only_with_its_key(reader, monkeypatch, has_key):
     monkeypatch.setenv("MEM0_API_KEY", KEY)
     monkeypatch.setenv("QUIETUS_ADMIN_TOKEN", token := secrets.token_hex(32))
-    with Platform() as platform:
+    with Platform(survives=()) as platform:
         reader.stand_ins["https://api.mem0.ai"] = platform.url
         words = reader.localised(manual.blocks("examples/typescript/README.md", "sh")[0]).split()
         command = [*(words if has_key else words[:-2]), "--port", "0"]
@@ -236,7 +236,7 @@ def test_postgres(reader, database, monkeypatch):
 def test_tenants(reader, database, monkeypatch):
     run_sql(needs.postgres_url(), f"CREATE ROLE {database.role} LOGIN PASSWORD '{database.password}'")
     monkeypatch.setenv("ACME_MEM0_KEY", KEY)
-    with Platform() as platform:
+    with Platform(survives=()) as platform:
         reader.stand_ins |= {
             "https://api.mem0.ai": platform.url,
             "http://127.0.0.1:8888": reader.store.url,

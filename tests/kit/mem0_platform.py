@@ -1,6 +1,11 @@
-"""A stateful Mem0 Platform on loopback, written from its OpenAPI file and its SDKs. It can misbehave.
+"""A stateful Mem0 Platform on loopback, written from its OpenAPI file, its docs and its SDKs.
 
-Ids count up and the clock stands still, so two simulators given the same calls give the same replies.
+By default it does what Mem0 documents, and the least convenient thing where Mem0 is silent. History, events,
+exports and merged memories outlive a user's delete, until `purge_user`. Reads are events too, with their
+results. A deleted memory's history shows only in the feed. Feeds run newest first, and the event list takes
+no page size.
+
+Ids and times count up, so two simulators given the same calls give the same replies.
 """
 
 import itertools
@@ -11,6 +16,7 @@ import time
 import uuid
 from collections import defaultdict
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl, unquote
 
 from .loopback import Handler, Loopback
@@ -18,6 +24,7 @@ from .loopback import Handler, Loopback
 KEY, SECOND_KEY, OTHER_KEY = "m0-ours", "m0-ours-too", "m0-theirs"
 SCOPES = ("user_id", "agent_id", "app_id", "run_id")
 TIMES = {"created_at": "2026-01-01T00:00:00Z", "updated_at": "2026-01-01T00:00:00Z"}
+KEPT = frozenset({"history", "events", "exports", "merged"})
 _ROUTES = []
 
 
@@ -30,6 +37,10 @@ class Project:
     profiles: dict = field(default_factory=dict)
     exports: dict = field(default_factory=dict)
     events: dict = field(default_factory=dict)
+    merged: set = field(default_factory=set)
+    """The ids of the memories that reads hide, unless they ask with `include_merged`."""
+    older: dict = field(default_factory=dict)
+    """Under `events` or `history`: that feed's oldest rows, as a sequence with a method `purge(user)`."""
 
     def holds(self, text):
         return text in repr(self)
@@ -60,6 +71,16 @@ def matches(row, filters):
     return all(holds(key, wanted) for key, wanted in filters.items())
 
 
+def times(tick):
+    """Return the times of a feed's row. They are half a minute apart."""
+    moment = (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=30 * tick)).isoformat()
+    return {"created_at": moment, "updated_at": moment}
+
+
+def names(document, user):
+    return json.dumps({"user_id": user})[1:-1] in json.dumps(document)
+
+
 def found(table, key):
     if key not in table:
         raise Refused(404, {"error": "Not found."})
@@ -67,7 +88,7 @@ def found(table, key):
 
 
 class Platform(Loopback):
-    def __init__(self):
+    def __init__(self, survives=KEPT):
         self.lie = False
         """Deletes are accepted, and do nothing."""
         self.lag = 0
@@ -75,8 +96,14 @@ class Platform(Loopback):
         self.page = 200
         self.fail = {}
         """By a pattern of `METHOD /path`: the status and body to answer with."""
-        self.survives = set()
-        """Of history, entity, profile, exports and events: what no delete removes."""
+        self.survives = set(survives)
+        """Of history, entity, profile, exports, events and merged: what a user's delete leaves."""
+        self.order = "newest"
+        """What the feeds begin with: `newest`, `oldest`, or the lowest `id`."""
+        self.logs_whole_rows = True
+        """A listing's event has every field of its results, whichever `fields` it asked for."""
+        self.before_request = lambda line: None
+        """Called with each `METHOD /path`, so that a test can change a project between two pages."""
         self.ours, self.theirs = Project("ours"), Project("theirs")
         self.keys = {KEY: self.ours, SECOND_KEY: self.ours, OTHER_KEY: self.theirs}
         self.requests = []
@@ -87,8 +114,30 @@ class Platform(Loopback):
     def count(self, line):
         return sum(f"{method} {path}" == line for method, path, *_ in self.requests)
 
+    def merge(self, memory_id):
+        """Fold a memory into a fuller one, as Mem0 does by itself."""
+        self.ours.merged.add(memory_id)
+
+    def purge_user(self, user):
+        """Do what Mem0's staff do when they are asked to: remove all that our project has of a user."""
+        with self._lock:
+            project = self.ours
+            ids = {row["memory_id"] for row in project.history if row["user_id"] == user}
+            for event in project.events.values():
+                if event["event_type"] == "ADD" and names(event["payload"], user):
+                    ids.update(row["id"] for row in event.get("results", ()))
+            project.memories = {key: row for key, row in project.memories.items() if key not in ids}
+            project.history = [row for row in project.history if row["memory_id"] not in ids]
+            project.exports = {key: row for key, row in project.exports.items() if not names(row, user)}
+            project.entities.pop(("user", user), None)
+            project.profiles.pop(user, None)
+            self._drop_events(project, lambda e: names(e, user) or any(each in repr(e) for each in ids))
+            for rows in project.older.values():
+                rows.purge(user)
+
     def answer(self, method, target, key, body):
         path, _, query = target.partition("?")
+        self.before_request(f"{method} {path}")
         with self._lock:
             while self._queue and self._queue[0][0] <= time.monotonic():
                 self._queue.pop(0)[1]()
@@ -114,25 +163,45 @@ class Platform(Loopback):
     def _id(self, kind):
         return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{kind} {next(self._ids[kind])}"))
 
-    def _paged(self, rows, query):
-        page, size = int(query.get("page", 1)), min(int(query.get("page_size", 100)), self.page)
-        more = "http://127.0.0.1:1/never-follow" if page * size < len(rows) else None
+    def _paged(self, count, row_at, query, size):
+        page, size = int(query.get("page", 1)), min(int(size), self.page)
+        if page > 1 and (page - 1) * size >= count:
+            raise Refused(404, {"detail": "Invalid page."})
         return {
-            "count": len(rows),
-            "next": more,
+            "count": count,
+            "next": "http://127.0.0.1:1/never-follow" if page * size < count else None,
             "previous": None,
-            "results": rows[(page - 1) * size :][:size],
+            "results": [row_at(at) for at in range((page - 1) * size, min(page * size, count))],
+        }
+
+    def _feed_page(self, older, rows, query, size):
+        rows = sorted(rows, key=lambda row: row["id"]) if self.order == "id" else list(rows)
+        count = len(older) + len(rows)
+
+        def row_at(at):
+            at = count - 1 - at if self.order == "newest" else at
+            return older[at] if at < len(older) else rows[at - len(older)]
+
+        return self._paged(count, row_at, query, size)
+
+    def _log(self, project, kind, payload, **rest):
+        event = {"id": self._id(f"{kind} event"), "event_type": kind, "payload": payload, **rest}
+        project.events[event["id"]] = event
+        event.update(times(next(self._ids["event time"])))
+        return event
+
+    def _log_read(self, project, kind, payload, results):
+        self._log(project, kind, payload, status="SUCCEEDED", results=[dict(row) for row in results])
+
+    def _drop_events(self, project, is_doomed):
+        project.events = {
+            key: event
+            for key, event in project.events.items()
+            if event["status"] == "PENDING" or not is_doomed(event)
         }
 
     def _enqueue(self, project, kind, payload, work):
-        event = {
-            "id": self._id("event"),
-            "event_type": kind,
-            "status": "PENDING",
-            "payload": payload,
-            **TIMES,
-        }
-        project.events[event["id"]] = event
+        event = self._log(project, kind, payload, status="PENDING")
         self._queue.append(
             (time.monotonic() + self.lag, lambda: event.update(results=work() or [], status="SUCCEEDED"))
         )
@@ -148,7 +217,7 @@ class Platform(Loopback):
                 "new_memory": memory["memory"],
                 "user_id": memory.get("user_id", ""),
                 "event": event,
-                **TIMES,
+                **times(next(self._ids["history time"])),
             }
         )
 
@@ -156,7 +225,8 @@ class Platform(Loopback):
         scope, results = {key: str(body[key]) for key in SCOPES if body.get(key)}, []
         for key, name in scope.items():
             kind = key.removesuffix("_id")
-            entity = {"id": str(next(self._ids["entity"])), "name": name, "type": kind, "owner": "o", **TIMES}
+            number = next(self._ids["entity"])
+            entity = {"id": str(number), "name": name, "type": kind, "owner": "o", **times(number)}
             project.entities.setdefault((kind, name), entity)
         for message in body["messages"]:
             memory = {"id": self._id("memory"), "memory": message["content"], **scope, **TIMES}
@@ -175,19 +245,18 @@ class Platform(Loopback):
             self._note(project, project.memories.pop(memory_id), "DELETE")
         if "history" not in self.survives:
             project.history = [row for row in project.history if row["memory_id"] not in ids]
+        if "events" not in self.survives:
+            self._drop_events(project, lambda e: any(row["id"] in ids for row in e.get("results", ())))
 
     def _sweep(self, project, filters):
-        self._remove(project, [key for key, row in project.memories.items() if matches(row, filters)])
+        kept = project.merged if "merged" in self.survives else ()
+        doomed = [key for key, row in project.memories.items() if matches(row, filters) and key not in kept]
+        self._remove(project, doomed)
         if self.lie or filters.keys() != {"user_id"}:
             return
         if "events" not in self.survives:
-            project.events = {
-                key: event
-                for key, event in project.events.items()
-                if "DELETE" in event["event_type"]
-                or event["status"] == "PENDING"
-                or not matches(event["payload"], filters)
-            }
+            user = filters["user_id"]
+            self._drop_events(project, lambda e: "DELETE" not in e["event_type"] and names(e, user))
         if "exports" not in self.survives:
             project.exports = {k: each for k, each in project.exports.items() if each["filters"] != filters}
 
@@ -202,7 +271,9 @@ class Platform(Loopback):
         if body.get("infer", True):
             queued = self._enqueue(project, "ADD", body, lambda: self._store(project, body))
             return {**queued, "status": "PENDING"}
-        return {"status": "SUCCEEDED", "results": self._store(project, body)}
+        results = self._store(project, body)
+        self._log(project, "ADD", body, status="SUCCEEDED", results=results)
+        return {"status": "SUCCEEDED", "results": results}
 
     @route("POST /v1/memories/")
     def _add_v1(self, project, query, body):
@@ -210,27 +281,42 @@ class Platform(Loopback):
 
     def _select(self, project, body):
         rows = [row for row in project.memories.values() if matches(row, body["filters"])]
+        rows = [row for row in rows if body.get("include_merged") or row["id"] not in project.merged]
         return [r for r in rows if body.get("show_expired") or r.get("expiration_date", "9") > "2026"]
 
     @route("POST /v3/memories/")
     def _list(self, project, query, body):
-        return self._paged(self._select(project, body), query)
+        rows = self._select(project, body)
+        answer = self._paged(len(rows), rows.__getitem__, query, query.get("page_size", 100))
+        whole = answer["results"]
+        if fields := body.get("fields"):
+            answer["results"] = [{key: row[key] for key in fields if key in row} for row in whole]
+        self._log_read(project, "GET_ALL", body, whole if self.logs_whole_rows else answer["results"])
+        return answer
 
     @route("POST /v3/memories/search/")
     def _search(self, project, query, body):
-        rows = self._select(project, body)
-        return {"results": [{**row, "score": 0.9} for row in rows if body["query"] in row["memory"]]}
+        rows = [
+            {**row, "score": 0.9} for row in self._select(project, body) if body["query"] in row["memory"]
+        ]
+        self._log_read(project, "SEARCH", body, rows)
+        return {"results": rows}
 
     @route("GET /v1/memories/events/")
     def _feed(self, project, query, body):
-        return self._paged(project.history, query)
+        older = project.older.get("history", ())
+        return self._feed_page(older, project.history, query, query.get("limit", 100))
 
     @route("GET /v1/memories/{}/")
     def _get(self, project, query, body, memory_id):
-        return found(project.memories, memory_id)
+        is_hidden = memory_id in project.merged and query.get("include_merged") != "true"
+        memory = found({} if is_hidden else project.memories, memory_id)
+        self._log_read(project, "GET", {"memory_id": memory_id}, [memory])
+        return memory
 
     @route("GET /v1/memories/{}/history/")
     def _history(self, project, query, body, memory_id):
+        found(project.memories, memory_id)
         return [row for row in project.history if row["memory_id"] == memory_id]
 
     @route("PUT /v1/memories/{}/")
@@ -264,7 +350,7 @@ class Platform(Loopback):
 
     @route("GET /v1/entities/")
     def _entities(self, project, query, body):
-        return self._paged(list(project.entities.values()), query)
+        return self._feed_page((), project.entities.values(), query, query.get("page_size", 100))
 
     @route("GET /v2/entities/{}/{}/")
     def _entity(self, project, query, body, kind, name):
@@ -284,8 +370,8 @@ class Platform(Loopback):
 
     @route("DELETE /v1/entities/{}/{}/")
     def _delete_entity_by_number(self, project, query, body, kind, number):
-        names = {each["id"]: each["name"] for each in project.entities.values()}
-        return self._delete_entity(project, query, body, kind, found(names, number))
+        by_number = {each["id"]: each["name"] for each in project.entities.values()}
+        return self._delete_entity(project, query, body, kind, found(by_number, number))
 
     @route("GET /v2/entities/user/{}/profile/")
     def _profile(self, project, query, body, name):
@@ -326,7 +412,7 @@ class Platform(Loopback):
 
     @route("GET /v1/events/")
     def _events(self, project, query, body):
-        return self._paged(list(project.events.values()), query)
+        return self._feed_page(project.older.get("events", ()), project.events.values(), query, 100)
 
     @route("GET /v1/event/{}/")
     def _event(self, project, query, body, event_id):

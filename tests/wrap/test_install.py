@@ -80,7 +80,7 @@ def test_an_async_client_is_governed(installed, tmp_path):
 
 
 def test_one_receipt_covers_each_live_store_once(installed, tmp_path):
-    with Platform() as platform:
+    with Platform(survives=()) as platform:
         clients = [open_mem0(tmp_path / "a"), open_mem0(tmp_path / "b")]
         clients += [MemoryClient(KEY, platform.url), MemoryClient(KEY, platform.url)]
         for client in clients:

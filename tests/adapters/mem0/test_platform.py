@@ -39,7 +39,7 @@ doors = pytest.mark.parametrize("door", ["wrap", "sidecar"])
 
 @pytest.fixture
 def platform():
-    with Platform() as running:
+    with Platform(survives=()) as running:
         yield running
     if path := os.environ.get("MEM0_OPENAPI"):
         check_against(json.loads(Path(path).read_text(), object_hook=with_nulls), running)
@@ -142,7 +142,7 @@ async def session(client):
 @doors
 def test_the_sdk_sees_what_it_sees_without_quietus(connect, door, sdk):
     client, keeper = connect(door, sdk)
-    with Platform() as alone:
+    with Platform(survives=()) as alone:
         assert asyncio.run(session(client)) == asyncio.run(session(sdk(KEY, alone.url)))
     recorded = writes(keeper)
     effects = ["write"] * 3 + ["update"] * 3 + ["delete"] * 3 + ["admin", "delete_subject"]
@@ -193,7 +193,7 @@ def test_forget_reads_every_class_to_its_last_page_and_spares_others(connect, pl
         "entity": 1,
         "profile": 1,
         "exports": 1,
-        "events": 2,
+        "events": 7,  # Among them, our own reads.
     }
     assert receipt.complete
     assert (platform.ours.holds("Berlin"), platform.ours.holds("Oslo")) == (False, True)

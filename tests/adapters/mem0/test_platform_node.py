@@ -50,7 +50,7 @@ def example(tmp_path_factory):
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     monkeypatch.setenv("MEM0_API_KEY", KEY)
-    with Platform() as platform:
+    with Platform(survives=()) as platform:
         store = {"kind": "mem0-platform", "url": platform.url, "api_key_env": "MEM0_API_KEY"}
         with sidecar(tmp_path, {"main": store}) as running:
             yield platform, running
@@ -71,7 +71,7 @@ def run_example(example, running):
 
 def test_the_npm_sdk_sees_what_it_sees_without_quietus(example, served):
     _, running = served
-    with Platform() as bare:
+    with Platform(survives=()) as bare:
         expected = output(example, SESSION, KEY=KEY, URL=bare.url)
     assert output(example, SESSION, KEY=KEY, URL=running.url) == expected
     assert [row["memory"] for row in expected[-3]["results"]] == ["coffee"]

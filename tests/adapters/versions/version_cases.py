@@ -209,7 +209,7 @@ def test_the_hosted_client_is_recorded_and_fenced(ledger, sdk):
         with pytest.raises(SubjectForgottenError):
             await add()
 
-    with Platform() as platform:
+    with Platform(survives=()) as platform:
         asyncio.run(use(wrap(sdk(api_key=KEY, host=platform.url), ledger=ledger)))
 
 
