@@ -241,7 +241,7 @@ class StoreErasure:
 
     def keep_progress(self) -> None:
         """Keep how far the adapter came. If it was still at work, the store has not hung."""
-        if self.reader.progress.keep():
+        if self.reader.progress.keep(self.own_writes.copy()):
             unfinished = Observation(None, Reason(ReasonCode.UNFINISHED))
             self.after.update({name: unfinished for name, e in self.after.items() if e is NO_ANSWER_IN_TIME})
 
