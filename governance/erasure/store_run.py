@@ -10,7 +10,8 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status, error_class, may_be_reused
-from ...adapters.copies import CopyClass, SubjectQuery
+from ...adapters.copies import CopyClass, RateLimited, SubjectQuery
+from ...adapters.http.retries import polling
 from ...ledger.transaction import Transaction
 from ..backoff import backoff_attempts
 from ..errors import LegalHoldError, StoreFailedError, StoreRebuildingError
@@ -314,7 +315,10 @@ class StoreErasure:
 
     def _is_running(self, task: str) -> bool:
         try:
-            return self.governed.store.follow(task).status is Status.ACCEPTED
+            with polling(for_erasure=True):
+                return self.governed.store.follow(task).status is Status.ACCEPTED
+        except RateLimited:
+            return True
         except Exception:
             return False
 

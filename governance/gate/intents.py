@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from ...adapters.calls import Call, Effect, ObjectId, Status, as_minted
+from ...adapters.http.retries import looking_up
 from ...ledger import LedgerUnavailableError, QuietusError
 from ...ledger.commit.prefetch import Prefetching
 from ...ledger.early_view import EarlyView
@@ -121,7 +122,7 @@ def _targets(governed: GovernedStore, call: Call) -> tuple[Targets, bool]:
     by_filter = call.selection is not None
     may_reach_anyone = bool(unowned) or by_filter or call.anybody
     if unowned or by_filter:
-        with suppress(Exception):  # The call itself will tell its caller what is wrong with the store.
+        with looking_up(), suppress(Exception):  # The call itself will show what is wrong with the store.
             owners = {**store.owners(unowned), **(store.reach(call) if by_filter else {})}
             for item in governed.with_origins(owners):
                 subject = owners[ObjectId(item.kind, item.id)]
@@ -137,7 +138,7 @@ def _targets(governed: GovernedStore, call: Call) -> tuple[Targets, bool]:
 def _present_owners(governed: GovernedStore, each: ObjectId, owners: Sequence[str]) -> Sequence[str]:
     """Return the one of an id's owners whom the store names, so that what is added is not the others' too."""
     if len(owners) > 1:
-        with suppress(Exception):  # The call itself will tell its caller what is wrong with the store.
+        with looking_up(), suppress(Exception):  # The call itself will show what is wrong with the store.
             subject = governed.store.owners([each]).get(each)
             if subject and (ref := subject_ref(governed.ledger, subject)) in owners:
                 return [ref]

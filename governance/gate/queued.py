@@ -4,9 +4,9 @@ The write path follows each in the background, which a restart can cut short. So
 ask again about any that are left.
 """
 
-from contextlib import suppress
-
-from ...adapters.calls import Status
+from ...adapters.calls import Outcome, Status
+from ...adapters.copies import RateLimited
+from ...adapters.http.retries import polling
 from ...ledger.transaction import Transaction
 from ..log.entries import WriteEntry
 from ..stores.governed import GovernedStore
@@ -24,10 +24,12 @@ def follow(governed: GovernedStore, intent: WriteEntry, *, reopen: bool = False)
         task = view.vault.get_sealed(ref, name)
     if task is None:
         return True
-    outcome = None
-    with suppress(Exception):  # Without an answer, `settle_after` decides.
-        outcome = governed.store.follow(task)
-    if outcome is None:
+    try:
+        with polling(for_erasure=reopen):
+            outcome = governed.store.follow(task)
+    except RateLimited:  # The store can answer later, so time alone must not settle the write.
+        outcome = Outcome(Status.ACCEPTED)
+    except Exception:  # Without an answer, `settle_after` decides.
         return False
     running = outcome.status is Status.ACCEPTED
 
