@@ -52,6 +52,15 @@ _EXPLANATIONS = {
     "request_log": "The server's list of the requests that it received, which may show this person's id.",
     "exports_of_many_users": "Exports that the system made of many people's memories at once.",
     "webhook_deliveries": "Whatever the system has sent to other systems through its webhooks.",
+    "raw_messages": "The chat messages as they were sent, which the system keeps and offers no way to read.",
+    "graph_entities": (
+        "The names of people, places and things that the system took from the memories for its graph, "
+        "which it offers no way to read."
+    ),
+    "profile_of_a_deleted_user": (
+        "Any profile that the system keeps after this person's account is deleted. It can no longer be read."
+    ),
+    "events_no_longer_listed": "Activity records that the system keeps, and had already stopped listing.",
     "profile": "The profile that the system has built of this person.",
     "exports": "Exports that the system made of this person's memories.",
     "events": "The system's records of the calls that added or changed the memory.",
@@ -83,6 +92,7 @@ _EXPLANATIONS = {
 _KINDS_OF_DATA = {
     "memories": "Saved memories",
     "unlisted_memories": "Memories that the system does not list",
+    "merged_memories": "Memories that were merged into others",
     "history": "History of changes",
     "messages": "Chat messages",
     "entities": "Names of people, places and things",
