@@ -195,7 +195,7 @@ def _local_of(vector_store: Any) -> Any:
     server, or for empty, and nobody would look in its files.
     """
     client = getattr(vector_store, "client", None)
-    local = getattr(client, "_client", None)
+    local: Any = getattr(client, "_client", None)
     if type(local).__name__ == "QdrantLocal":
         used = ("persistent", "location", "closed", "collections", "collection_exists")
         require_attributes(_LIBRARY, local, *used, to="read embedded Qdrant")

@@ -73,7 +73,8 @@ def address(provider: str, config: Any, collection: str | None = None) -> str:
 
 
 def page(vector_store: Any, filters: dict[str, Any] | None, size: int = _FIRST_PAGE) -> Payloads:
-    answer = vector_store.list(filters=filters, **{size_argument(type(vector_store)): size})
+    kind: type = type(vector_store)
+    answer = vector_store.list(filters=filters, **{size_argument(kind): size})
     return {str(row.id): row.payload or {} for row in rows_in(answer)}
 
 

@@ -175,7 +175,7 @@ class Collections:
         if not (memories.client.collection_exists(name) if is_qdrant else name in memories.list_cols()):
             return None
         # The copy must not close the connections that it shares, as Mem0's class does when it is dropped.
-        entities = object.__new__(type("Entities", (type(memories),), {"__del__": lambda _: None}))
+        entities: Any = object.__new__(type("Entities", (type(memories),), {"__del__": lambda _: None}))
         vars(entities).update(vars(memories), collection_name=name)
         return entities
 

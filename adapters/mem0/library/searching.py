@@ -86,18 +86,18 @@ def _qdrant_holds(store: Any, collection: str, text: str) -> bool:
             return found
 
 
-def _chroma_holds(store: Any, name: str, text: str) -> bool:
-    collection, offset = store.client.get_collection(name, embedding_function=None), 0
-    while (page := collection.get(limit=_PAGE, offset=offset, include=["metadatas", "documents"]))["ids"]:
+def _chroma_holds(store: Any, collection: str, text: str) -> bool:
+    rows, offset = store.client.get_collection(collection, embedding_function=None), 0
+    while (page := rows.get(limit=_PAGE, offset=offset, include=["metadatas", "documents"]))["ids"]:
         if text in repr(page):
             return True
         offset += len(page["ids"])
     return False
 
 
-def _table_holds(store: Any, table: str, text: str) -> bool:
+def _table_holds(store: Any, collection: str, text: str) -> bool:
     with store._get_cursor() as cursor:
-        name = _quoted(table).replace("%", "%%")
+        name = _quoted(collection).replace("%", "%%")
         cursor.execute(f"SELECT 1 FROM {name} AS whole WHERE strpos(whole::text, %s) > 0 LIMIT 1", (text,))
         return bool(cursor.fetchall())
 

@@ -394,7 +394,8 @@ def _require_known_internals(client: Any, is_before_2: bool) -> None:
     parts += [] if is_before_2 else [(client, "_entity_store"), (type(client), "entity_store")]
     for part, name in parts:
         getattr(part, name)
-    size = vectors.size_argument(type(client.vector_store))
+    kind: type = type(client.vector_store)
+    size = vectors.size_argument(kind)
     inspect.signature(client.vector_store.list).bind(filters=None, **{size: 1})
     inspect.signature(client.vector_store.get).bind(vector_id="")
 
