@@ -25,6 +25,8 @@ class Doubt(StrEnum):
     UNSCRUBBED_FILES = "unscrubbed_files"
     REPLACED_PARTS = "replaced_parts"
     OTHER_ID = "other_id"
+    UNFINISHED = "unfinished"
+    """Time ran out after some rows had been found."""
 
 
 class OutOfTime(TimeoutError):
