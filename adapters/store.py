@@ -88,6 +88,9 @@ class Store(ABC):
     """The number of rows at which a listing stops, if the store offers no next page."""
     derives = False
     """A write makes and changes objects that its answer does not name, as in a knowledge graph."""
+    writes_overwrite = False
+    """Any write may rewrite any of its subjects' objects. So a hold stops even an add, and the erasure of one
+    memory waits for adds."""
 
     settle_after: int | None = None
     """For a remote store: seconds after which a write without an outcome has landed or is lost."""

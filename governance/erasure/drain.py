@@ -76,7 +76,9 @@ class Drain:
         return list(filter(self._concerns, writes + [read_entry(view, index, WriteEntry) for index in late]))
 
     def _concerns(self, write: WriteEntry) -> bool:
-        if not write.may_leave_copies or (self._ignore_adds and write.effect is Effect.WRITE):
+        governed = self._stores.get(write.place)
+        only_adds = write.effect is Effect.WRITE and not (governed and governed.store.writes_overwrite)
+        if not write.may_leave_copies or (self._ignore_adds and only_adds):
             return False
         if ANYBODY in write.subjects and write.place in self._stores:
             return True

@@ -85,6 +85,7 @@ _EXPLANATIONS = {
     "shared_nodes_and_facts": (
         "Names, summaries and facts that other source texts also support. They may repeat the erased text."
     ),
+    "other_episodes": "The person's other source texts, and what was made from them with this one as context.",
     "clones": "Copies that were made of this person's knowledge graph.",
     "debug_logs": "The logs that the system keeps for finding faults.",
 }
@@ -118,6 +119,10 @@ _KINDS_OF_DATA = {
     "sagas": "Series of source texts",
     "saga_episodes": "Links to series of source texts",
     "episode_order": "The order of source texts",
+    "group_graph": "The person's own section of the database",
+    "query_log": "The database's list of recent requests",
+    "entity_summaries": "Summaries of people, places and things",
+    "saga_summaries": "Summaries of series of source texts",
 }
 
 _UNFINISHED = "The work in this system takes longer, and was not finished yet."
