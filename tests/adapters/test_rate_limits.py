@@ -7,6 +7,8 @@ from email.utils import formatdate
 
 import httpx
 import pytest
+import tomli_w
+from zep_python.client import Zep
 
 from kit.rate_limit import RateLimit
 from quietus.adapters.copies import RateLimited
@@ -14,6 +16,9 @@ from quietus.adapters.http.api import Api
 from quietus.adapters.http.generic import GenericStore, Paths
 from quietus.adapters.http.pacing import Rate
 from quietus.adapters.http.retries import looking_up, polling
+from quietus.governance import InvalidInputError
+from quietus.governance.config.deployment import Deployment
+from quietus.wrap import governor, wrap
 
 URL = "http://127.0.0.1:9"
 NOON = 1_800_000_000
@@ -173,3 +178,46 @@ def test_polls_never_wait_and_leave_half_of_the_share_to_erasures(api, store, pa
     for _ in range(10):
         api("GET /rows", deadline=within(1))
     assert (store.call_count, pauses) == (20, [])
+
+
+def from_the_file(folder, kind="zep-ce", **settings):
+    table = {"kind": kind, "url": URL, "api_key_env": "STORE_KEY", **settings}
+    (folder / "quietus.toml").write_text(tomli_w.dumps({"stores": {"main": table}}))
+    return Deployment(folder / "quietus.toml", str(folder / "ledger")).governor(create=True)
+
+
+def by_wrapping(folder, **settings):
+    return governor(wrap(Zep(base_url=URL, api_key=str(uuid.uuid4())), ledger=folder / "ledger", **settings))
+
+
+@pytest.fixture
+def store_key(monkeypatch):
+    monkeypatch.setenv("STORE_KEY", str(uuid.uuid4()))
+
+
+@pytest.mark.parametrize("opened", [from_the_file, by_wrapping])
+def test_the_limit_and_the_share_are_settings(store, store_key, tmp_path, opened):
+    store.return_value = OK
+    with opened(tmp_path, rate_limit=400, rate_share=0.1) as made:
+        [adapter] = made.store_set.adapters.values()
+        for _ in range(40):
+            adapter.api("GET /rows", deadline=within(30))
+        with pytest.raises(RateLimited):
+            adapter.api("GET /rows", deadline=within(30))
+
+
+@pytest.mark.parametrize("opened", [from_the_file, by_wrapping])
+@pytest.mark.parametrize(("name", "value"), [("rate_share", 0), ("rate_share", 1.5), ("rate_limit", 0)])
+def test_a_limit_or_a_share_that_makes_no_sense_is_refused(store_key, tmp_path, opened, name, value):
+    with pytest.raises(InvalidInputError, match=name):
+        opened(tmp_path, **{name: value})
+
+
+@pytest.mark.parametrize("kind", ["mem0-platform", "mem0-server", "zep-ce", "zep-cloud", "http"])
+def test_every_remote_store_waits_when_told_to_and_blames_no_credential(store, store_key, tmp_path, kind):
+    store.return_value = refusal("600")
+    with from_the_file(tmp_path, kind) as made:
+        receipt = made.forget("u1")
+    assert (receipt.verdict, store.call_count) == ("unknown", 1)
+    assert "rate_limited" in receipt.downstream_error
+    assert "credentials" not in receipt.downstream_error
