@@ -10,6 +10,7 @@ from ..governance.erasure.preview import StorePreview
 from ..governance.log.reports import Derived, Kind, StoreReport
 from ..governance.receipts.coverage import in_words
 from ..governance.receipts.ids import IdReport
+from ..governance.receipts.vendor import vendor_only
 from .output import Output, styled
 from .status import Status
 
@@ -22,6 +23,8 @@ def verdict_words(verdict: Verdict) -> Text:
 
 def outcome(receipt: Receipt) -> Text:
     """Return a receipt's result in a few words. Only the proof of an erasure reads "downstream verified"."""
+    if receipt.awaits_vendor:
+        return styled("still present: only the vendor can erase the rest", "red")
     if receipt.verdict is not Verdict.VERIFIED:
         return verdict_words(receipt.verdict)
     if receipt.derived and receipt.derived.remaining:
@@ -61,6 +64,7 @@ def show_receipt(out: Output, receipt: Receipt) -> None:
             [(c.name, c.found_before, c.remaining, verdict_words(c.verdict)) for c in store.copies],
         )
         show_reasons(out, store)
+        _show_vendor_only(out, store)
         if store.backups_expire_by:
             out.line(f"Its backups expire by {store.backups_expire_by}.")
     for scrub in receipt.scrubs:
@@ -124,6 +128,15 @@ def show_reasons(out: Output, store: StoreReport | StorePreview) -> None:
 def show_not_covered(out: Output, receipt: Receipt) -> None:
     out.line()
     out.line(f"Not covered: {_listed(map(in_words, receipt.not_covered))}")
+
+
+def _show_vendor_only(out: Output, store: StoreReport) -> None:
+    for each in vendor_only([store]):
+        if each.gone:
+            out.line(styled("Gone, and read back: ", "green"), _listed(copy.name for copy in each.gone))
+        remaining = _listed(f"{copy.name} ({copy.remaining})" for copy in each.remaining)
+        out.line(styled(f"Only {each.vendor} can erase: ", "red"), remaining)
+        out.line("`quietus vendor-request` writes the request to send them.")
 
 
 def _show_ids(out: Output, ids: Sequence[IdReport], warning: str | None) -> None:

@@ -13,6 +13,7 @@ from ...ledger.tlog.proof import Proof
 from ..log.entries import ReceiptEntry, parse_as
 from ..log.reports import Derived, Kind, StoreReport, Verdict
 from .ids import IdReport, id_key_in, opens, unseen_ids_warning
+from .vendor import awaits_vendor, vendor_only
 
 RECEIPT_VERSION = 1
 
@@ -96,6 +97,10 @@ class Receipt:
         self.downstream_verified = {Verdict.VERIFIED: True, Verdict.STILL_PRESENT: False}.get(self.verdict)
         self.downstream_error = signed.downstream.error
         self.stores = signed.stores
+        self.vendor_only = vendor_only(signed.stores)
+        """For each store that keeps what only its vendor can erase: what is `gone`, and `remaining`."""
+        self.awaits_vendor = awaits_vendor(signed.stores, signed.derived)
+        """Whether that is all that keeps the receipt from being verified."""
         self.not_covered = signed.not_covered
         self.scrubs = signed.scrubs
         """The scrubs that came after the subject's data was deleted. It is signed, in the proof's entry."""
@@ -158,6 +163,8 @@ class Receipt:
             found = f", no data found under {sum(not e.data_found for e in self.ids)} of {len(self.ids)} ids"
         if self.derived and self.derived.remaining:
             found += f", {self.derived.remaining} derived not erased"
+        if self.awaits_vendor:
+            found += ", awaiting the vendor"
         return f"<Receipt {self.certificate.certificate_id}: {self.kind}, {self.verdict}{found}>"
 
 
