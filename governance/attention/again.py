@@ -14,6 +14,7 @@ from ..errors import InvalidInputError
 from ..log.entries import ReceiptEntry, read_trail
 from ..log.reports import Kind
 from ..receipts.receipt import Receipt
+from ..requests.rechecked import close_answered
 from ..state.fence import ReadmittedError
 from ..state.lease import Lease
 from ..stores.governed import GovernedStore, known_objects
@@ -36,7 +37,7 @@ def look_again(stores: StoreSet, receipt: Receipt, timeout: float) -> Receipt:
     def step(entry: ReceiptEntry) -> Receipt:
         if not (entry.is_of_subject and (subject := receipt.certificate.subject_id)):
             raise InvalidInputError("what this receipt is about cannot be looked for again from here")
-        return recheck(stores, stores.person([subject]), timeout)
+        return close_answered(stores.ledger, recheck(stores, stores.person([subject]), timeout))
 
     return _once(stores, receipt, step)
 

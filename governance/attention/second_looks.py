@@ -17,6 +17,8 @@ from ..log.entries import (
 )
 from ..log.reports import Verdict
 from ..receipts.receipt import Receipt
+from ..receipts.vendor import is_vendor_only
+from ..requests.rechecked import close_answered
 from ..state.fence import ReadmittedError, fence_on
 from ..stores.store_set import StoreSet
 from ..together import Paused, Together, alone
@@ -76,9 +78,12 @@ def _recheck(stores: StoreSet, subject: str, timeout: float, *, in_batch: bool) 
     with stores.ledger.read() as view:
         since = view.size()
     clear(run := recheck_run(stores, stores.person(ids), timeout, in_batch=in_batch))
-    return Paused(
-        run, lambda: (SecondLook(subject, (stores.announce(follow_up(run, conclude(run))),)), since)
-    )
+
+    def finish() -> _Looked:
+        receipt = close_answered(stores.ledger, follow_up(run, conclude(run)))
+        return SecondLook(subject, (stores.announce(receipt),)), since
+
+    return Paused(run, finish)
 
 
 def _erase_again(
@@ -89,20 +94,24 @@ def _erase_again(
         # With no fence, nobody asked for an erasure, or the person has come back.
         if look.verdict is not Verdict.STILL_PRESENT or not fence_on(view, person.refs[0]):
             return look
-    if _only_awaits_scrub(stores, look.receipts[-1]):
+    if _is_beyond_erasure(stores, look.receipts[-1]):
         return look
     scope = Scope.erasure(person, look.receipts[0].certificate.requested_by or "system", resumes=since)
     run = ErasureRun(stores, scope, timeout, in_batch=in_batch)
 
     def begin() -> Paused[SecondLook]:
         clear(run)
-        return Paused(run, lambda: replace(look, receipts=(*look.receipts, stores.announce(conclude(run)))))
+        return Paused(run, finish)
+
+    def finish() -> SecondLook:
+        receipt = close_answered(stores.ledger, conclude(run))
+        return replace(look, receipts=(*look.receipts, stores.announce(receipt)))
 
     return _guarded(begin, partial(_failed, look), QuietusError)
 
 
-def _only_awaits_scrub(stores: StoreSet, receipt: Receipt) -> bool:
-    """Whether all that remains is residue which no erasure can remove."""
+def _is_beyond_erasure(stores: StoreSet, receipt: Receipt) -> bool:
+    """Whether all that remains waits for a scrub or for a vendor, so that no erasure can remove it."""
     beyond = {
         (e.place, copy.name) for e in stores for copy in e.store.copies() if copy.residue and copy.remedy
     }
@@ -110,9 +119,10 @@ def _only_awaits_scrub(stores: StoreSet, receipt: Receipt) -> bool:
         (place_of(store.instance), copy.name)
         for store in receipt.stores
         for copy in store.copies
-        if copy.verdict is Verdict.STILL_PRESENT
+        if copy.verdict is Verdict.STILL_PRESENT and not is_vendor_only(store, copy)
     }
-    return bool(present) and present <= beyond and not (receipt.derived and receipt.derived.remaining)
+    remains = bool(present or receipt.vendor_only)
+    return remains and present <= beyond and not (receipt.derived and receipt.derived.remaining)
 
 
 def _guarded(

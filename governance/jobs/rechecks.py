@@ -24,6 +24,7 @@ from ..log.entries import (
 from ..log.reports import Kind, Verdict
 from ..log.tail import Tail
 from ..receipts.filing import sealed_openings
+from ..receipts.vendor import is_vendor_only, vendor_only
 from ..state.subject_log import SubjectLog
 from ..stores.store_set import StoreSet
 from ..subjects import SubjectRef
@@ -50,7 +51,7 @@ class _Wait:
 
 
 def due(governor: Governor, pace: ScheduleSettings | None = None) -> list[str]:
-    """Return who is on watch, or has an `unknown` delete in a store. With a `pace`, only who is due now."""
+    """Return who is on watch, or has an open delete in a store. With a `pace`, only who is due now."""
     return Watch(governor.store_set, pace).due()
 
 
@@ -68,7 +69,7 @@ class Watch:
         subjects: dict[str, None] = {}
         for ref in [ref for ref, wait in self._waits.items() if not wait or wait.is_over]:
             with self._ledger.read() as view:
-                subject = _watched_id(view, ref) or self._id_of_unknown_delete(view, ref)
+                subject = _watched_id(view, ref) or self._id_of_open_delete(view, ref)
             if not subject:
                 del self._waits[ref]
                 continue
@@ -86,20 +87,20 @@ class Watch:
                     read_facts(view, "receipt", ReceiptEntry),
                 )
             last = {each.subjects[0]: each for each in receipts if each.is_of_subject}
-            entries = (*watches, *filter(_is_unknown_delete, last.values()))
+            entries = (*watches, *filter(_is_open_delete, last.values()))
             self._waits, self._tail = dict.fromkeys(each.subjects[0] for each in entries), tail
         for entry in self._tail:
             if entry.type in _CHANGES:
                 self._waits.update(dict.fromkeys(map(SubjectRef, entry.subjects)))
 
-    def _id_of_unknown_delete(self, view: View, ref: SubjectRef) -> str | None:
-        receipts = SubjectLog.read(view, [ref]).receipts
+    def _id_of_open_delete(self, view: View, ref: SubjectRef) -> str | None:
+        receipts = (log := SubjectLog.read(view, [ref])).receipts
         last = [each for each in receipts if each.is_of_subject and each.subjects[0] == ref][-1:]
+        if not last or (log.last_added or 0) > last[0].index:
+            return None  # What a look would find now may be the new data.
         since = datetime.now(UTC) - self._stores.policy.watch
         is_recent = any(each.kind == Kind.STORE_DELETE and each.time > since for each in receipts)
-        openings = (
-            sealed_openings(view, last[0]) if last and _is_unknown_delete(last[0]) and is_recent else None
-        )
+        openings = sealed_openings(view, last[0]) if _is_open_delete(last[0]) and is_recent else None
         return openings.subject_id if openings else None
 
     def _wait(self, subject: str) -> _Wait | None:
@@ -128,8 +129,9 @@ def _watched_id(view: View, ref: SubjectRef) -> str | None:
     return str(ids[0]) if ids else None
 
 
-def _is_unknown_delete(receipt: ReceiptEntry) -> bool:
-    return receipt.of == Kind.STORE_DELETE and _is_unsettled(receipt)
+def _is_open_delete(receipt: ReceiptEntry) -> bool:
+    """Whether it is about the store's own delete, and a later look may yet verify that."""
+    return receipt.of == Kind.STORE_DELETE and (_is_unsettled(receipt) or bool(vendor_only(receipt.stores)))
 
 
 def second_look(governor: Governor, subject: str, *, erase: bool, timeout: float) -> SecondLook:
@@ -154,4 +156,8 @@ def _pause(steps: Sequence[LogEntry], pace: ScheduleSettings) -> float:
 
 
 def _is_unsettled(step: LogEntry) -> bool:
-    return not isinstance(step, ReceiptEntry) or step.verdict is Verdict.UNKNOWN or step.is_unfinished
+    if not isinstance(step, ReceiptEntry) or step.verdict is Verdict.UNKNOWN or step.is_unfinished:
+        return True
+    # What waits for a vendor makes a receipt `still_present`, and must not hide that the rest is unknown.
+    rest = {copy.verdict for store in step.stores for copy in store.copies if not is_vendor_only(store, copy)}
+    return Verdict.UNKNOWN in rest and Verdict.STILL_PRESENT not in rest

@@ -9,6 +9,7 @@ from ..log.tail import Tail
 from ..requests.desk import Desk
 from ..requests.model import Request, RequestKind, RequestStatus, Resolver
 from ..requests.processing import Oversight
+from ..requests.rechecked import request_awaits_vendor
 from ..requests.register import Register
 from ..stores.store_set import StoreSet
 
@@ -38,9 +39,14 @@ class ScheduledRequests:
         }
         if not due:
             return
-        references = [each.reference for each in due.values()]
+        references = [each.reference for each in due.values() if not self._awaits_vendor(each)]
         oversight = Oversight(is_stopped=is_stopped, may_run=self._can_advance, on_error=on_error)
-        for answer in self._desk.run_together(references, resolver=self._resolver, oversight=oversight):
+        answers = (
+            self._desk.run_together(references, resolver=self._resolver, oversight=oversight)
+            if references
+            else ()
+        )
+        for answer in answers:
             if answer.waits_for:  # That try read no store, and filed no receipt.
                 del due[answer.request.key]
         for state in map(_state, due.values()):
@@ -74,6 +80,12 @@ class ScheduledRequests:
             ),
         )
         return [request for _, request in pairs if request and self._can_advance(request)]
+
+    def _awaits_vendor(self, request: Request) -> bool:
+        """Erasing again would change nothing. The watch's recheck closes such a request."""
+        with self._register.ledger.read() as view:
+            entry = self._register.entry(view, request.key)
+            return entry is not None and request_awaits_vendor(view, entry)
 
     def _note(self, entry: RequestEntry) -> None:
         if not entry.closed and (entry.scheduled or entry.status in _BEGUN):
