@@ -13,6 +13,7 @@ from ..ledger.lazy import LazyLedger
 from ..ledger.location import Location
 from .actor import actor_fields
 from .attention.concerns import Concern, concerns
+from .attention.vendor_request import VendorRequest, vendor_request
 from .doctor import Checkup, check_up
 from .drift.baseline import Baseline, named_subjects, take_baseline
 from .drift.comparison import Drift, find_drift
@@ -36,6 +37,7 @@ from .receipts.receipt import Receipt
 from .requests.archive import archive
 from .requests.certificates import page_of
 from .requests.desk import Desk
+from .requests.rechecked import close_answered
 from .retention import Retention, RetentionRule, RetentionRun
 from .scrub.procedure import ScrubReport, scrub
 from .state.fence import readmit
@@ -180,7 +182,7 @@ class Governor:
     def recheck(self, subject_id: SubjectId, *, timeout: float = DEFAULT_TIMEOUT) -> Receipt:
         """Look again, under a receipt that follows the last. Finishes an erasure that a crash cut short."""
         ids, stores = self.store_set.ids(subject_id), self._readable(timeout)
-        return stores.announce(recheck(stores, stores.person(ids), timeout))
+        return stores.announce(close_answered(self.ledger, recheck(stores, stores.person(ids), timeout)))
 
     @property
     def requests(self) -> Desk:
@@ -272,6 +274,12 @@ class Governor:
         if any(self.store_set):
             self.store_set.require_readable()
         return concerns(self.store_set)
+
+    def vendor_request(
+        self, subjects: Iterable[SubjectId] = (), *, store: str | None = None
+    ) -> VendorRequest:
+        """Write the request for a store's vendor to delete what its API cannot: of these people, or all."""
+        return vendor_request(self.store_set, named_subjects(self.store_set, subjects), store)
 
     def doctor(self, *, timeout: float = DEFAULT_TIMEOUT) -> list[Checkup]:
         """Write, see, erase and read back a throwaway subject in each store."""

@@ -76,6 +76,11 @@ class RoutedStore(Store):
         """Return the location of one project's data."""
         return f"{self.api.url} {project}"
 
+    @property
+    def known_project(self) -> str | None:
+        """The project that `location` names, as it does under an SDK that has asked for it."""
+        return (self.location or "").removeprefix(self.api.url).strip() or None
+
     def as_caller(self, headers: Mapping[str, str]) -> Self:
         """Return a copy of this store that uses a caller's credentials in place of the configured ones."""
         caller = copy.copy(self)

@@ -1,9 +1,9 @@
-"""`forget`, `recheck` and `readmit`."""
+"""`forget`, `recheck`, `vendor-request` and `readmit`."""
 
 from collections.abc import Iterator
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from ...governance import Governor, Preview, Receipt, Verdict
 from ...governance.jobs.rechecks import due, second_look, second_looks
@@ -76,6 +76,28 @@ def recheck(
         if look.problem:
             out.note(look.problem)
         report_receipt(out, look.receipts[-1])
+
+
+@command(commands, "vendor-request")
+def vendor_request(
+    out: Output,
+    target: Target,
+    subjects: Annotated[
+        list[str] | None, Argument(metavar="[ID]...", help="Only these people. By default, everybody.")
+    ] = None,
+    store: Annotated[str | None, Option(metavar="NAME", help="The store, if several are waiting.")] = None,
+) -> None:
+    """Print the request for a vendor to delete what its API cannot."""
+    with target.with_stores() as governor:
+        with out.progress("Writing the request"):
+            request = governor.vendor_request(subjects or (), store=store)
+        out.document(request.to_dict())
+        if not out.as_json:
+            out.stream.write(request.text)
+        out.note(f"Receipts in the request: {len(request.receipts):,}. Send it to {request.vendor}.")
+        for why, receipts in ("under a legal hold", request.held), ("to recheck first", request.not_ready):
+            if receipts:
+                out.note(f"Left out, {why}: {', '.join(receipts)}")
 
 
 @command(commands)

@@ -4,4 +4,5 @@
 - `outstanding`: the open receipts and requests. `runs`: when the jobs and the anchors last ran.
 - `sequels`: what followed a receipt, and whether that put it right. `again`: repeating its erasure.
 - `second_looks`: rechecks, alone or in a batch.
+- `vendor_request`: asking a store's vendor to delete what its API cannot.
 """

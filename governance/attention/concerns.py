@@ -9,6 +9,7 @@ from ...ledger import Ledger, LedgerUnavailableError, NotGenuineError
 from ..erasure.recheck import DATA_RETURNED
 from ..log.entries import AlertEntry, ReadmissionEntry, ReceiptEntry, of_type, read_facts, read_trail
 from ..log.reports import Verdict
+from ..receipts.vendor import awaits_vendor, vendor_only
 from ..stores.store_set import StoreSet
 from .health import can_record, failing_jobs, failing_stores, last_check
 from .outstanding import open_receipts, open_requests
@@ -48,7 +49,7 @@ class Concern:
     reference: str | None = None
     receipt: str | None = None
     name: str | None = None
-    """Of the store or the job."""
+    """Of the store or the job. A receipt has one only if it waits for that store's vendor."""
 
     def to_dict(self) -> dict[str, object]:
         return asdict(self)
@@ -128,6 +129,12 @@ def _jobs(ledger: Ledger) -> Iterator[Concern]:
 
 def _receipts(ledger: Ledger) -> Iterator[Concern]:
     for entry in open_receipts(ledger):
+        if awaits_vendor(entry.stores, entry.derived):
+            for each in vendor_only(entry.stores):
+                message = f"Only {each.vendor} can erase what is left in “{each.store}”."
+                day = entry.issued_at[:10]
+                yield Concern(ConcernKind.NOT_VERIFIED, message, day, receipt=entry.id, name=each.store)
+            continue
         names = dict.fromkeys(f"“{e.name}”" for e in entry.stores if e.verdict is entry.verdict)
         where = ", ".join(names) or "the memories that were derived from it"
         what = "Data is still in" if entry.verdict is Verdict.STILL_PRESENT else "Data may remain in"

@@ -13,16 +13,18 @@ from typing import TypeVar
 
 from msgspec import to_builtins
 
+from ...adapters.http.store import RoutedStore
 from ...adapters.store import InMemory, Store
 from ...ledger.early_view import commit_after_reading
 from ...ledger.transaction import Transaction, View
 from ..log.entries import CitedScrub, ReceiptEntry, ScrubEntry
 from ..log.reports import CopyReport, Derived, Kind, StoreReport, Verdict
-from ..receipts.filing import file_receipt, require_signed
+from ..receipts.filing import file_receipt, receipt_entry, require_signed
 from ..receipts.receipt import Receipt
 from ..state.fence import fence_facts
 from ..state.scrubs import last_scrub, shows_rows_gone, was_gone_by
 from ..state.subject_log import SubjectLog
+from ..state.vendor_ids import keep_vendor_ids
 from ..stores.governed import GovernedStore
 from ..subjects import ANYBODY
 from .instances import stores_not_read
@@ -106,7 +108,7 @@ def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receip
         for ref in person.refs:  # The content key goes. The ids stay, sealed, for the rechecks.
             transaction.vault.shred_content(ref)
             transaction.vault.put_sealed(ref, "aliases", person.ids)
-    return file_receipt(
+    receipt = file_receipt(
         run.ledger,
         transaction,
         person.ids[0],
@@ -137,6 +139,23 @@ def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receip
         **({"found_again": names} if (names := _purged_stores(run)) else {}),
         **{**run.actor, **({"probe": True} if any(e.probe for e in found.receipts) else {}), **scope.extra},
     )
+    _keep_vendor_ids(run, transaction, receipt)
+    return receipt
+
+
+def _keep_vendor_ids(run: ErasureRun, transaction: Transaction, receipt: Receipt) -> None:
+    """Seal the ids of what only a vendor can erase, for the request that is sent to them."""
+    shares, chosen = {each.governed.instance: each for each in run.shares}, run.scope.selection
+    for part in receipt.vendor_only:
+        if share := shares.get(part.instance):
+            objects = {
+                copy.name: chosen.objects[share.governed] if chosen else share.after[copy.name].objects
+                for copy in part.remaining
+            }
+            store = share.governed.store
+            project = store.known_project if isinstance(store, RoutedStore) else None
+            entry = receipt_entry(transaction, receipt.certificate.certificate_id)
+            keep_vendor_ids(transaction, entry, part.instance, project, objects)
 
 
 def report_of(store: StoreVerdict | StoreReport) -> StoreReport:

@@ -5,14 +5,15 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ...governance import Receipt as SignedReceipt
 from ...governance.attention.concerns import Concern
+from ...governance.attention.vendor_request import VendorRequest
 from ...governance.receipts.filing import Selection
 from ...governance.receipts.receipt import ReceiptDocument
 from .auth import Admin, Reader
-from .inputs import AboutSubject
+from .inputs import AboutSubject, Body, Subject
 from .work import TheGovernor
 
 router = APIRouter(tags=["receipts"])
@@ -27,6 +28,11 @@ class Receipt(ReceiptDocument):
 class NotVerified(BaseModel):
     code: Literal["unknown", "still_present"]
     detail: Receipt
+
+
+class ForVendor(Body):
+    subject_ids: list[Subject] = Field(default=[], fail_fast=True, description="By default, everybody.")
+    store: str | None = Field(None, description="A store's name. Needed only if several are waiting.")
 
 
 def data_found_header(receipt: SignedReceipt) -> dict[str, str]:
@@ -65,3 +71,9 @@ def all_receipts(_: Admin, governor: TheGovernor, page: _Page) -> JSONResponse:
 def attention(_: Admin, governor: TheGovernor) -> list[Concern]:
     """What needs attention, the most urgent first. Needs the role `admin`."""
     return governor.attention()
+
+
+@router.post("/v1/wrap/vendor-request")
+def vendor_request(_: Admin, governor: TheGovernor, body: ForVendor) -> VendorRequest:
+    """The request for a store's vendor to delete what its API cannot. Needs the role `admin`."""
+    return governor.vendor_request(body.subject_ids, store=body.store)

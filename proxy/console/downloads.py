@@ -1,4 +1,4 @@
-"""What is handed to the person: certificates and exports."""
+"""What is handed out: certificates and exports for the person, and the request to a vendor."""
 
 from datetime import date
 
@@ -40,6 +40,19 @@ def certificates(visit: Visit) -> Response:
         search=visit.text("search") or None,
     )
     return download(f"certificates-{date.today()}.zip", zipped, "application/zip")
+
+
+@pages.get("/vendor-request")
+def vendor_request(visit: Visit) -> Response:
+    return visit.show(
+        "vendor_request", found=visit.governor.vendor_request(store=visit.text("store") or None)
+    )
+
+
+@pages.get("/vendor-request.txt")
+def vendor_request_as_text(visit: Visit) -> Response:
+    found = visit.governor.vendor_request(store=visit.text("store") or None)
+    return download(f"request-to-{found.vendor}-{date.today()}.txt", found.text, "text/plain")
 
 
 @pages.get("/export")
