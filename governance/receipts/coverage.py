@@ -85,7 +85,7 @@ _EXPLANATIONS = {
     "shared_nodes_and_facts": (
         "Names, summaries and facts that other source texts also support. They may repeat the erased text."
     ),
-    "other_episodes": "The person's other source texts, and what was made from them with this one as context.",
+    "other_episodes": "The person's other source texts, and what was made from them with this as context.",
     "clones": "Copies that were made of this person's knowledge graph.",
     "debug_logs": "The logs that the system keeps for finding faults.",
 }
