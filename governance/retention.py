@@ -25,6 +25,7 @@ from .log.entries import RefusalEntry, WriteEntry, of_type, parse_as, place_of
 from .log.reports import Kind, Verdict
 from .log.tail import Tail
 from .receipts.receipt import Receipt
+from .receipts.vendor import awaits_vendor
 from .state.declarations import tag_ref, tag_text
 from .state.holds import holds_on, refuse_under_hold, tag_holds
 from .state.subject_log import LiveMemory, SubjectLog
@@ -231,7 +232,7 @@ class Retention:
                 **actor_fields(),
             }
             self._ledger.commit(lambda transaction: refuse_under_hold(transaction, holds, **skip))
-        left = held if repeat else held | self._already_reported(log, named)
+        left = held if repeat else held | self._already_reported(log, named) | _left_to_vendor(log)
         due = sorted((named.keys() - left) & ids.keys())
         objects = {each: [ids[key] for key in due if key[0] == each.place] for each in self._stores}
         return {governed: each for governed, each in objects.items() if each}
@@ -246,6 +247,13 @@ class Retention:
         return {
             key for key, each in named.items() if key[0] in places and self._has_expired(each, ago[key[0]])
         }
+
+
+def _left_to_vendor(log: SubjectLog) -> set[tuple[str, str]]:
+    """Return the memories of which, by a receipt, only what a vendor must erase is left."""
+    waiting = (each for each in log.receipts if awaits_vendor(each.stores, each.derived))
+    deletes = (log.writes[index].intent for each in waiting for index in each.deletes if index in log.writes)
+    return {(delete.place, reference) for delete in deletes for reference in delete.objects}
 
 
 def _held(

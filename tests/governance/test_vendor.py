@@ -14,7 +14,7 @@ from kit.console import JARGON, Browser
 from kit.mem0_platform import KEY, Platform
 from kit.sidecar import sidecar
 from quietus.cli.app import run
-from quietus.governance import InvalidInputError, NotFoundError, verify_receipt
+from quietus.governance import InvalidInputError, NotFoundError, RetentionRule, verify_receipt
 from quietus.governance.config.model import ScheduleSettings
 from quietus.governance.evidence import verify_evidence, write_evidence
 from quietus.governance.jobs.rechecks import due, second_look, second_looks
@@ -223,6 +223,17 @@ def test_what_waits_for_the_vendor_does_not_put_off_the_look_at_what_is_unknown(
         assert keeper.forget(user, timeout=0.3).verdict == "still_present"
     time.sleep(0.02)
     assert due(keeper, ScheduleSettings(unknown_seconds=0.01)) == ["u2"]
+
+
+def test_scheduled_retention_erases_a_memory_once(client, keeper, platform):
+    remember(client, "u1")
+    time.sleep(0.01)
+    for _ in range(3):
+        keeper.apply_retention([RetentionRule(older_than_days=0)], repeat=False)
+    assert [each.awaits_vendor for each in keeper.receipts("u1")] == [True]
+    platform.purge_user("u1")
+    assert keeper.apply_retention([RetentionRule(older_than_days=0)]).verdict == "verified"
+    assert keeper.attention() == []
 
 
 def test_every_door_gives_the_same_request(platform, tmp_path, monkeypatch, capsys):
