@@ -66,6 +66,10 @@ _EXPLANATIONS = {
     "events": "The system's records of the calls that added or changed the memory.",
     # Zep.
     "graph_episodes_and_nodes": "The source texts and the names in the system's knowledge graph.",
+    "writes_later_than_settle_after": (
+        "Anything that the system was sent earlier and saves unusually late. It did not say when it had "
+        "finished, so a fixed time was allowed."
+    ),
     "sessions_without_a_user": "Conversations that were saved under no person's id.",
     "shared_graphs": "Knowledge graphs that are shared, and belong to no one person.",
     "clones_made_outside_quietus": "Copies of this person's knowledge graph of which there is no record.",
