@@ -9,6 +9,7 @@ from .calls import Call, ObjectId, Outcome, Status, error_class
 from .copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery, UnclaimedRow
 from .loop import HomeLoop
 from .own_copies import OwnCopies
+from .queue import Queue
 from .scrub import ScrubPlan
 
 NOT_COVERED = ("backups", "llm_provider_logs", "mentions_in_other_subjects")
@@ -223,6 +224,10 @@ class Store(ABC):
     def follow(self, task: str) -> Outcome:
         """Ask the store for the outcome of queued work, which is `accepted` while the work is running."""
         raise NotImplementedError
+
+    def queue(self) -> Queue | None:
+        """Return how to probe the store's queue, if that is the only way to see that a write has landed."""
+        return None
 
     def purge_orphans(self, attribute: Attribute) -> int:
         """Remove the rows whose owner cannot be found, and return how many there were."""

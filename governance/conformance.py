@@ -80,7 +80,7 @@ class _Trial:
         for text in texts:
             portable.add(governed, text, subject, send=governed.store.add_verbatim)
         drain = Drain([governed], [subject_ref(governed.ledger, subject)])
-        drain.wait(time.monotonic() + self._timeout)
+        drain.wait(time.monotonic() + self._timeout, probe=True)
 
     def _held(self, subject: str, at_least: int = 0) -> dict[str, int | None]:
         """Return the count of each class. Residue is left out, as any erasure changes it."""

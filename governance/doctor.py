@@ -169,7 +169,8 @@ def _write_probe(governed: GovernedStore, subject: str, timeout: float) -> str |
 
 def _see_probe(run: ErasureRun) -> str | None:
     instance, facts = run.stores[0].instance, [f"proven/{run.stores[0].place}"]
-    run.drain.wait(run.halfway())
+    run.drain.probe_at_once(run.halfway())
+    run.drain.wait(run.halfway(), probe=True)
     for _ in backoff_attempts(run.deadline):
         [share] = run.run_round(lambda each: each.take_inventory(Kind.ERASURE))
         if share.shows_data:

@@ -74,7 +74,7 @@ def _clear(run: ErasureRun) -> None:
             if all(write.place != share.governed.place for write in run.drain.unsettled):
                 share.keep_progress()
         disturbed = rounds_left and (run.drain.unsettled or run.was_written_to())
-        if not (disturbed and run.drain.wait(run.deadline)):
+        if not (disturbed and run.drain.wait(run.deadline, probe=is_erasure)):
             break
     _raise_if_refused(run)
 
@@ -91,9 +91,10 @@ def _conclude(run: ErasureRun) -> Receipt:
 
 
 def prepare_for_callers_delete(run: ErasureRun, of: Kind) -> None:
-    """Drain and take the inventory, without keeping the application's delete waiting for slow writes."""
+    """Drain and take the inventory. The application's delete waits for a probe, but for no slow write."""
     run.drain.let_others_report(time.monotonic() + min(_REPORT_SECONDS, run.timeout / 2))
-    run.drain.wait(time.monotonic())
+    run.drain.pass_queues(run.halfway())
+    run.drain.wait(time.monotonic(), probe=True)
     for share in run.run_round(lambda share: share.take_inventory(of)):
         if share.kept_out:  # The delete would outwait the rebuild, and destroy ids that nobody has read.
             raise share.kept_out
@@ -198,7 +199,7 @@ def _fence_and_drain(run: ErasureRun) -> None:
     if isinstance(answer := run.ledger.commit(fence), QuietusError):
         raise answer
     run.scope, newly_fenced = answer
-    run.drain.wait(run.halfway())
+    run.drain.wait(run.halfway(), probe=True)
     _require_manifest(run, newly_fenced)
 
 

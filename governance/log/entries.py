@@ -171,6 +171,20 @@ class InventoryEntry(AboutInstance, frozen=True):
     early: Texts = ()
 
 
+class QueueProbeEntry(AboutInstance, frozen=True):
+    """A probe that is about to go into a store's queue."""
+
+    series: str
+    number: int
+
+
+class QueuePassedEntry(AboutInstance, frozen=True):
+    """The probe at an index was seen to land, and its series was removed."""
+
+    probe: int
+    follows: int | None
+
+
 class DeletedByIdEntry(AboutInstance, frozen=True):
     objects: Texts
 
@@ -387,6 +401,8 @@ _TYPES: dict[str, type[LogEntry]] = {
     "marker": MarkerEntry,
     "outcome": OutcomeEntry,
     "project": ProjectEntry,
+    "queue_passed": QueuePassedEntry,
+    "queue_probe": QueueProbeEntry,
     "readmission": ReadmissionEntry,
     "rebuild": RebuildEntry,
     "rebuild_end": RebuildEntry,

@@ -1,4 +1,7 @@
-"""A stateful Zep Community Edition on loopback, written from its server's source. It can misbehave."""
+"""A stateful Zep Community Edition on loopback, compared with the real one. It can misbehave.
+
+Its graph service has one queue for all groups. The model takes each message for one fact.
+"""
 
 import itertools
 import json
@@ -26,6 +29,10 @@ def route(line, status=200):
     return register
 
 
+def words(text):
+    return re.findall(r"\w+", text.lower())
+
+
 def found(table, key, status=404):
     if key not in table:
         raise Refused(status)
@@ -47,21 +54,27 @@ class Community(Upstream):
         """Each episode gives a fact."""
         self.lag = False
         """Episodes wait for `ingest()`."""
+        self.purge_fails = False
+        """A user's delete hides their first session, and fails before it has purged the row."""
+        self.sessions_in_time = 1000
+        """A user's delete times out after this many sessions."""
         self.page = 200
         self.fail = {}
         """By a pattern of `METHOD /path`: the status and body to answer with."""
         self.users, self.sessions, self.messages, self.graph = {}, {}, {}, []
-        self._queue, self._ids, self._lock = [], itertools.count(1), threading.Lock()
+        self.queue, self.hidden_sessions = [], {}
+        self._ids, self._lock = itertools.count(1), threading.RLock()
 
     def holds(self, text):
-        return text in repr([self.users, self.sessions, self.messages, self.graph])
+        return text in repr([self.users, self.sessions, self.messages, self.hidden_sessions, self.graph])
 
-    def ingest(self):
-        while self._queue:
-            group, text = self._queue.pop(0)
-            self.graph.append({"group": group, "episode": text})
-            if self.extracts:
-                self.graph.append({"group": group, "fact": self._row(fact=text)})
+    def ingest(self, most=None):
+        with self._lock:
+            for group, text in self.queue[:most]:
+                self.graph.append({"group": group, "episode": text})
+                if self.extracts:
+                    self.graph.append({"group": group, "fact": self._row(fact=text)})
+            del self.queue[:most]
 
     def _row(self, **fields):
         return {"uuid": str(uuid.UUID(int=next(self._ids))), "created_at": "2026-01-01T00:00:00Z", **fields}
@@ -73,7 +86,7 @@ class Community(Upstream):
             try:
                 status, body = self._handle(seen)
             except Refused as refusal:
-                status, body = refusal.args[0], {"message": "refused"}
+                status, body = refusal.args[0], b'{"message": "refused"}\n' + b"".join(refusal.args[1:])
         return reply(status, body, [b"content-type: application/json"])
 
     def _handle(self, seen):
@@ -97,9 +110,16 @@ class Community(Upstream):
         name = unquote(re.split("[#?]", name)[0]).rstrip("/")
         self.graph = [row for row in self.graph if row["group"] != name]
 
-    def _facts(self, groups=None):
-        rows = (row for row in self.graph if "fact" in row and (not groups or row["group"] in groups))
-        return {row["fact"]["uuid"]: row["fact"] for row in rows}
+    def _facts(self):
+        return {row["fact"]["uuid"]: row["fact"] for row in self.graph if "fact" in row}
+
+    def _matches(self, row, text, groups):
+        """By meaning, which here is a shared word; or by keyword, where the last group's name is a phrase."""
+        asked, fact, group = set(words(text)), words(row["fact"]["fact"]), words(row["group"])
+        if asked.intersection(fact) and (not groups or row["group"] in groups):
+            return True
+        in_group = not groups or f" {' '.join(words(groups[-1]))} " in f" {' '.join(group)} "
+        return len(text.split(" ")) + len(groups) < 32 and in_group and asked.intersection(fact + group)
 
     @route("POST /users", 201)
     def add_user(self, fields):
@@ -128,16 +148,22 @@ class Community(Upstream):
         if self.lie:
             return
         sessions = [name for name, row in self.sessions.items() if row["user_id"] == key]
-        for name in [] if self.keeps_sessions else sessions:
-            del self.sessions[name], self.messages[name]
+        for number, name in enumerate([] if self.keeps_sessions else sessions):
+            if number == self.sessions_in_time:
+                raise Refused(500)
+            self.hidden_sessions[name] = self.sessions.pop(name), self.messages.pop(name)
+            if self.purge_fails:
+                raise Refused(500)
+            self.hidden_sessions.clear()
         del self.users[key]
         for name in (key, *sessions):
             self._delete_group(name)
+        self.hidden_sessions.clear()
 
     @route("POST /sessions", 201)
     def add_session(self, fields):
         key, user = fields["session_id"], fields.get("user_id")
-        if key in self.sessions or (user and user not in self.users):
+        if key in self.sessions or key in self.hidden_sessions or (user and user not in self.users):
             raise Refused(400)
         if user:
             self.graph.append({"group": key, "node": f"User {self.users[user].get('first_name')}"})
@@ -146,8 +172,9 @@ class Community(Upstream):
 
     @route("POST /sessions/search")
     def search(self, fields):
-        facts = self._facts([*filter(None, [fields.get("user_id")]), *fields.get("session_ids", [])])
-        return {"results": [{"fact": fact} for fact in facts.values()][: int(fields.get("limit", 10))]}
+        groups = [*filter(None, [fields.get("user_id")]), *fields.get("session_ids", [])]
+        rows = [row for row in self.graph if "fact" in row and self._matches(row, fields["text"], groups)]
+        return {"results": [{"fact": row["fact"]} for row in rows][: int(fields.get("limit", 10))]}
 
     @route("GET /sessions/{}")
     def get_session(self, fields, key):
@@ -163,11 +190,16 @@ class Community(Upstream):
         if not all(message.get("role_type") for message in fields["messages"]):
             raise Refused(400)
         session = self.sessions.get(key) or self.add_session({"session_id": key})
-        for message in fields["messages"]:
-            self.messages[key].append(self._row(**message))
-            self._queue += [(group, message["content"]) for group in (key, session["user_id"]) if group]
+        messages = fields["messages"]
+        self.messages[key] += [self._row(**message) for message in messages]
+        if any(message["role_type"] not in ("user", "assistant", "system") for message in messages):
+            raise Refused(500)  # The graph service knows no other role.
+        for group in filter(None, (key, session["user_id"])):
+            self.queue += [(group, message["content"]) for message in messages]
         if not self.lag:
             self.ingest()
+        if len(messages) > 30:
+            raise Refused(400, b'{"message": "OK"}')  # The server reports its limit, and does not stop at it.
 
     @route("DELETE /sessions/{}/memory")
     def delete_session(self, fields, key):

@@ -1,1 +1,3 @@
-"""Zep Community Edition: `routes` classifies its calls, `reads` reads its copies, `store` is the adapter."""
+"""Zep Community Edition: `routes` classifies its calls, `reads` reads its copies, `queue` probes its
+queue, and `store` is the adapter.
+"""

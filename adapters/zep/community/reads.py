@@ -4,18 +4,21 @@ The graph has one group for each user and one for each session, named by their i
 """
 
 import itertools
+import time
 from typing import Any
 
 import httpx
 
 from ...calls import ObjectId
 from ...copies import ReadResult, SubjectQuery
-from ...http.api import Api, StrangeAnswer, having, rows
+from ...http.api import Api, StrangeAnswer, having, require_time, rows
 
 Row = dict[str, Any]
 
 _PAGE = 200
 _FACTS = 1000
+_NO_KEYWORDS = " " * 32
+"""The graph service skips its match by keyword for a text with this many spaces."""
 
 
 def ask(api: Api, line: str, key: str, **options: Any) -> Any:
@@ -96,12 +99,45 @@ def groups(api: Api, query: SubjectQuery) -> list[str]:
     return own
 
 
-def facts_in(api: Api, names: list[str], deadline: float) -> list[Row]:
+def search(api: Api, text: str, names: list[str], deadline: float) -> list[Row]:
+    """Return every fact that a search finds. It matches by meaning and by keyword.
+
+    The match by meaning keeps to the named groups. The match by keyword takes the last name alone, and
+    as words: for `bob`, it also finds the facts of `Bob` and `bob-2`.
+    """
+    assert names  # The server would search every group.
+    body, limit = {"text": text, "session_ids": names}, _FACTS
+    while True:
+        answer = api("POST /api/v2/sessions/search", query={"limit": limit}, body=body, deadline=deadline)
+        if len(found := having("fact", rows(answer, "results"))) < limit:
+            return having("uuid", [row["fact"] for row in found])
+        require_time(deadline)
+        limit *= 10
+
+
+def facts_in(api: Api, names: list[str], query: SubjectQuery) -> dict[str, Row]:
+    """Return the facts of these groups by id, and no other group's.
+
+    A group's name is a keyword of all its facts, so searching for it lists the subject's own group, with
+    some of other people's. Each counts once a search by meaning alone has found it too.
+    """
     if not names:
-        return []  # The server would search every group.
-    body = {"text": "user", "session_ids": names}
-    answer = api("POST /api/v2/sessions/search", query={"limit": _FACTS}, body=body, deadline=deadline)
-    return having("uuid", [row["fact"] for row in having("fact", rows(answer, "results"))])
+        return {}
+
+    def by_meaning(text: str) -> dict[str, Row]:
+        return {row["uuid"]: row for row in search(api, text + _NO_KEYWORDS, names, query.deadline)}
+
+    until = query.deadline
+    if query.may_write:  # Leave time for the delete.
+        until -= (until - time.monotonic()) * 3 / 4
+    found, others = by_meaning("user"), query.progress.setdefault("facts_of_others", {})
+    for row in search(api, names[-1].lower(), names[-1:], query.deadline):  # `OR` would be an operator.
+        if row["uuid"] not in found and row["uuid"] not in others:
+            require_time(until)
+            found |= by_meaning(row["fact"])
+            if row["uuid"] not in found:
+                others[row["uuid"]] = True
+    return found
 
 
 def facts(api: Api, query: SubjectQuery) -> ReadResult:
@@ -110,8 +146,14 @@ def facts(api: Api, query: SubjectQuery) -> ReadResult:
     The server answers 500 for a fact that is gone. That counts as absent, because the search has just
     shown that the graph service is up.
     """
-    found = {row["uuid"]: row for row in facts_in(api, groups(api, query), query.deadline)}
-    for key in sorted(query.ids("fact") - found.keys()):
-        if row := api("GET /api/v2/facts/{}", key, deadline=query.deadline, absent=[404, 500]):
-            found[key] = row
+    found = facts_in(api, groups(api, query), query)
+    gone = query.progress.setdefault("facts_gone", {})
+    for key in sorted(
+        query.ids("fact") - found.keys() - gone.keys() - query.progress.get("facts_of_others", {}).keys()
+    ):
+        require_time(query.deadline)
+        if answer := api("GET /api/v2/facts/{}", key, deadline=query.deadline, absent=[404, 500]):
+            found[key] = answer
+        else:
+            gone[key] = True
     return ReadResult(list(found.values()), [ObjectId("fact", key) for key in found])

@@ -7,22 +7,30 @@ more. Facts are never deleted one by one, because they are the only sign that ep
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+import httpx
+
 from ...calls import Call, Effect, ObjectId, Outcome, Status
 from ...copies import CopyClass, ReadResult, SubjectQuery
-from ...http.api import Api, StrangeAnswer, read_or_doubt
+from ...http.api import Api, StrangeAnswer, read_or_doubt, require_time
+from ...http.messages import Reply
 from ...http.routes import Reading
 from ...http.sdk import Slot
 from ...http.store import RoutedStore
+from ...queue import Queue
 from ...store import NOT_COVERED, Owners
 from .. import sdk
 from . import reads as read
+from .queue import queue_of
 from .routes import ROUTES
+
+_SESSIONS_AT_ONCE = 10
+_QUEUED_ANYWAY = Outcome(Status.ACCEPTED, error="HTTP 400")
 
 
 class DeleteWouldEmptyAnotherGraph(Exception):
@@ -40,6 +48,7 @@ class ZepCommunity(RoutedStore):
     queues = True
     not_covered = (*NOT_COVERED, "graph_episodes_and_nodes", "sessions_without_a_user", "server_logs")
     credentials = staticmethod(sdk.credentials)
+    probe_patience = 10.0
 
     def __init__(self, api: Api, slots: Sequence[Slot] = ()) -> None:
         api.url = sdk.origin(api.url)
@@ -72,9 +81,15 @@ class ZepCommunity(RoutedStore):
         return Outcome(status, reading.object_ids(reading.route.makes, answer) or None)
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
+        if isinstance(answer, Reply) and _is_queued_anyway(call, answer):
+            return _QUEUED_ANYWAY
         return self._note_partial_delete(call, super().outcome(call, answer))
 
     def failure(self, call: Call, error: BaseException) -> Outcome:
+        if isinstance(error, httpx.HTTPStatusError):
+            reply = Reply(error.response.status_code, [], error.response.content)
+            if _is_queued_anyway(call, reply):
+                return _QUEUED_ANYWAY
         return self._note_partial_delete(call, super().failure(call, error))
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
@@ -90,12 +105,14 @@ class ZepCommunity(RoutedStore):
         self._refuse_if_shared(groups, deadline)
         if subject in groups:
             self._half_deleted.add(subject)
-            self._make(subject, [key for key in groups if key in sessions and not sessions[key]], deadline)
-            read.ask(self.api, "DELETE /api/v2/users/{}", subject, deadline=deadline)
+            self._empty_groups(query, {key: bool(sessions[key]) for key in groups if key in sessions})
             self._half_deleted.discard(subject)
         for obj in read.sessions(self.api, query).objects:
             read.ask(self.api, "DELETE /api/v2/sessions/{}/memory", obj.id, deadline=deadline, absent=[404])
         return Outcome(Status.APPLIED)
+
+    def queue(self) -> Queue:
+        return queue_of(self.api, self.probe_patience)
 
     def copies(self) -> Sequence[CopyClass]:
         return [
@@ -104,6 +121,29 @@ class ZepCommunity(RoutedStore):
             self._copy("messages", read.messages),
             self._copy("facts", self._facts),
         ]
+
+    def _empty_groups(self, query: SubjectQuery, exists: Mapping[str, bool]) -> None:
+        """Delete the user with their sessions, and again with those that are gone, a few at a time.
+
+        The server vacuums its database for each session, and gives up on a request after 30 seconds.
+        """
+        subject, deadline, emptied = query.subject, query.deadline, query.progress.setdefault("emptied", {})
+        live = [key for key in exists if exists[key]]
+        gone, refused = [key for key in exists if not (exists[key] or key in emptied)], set[str]()
+        while True:
+            batch, gone = gone[:_SESSIONS_AT_ONCE], gone[_SESSIONS_AT_ONCE:]
+            made = self._make(subject, batch, deadline)
+            read.ask(self.api, "DELETE /api/v2/users/{}", subject, deadline=deadline)
+            emptied.update(dict.fromkeys([*live, *made], True))
+            # A delete that was cut short leaves a hidden row under the session's id. This one has purged it.
+            again = [key for key in batch if key not in made]
+            if refused.intersection(again):
+                raise GraphNotEmptied
+            refused.update(again)
+            if not (gone := gone + again):
+                break
+            require_time(deadline)
+        del query.progress["emptied"]  # A later erasure must empty them all again.
 
     def _copy(self, name: str, reader: Callable[[Api, SubjectQuery], ReadResult]) -> CopyClass:
         return CopyClass(name, partial(self._find, reader), partial(self._purge, reader))
@@ -132,12 +172,15 @@ class ZepCommunity(RoutedStore):
             self._half_deleted.update(call.subjects)
         return outcome
 
-    def _make(self, subject: str, sessions: Sequence[str], deadline: float | None = None) -> None:
-        """Create a user and their sessions. The server answers 400 for one that already exists."""
-        self.api("POST /api/v2/users", body={"user_id": subject}, deadline=deadline, absent=[400])
-        for key in sessions:
-            body = {"session_id": key, "user_id": subject}
-            self.api("POST /api/v2/sessions", body=body, deadline=deadline, absent=[400])
+    def _make(self, subject: str, sessions: Sequence[str], deadline: float | None = None) -> list[str]:
+        """Create a user and their sessions, and return the new sessions. The server refuses a taken id."""
+        create = partial(self.api, deadline=deadline, absent=[400])
+        create("POST /api/v2/users", body={"user_id": subject})
+        return [
+            key
+            for key in sessions
+            if create("POST /api/v2/sessions", body={"session_id": key, "user_id": subject})
+        ]
 
     def _refuse_if_shared(self, groups: list[str], deadline: float) -> None:
         for name in set(filter(None, map(_as_graph_service_reads, groups))) - set(groups):
@@ -147,6 +190,15 @@ class ZepCommunity(RoutedStore):
 
 def under_sdk(client: Any) -> ZepCommunity:
     return sdk.store_under(client, ZepCommunity)
+
+
+def _is_queued_anyway(call: Call, reply: Reply) -> bool:
+    """Whether a refused add was stored and queued, as one of more than 30 messages is.
+
+    The server answers 400, goes on, and appends a second answer, so the body is no longer JSON.
+    """
+    queued = call.reading.route.queued if isinstance(call.reading, Reading) else call.effect is Effect.WRITE
+    return queued and reply.status == 400 and reply.json() is None
 
 
 def _own_session(subject: str) -> str:

@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import math
 import re
+import time
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -87,7 +89,7 @@ def test_writes_are_recorded_erased_and_fenced(zep, bare, connect, door, sdk):
             await done(memory.add(session, messages=said("Berlin")))
         (message,) = (await done(memory.get_session_messages("s1"))).messages
         await done(memory.update_message_metadata("s1", message.uuid_, metadata={"in": "Berlin"}))
-        assert len((await done(memory.search_sessions(text="x", user_id="u1"))).results) == 3
+        assert len((await done(memory.search_sessions(text="Berlin", user_id="u1"))).results) == 3
         await done(memory.delete("s1"))
         receipt = await asyncio.to_thread(keeper.forget, "u1")
         writes = [entry for entry in keeper.ledger.entries() if entry["type"] == "write"]
@@ -167,19 +169,189 @@ def test_a_server_that_misbehaves_is_never_verified(zep, connect, switches, verd
     client, keeper = connect()
     zep.extracts = switches.get("extracts", True)
     fill(client)
-    vars(zep).update(switches)
+    vars(zep).update(switches, extracts=True)
     assert keeper.forget("u1", timeout=1).verdict == verdict
 
 
-@slow
-def test_a_message_that_is_still_being_ingested_is_not_verified_past(zep, connect):
-    client, keeper = connect(settle_after=60)
+def probes(zep):
+    return [name for name in zep.sessions if name.startswith("quietus_probe")]
+
+
+def is_empty(zep):
+    return not (zep.users or zep.sessions or zep.graph or zep.queue)
+
+
+def set_patience(keeper, seconds):
+    keeper.store_set.choose().store.probe_patience = seconds
+
+
+@pytest.mark.parametrize("door", ["wrap", pytest.param("sidecar", marks=slow)])
+def test_a_message_that_outwaits_settle_after_is_deleted_once_the_queue_has_passed(zep, connect, door):
+    client, keeper = connect(door)
     zep.lag = True
     fill(client)
-    assert "unsettled_write" in keeper.forget("u1", timeout=1).downstream_error
+    assert "unsettled_write" in keeper.forget("u1", timeout=0.5).downstream_error
+    assert not zep.holds("Berlin")
+    zep.extracts = False  # No read will show what lands.
+    zep.ingest(2)
+    zep.extracts = True
     zep.ingest()
-    assert keeper.forget("u1", timeout=1).verdict == "unknown"
-    assert zep.graph == []
+    assert zep.holds("Berlin")
+    receipt = connect()[1].recheck("u1")
+    assert receipt.complete
+    assert "writes_later_than_settle_after" not in receipt.not_covered
+    assert is_empty(zep)
+
+
+def test_a_message_that_has_landed_is_verified_without_waiting_for_settle_after(zep, connect):
+    client, keeper = connect(settle_after=3600)
+    fill(client)
+    assert keeper.forget("u1").complete
+    assert is_empty(zep)
+
+
+@slow
+def test_a_message_from_before_the_ledger_is_waited_for(zep, bare, connect):
+    zep.lag = True
+    fill(bare)
+    assert connect()[1].forget("u1", timeout=0.5).verdict == "unknown"
+
+
+@slow
+def test_a_probe_that_went_in_before_a_message_proves_nothing_of_it(zep, connect):
+    client, keeper = connect()
+    zep.lag = True
+    keeper.forget("u2", timeout=0.3)
+    fill(client)
+    zep.ingest(1)
+    assert keeper.forget("u1", timeout=0.5).verdict == "unknown"
+    assert keeper.recheck("u2").complete
+
+
+def test_one_probe_serves_every_earlier_message_and_the_watch(zep, connect):
+    client, keeper = connect()
+    fill(client)
+    fill(client, "u2", "s2")
+    assert all(step(user).complete for step in (keeper.forget, keeper.recheck) for user in ("u1", "u2"))
+    assert sum(seen.method == "POST" and "quietus_probe" in seen.target for seen in zep.seen) == 1
+
+
+@slow
+def test_a_stuck_queue_is_sent_ever_fewer_probes_and_all_are_removed(zep, connect):
+    client, keeper = connect()
+    set_patience(keeper, 0.25)
+    zep.lag, began = True, time.monotonic()
+    for number in range(8):
+        fill(client, f"u{number}", f"s{number}")
+        assert keeper.forget(f"u{number}", timeout=0.5).verdict == "unknown"
+    assert 2 <= len(probes(zep)) <= 1 + math.log2(1 + (time.monotonic() - began) / 0.25)
+    zep.lag = False
+    zep.ingest()
+    assert all(keeper.recheck(f"u{number}").complete for number in range(8))
+    assert is_empty(zep)
+
+
+@slow
+def test_a_probe_that_gives_no_fact_is_followed_by_another(zep, connect):
+    client, keeper = connect()
+    zep.extracts = False
+    fill(client)
+    assert keeper.forget("u1", timeout=0.5).verdict == "unknown"
+    zep.extracts = True
+    set_patience(keeper, 0.1)
+    assert keeper.recheck("u1").complete
+    assert is_empty(zep)
+
+
+@slow
+def test_the_doctor_replaces_a_probe_that_a_restart_has_lost(zep, bare, connect):
+    client, keeper = connect()
+    set_patience(keeper, 3600)
+    zep.lag = True
+    fill(client)
+    keeper.forget("u1", timeout=0.5)
+    bare.memory.delete(*probes(zep))
+    zep.lag, zep.queue = False, []
+    assert [checkup.problem for checkup in keeper.doctor()] == [None]
+    assert keeper.recheck("u1").complete
+    assert is_empty(zep)
+
+
+@slow
+def test_the_applications_delete_is_verified_only_if_the_queue_had_passed_before_it(zep, connect):
+    client, keeper = connect()
+    set_patience(keeper, 3600)
+    for user in ("u0", "u1"):
+        fill(client, user)
+        client.user.delete(user)
+    zep.lag = True
+    fill(client, "u2", "s2")
+    client.user.delete("u2")
+    zep.extracts = False
+    zep.ingest(2)
+    zep.extracts = True
+    zep.ingest()
+    assert [keeper.recheck(user).verdict for user in ("u2", "u2", "u1")] == ["unknown", "unknown", "verified"]
+    assert not probes(zep)
+    assert keeper.forget("u2").complete
+    assert is_empty(zep)
+
+
+@slow
+def test_a_message_that_got_no_answer_needs_time_too_and_the_receipt_says_so(zep, connect):
+    client, keeper = connect(settle_after=1)
+    fill(client)
+    zep.fail = {"POST .*/s1/memory": (504, {})}
+    with pytest.raises(ApiError):
+        client.memory.add("s1", messages=said("Berlin"))
+    assert keeper.forget("u1", timeout=0.2).verdict == "unknown"
+    receipt = keeper.recheck("u1")
+    assert receipt.complete
+
+
+@slow
+@pytest.mark.parametrize("door", ["wrap", "sidecar"])
+def test_an_add_that_is_refused_for_its_size_is_waited_for_since_it_is_queued(zep, connect, door):
+    client, keeper = connect(door)
+    fill(client)
+    assert keeper.forget("u2").complete
+    zep.lag = True
+    with pytest.raises(ApiError):
+        client.memory.add("s1", messages=said("Berlin") * 31)
+    assert keeper.forget("u1", timeout=0.5).verdict == "unknown"
+
+
+def test_the_facts_of_a_similar_id_are_not_the_subjects(zep, bare, connect):
+    fill(bare, "bob-2", "s2", "the user is in Lisbon")
+    fill(bare, "Bob", "s3", "Porto")
+    theirs = list(zep.graph)
+    client, keeper = connect()
+    fill(client, "bob")
+    receipt = keeper.forget("bob")
+    assert (receipt.complete, receipt.stores[0].copies[-1].found_before, zep.graph) == (True, 2, theirs)
+
+
+def test_a_session_that_a_failed_delete_has_hidden_has_its_graph_emptied(zep, connect):
+    client, keeper = connect()
+    zep.extracts, zep.purge_fails = False, True
+    fill(client)
+    zep.extracts = True
+    with pytest.raises(ApiError):
+        client.user.delete("u1")
+    zep.purge_fails = False
+    assert keeper.forget("u1").complete
+    assert not zep.holds("Berlin")
+
+
+@slow
+def test_more_sessions_than_the_server_deletes_in_one_request_are_erased(zep, connect):
+    client, keeper = connect()
+    zep.sessions_in_time = 12
+    fill(client)
+    for number in range(30):
+        client.memory.add_session(session_id=f"chat{number}", user_id="u1")
+    assert keeper.forget("u1").complete
+    assert is_empty(zep)
 
 
 @slow
@@ -187,7 +359,7 @@ def test_another_process_finishes_an_erasure_whose_graph_was_not_emptied(zep, co
     client, keeper = connect()
     zep.extracts = False
     fill(client)
-    zep.graph_fails = True
+    zep.extracts = zep.graph_fails = True
     assert keeper.forget("u1", timeout=1).verdict == "unknown"
     assert connect()[1].recheck("u1", timeout=1).verdict == "unknown"
     zep.graph_fails = False
