@@ -229,6 +229,8 @@ def _not_covered(run: ErasureRun, view: View, found: _Findings) -> Iterator[str]
         yield "derived_memories"
     if run.scope.of is Kind.ERASURE and view.facts_under("restore"):
         yield "lineage_lost_in_restore"  # A restore loses writes, and with them what they declared.
+    if run.drain.relies_on_time:
+        yield "writes_later_than_settle_after"
     if decision.relies_on_retirement:
         yield "retired_instances"
     if decision.relies_on_ephemeral:

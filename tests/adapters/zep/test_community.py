@@ -307,6 +307,7 @@ def test_a_message_that_got_no_answer_needs_time_too_and_the_receipt_says_so(zep
     assert keeper.forget("u1", timeout=0.2).verdict == "unknown"
     receipt = keeper.recheck("u1")
     assert receipt.complete
+    assert "writes_later_than_settle_after" in receipt.not_covered
 
 
 @slow
