@@ -10,9 +10,11 @@ import logging
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from ...adapters.calls import ObjectId, error_class
 from ...adapters.copies import Attribute, Attribution
+from ...adapters.feed_index import ReadsFeeds
 from ...adapters.store import Store, UnsupportedStore
 from ...ledger import Ledger, LedgerUnavailableError, QuietusError
 from ...ledger.location import PostgresUrl
@@ -24,6 +26,7 @@ from ..errors import StoreFailedError, UnsupportedStoreError
 from ..log.entries import InstanceEntry, MarkerEntry, ProjectEntry, read_fact, read_facts
 from ..subjects import SubjectRef
 from .ephemeral import arrive, is_serverless
+from .feed_index import LedgerFeedIndex
 from .handles import Handles
 from .presence import host_name
 from .process_copy import ProcessCopy
@@ -65,6 +68,8 @@ class GovernedStore:
         self.ledger, self.name, self.store = ledger, name, store
         self.threads, self.pool, self.keeps_content = threads, threads.pool_for_store(), keeps_content
         store.location = store.location or f"name:{name}"
+        if isinstance(store, ReadsFeeds):
+            store.feed_index = partial(LedgerFeedIndex, ledger)
         self._client: tuple[str | None, str | None] = None, None
         self._rebuilds: bool | None = None
         self._places: dict[str, str] = {}
