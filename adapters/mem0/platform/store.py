@@ -1,34 +1,52 @@
 """The Mem0 Platform, and its SDK's `MemoryClient` and `AsyncMemoryClient`.
 
-Mem0 does not say which copies outlive a delete, so each one that its API shows is read back.
+Mem0 does not say which copies outlive a delete, so each one that its API shows is read back. Only what
+the delete would make unfindable is read before it.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 from ...calls import Call, Effect, ObjectId, Outcome, Status
 from ...copies import CopyClass, ReadResult, SubjectQuery
-from ...http.api import Api, StrangeAnswer, read_or_doubt
+from ...feed_index import ReadsFeeds
+from ...http.api import Api, StrangeAnswer, read_or_doubt, require_time
 from ...http.routes import Reading
 from ...http.sdk import Slot, api_under
 from ...http.store import RoutedStore
 from ...store import NOT_COVERED, Owners, UnsupportedStore
+from . import feed_reads
 from . import reads as read
+from .asking import Row
+from .feeds import Feed, FeedReader, Found
 from .routes import ROUTES
 
-_ASK_MEM0 = "Mem0's API cannot delete {}. Ask Mem0 to, then recheck"
+_Reader = Callable[[Api, SubjectQuery], ReadResult]
+_Finder = Callable[[SubjectQuery], ReadResult]
 
 
-class Mem0Platform(RoutedStore):
+class Mem0Platform(RoutedStore, ReadsFeeds):
     kind = "mem0-platform"
     routes = ROUTES
     settle_after = 300
-    live_classes = 2
+    live_classes = 3
     adds_in_one_request = True
     queues = multi_tenant = True
-    not_covered = (*NOT_COVERED, "rows_without_a_user", "exports_of_many_users", "webhook_deliveries")
+    not_covered = (
+        *NOT_COVERED,
+        "raw_messages",
+        "graph_entities",
+        "profile_of_a_deleted_user",
+        "events_no_longer_listed",
+        "request_log",
+        "rows_without_a_user",
+        "exports_of_many_users",
+        "webhook_deliveries",
+    )
     memory_not_covered = ("raw_chat_turns", "profile", "exports", "events")
+    _project_of: tuple[Api, str] | None = None
+    """The project that a connection's key opens. A caller's copy of the store has another connection."""
 
     @staticmethod
     def credentials(api_key: str) -> dict[str, str]:
@@ -80,43 +98,73 @@ class Mem0Platform(RoutedStore):
         return {str(row["name"]) for row in read.users(self.api, deadline)}
 
     def reach(self, call: Call) -> Owners:
-        return _owners(read.listing(self.api, call.selection))
+        return _owners(read.ids_under(self.api, call.selection))
 
     def delete(self, query: SubjectQuery) -> Outcome:
         answer = self.api("DELETE /v1/memories/", query={"user_id": query.subject}, deadline=query.deadline)
-        return _queued([answer, *self._delete_entity(query)])
+        # An entity that must be looked for in the project's list is left to the purge.
+        return _queued([answer, *(self._delete_entity(query) if read.fits_a_path(query.subject) else ())])
 
     def copies(self) -> Sequence[CopyClass]:
+        """The events come last, so that they include those that the other reads have made."""
+        merged, unlisted = self._finder(read.merged_memories), self._finder(read.unlisted_memories)
         return [
             CopyClass("memories", self._finder(read.memories), gives_ids=True),
-            CopyClass("unlisted_memories", self._finder(read.unlisted_memories), self._purge_unlisted),
-            CopyClass("history", self._finder(read.history), remedy=_ASK_MEM0.format("a memory's history")),
-            CopyClass("entity", self._finder(read.entity), self._purge_entity),
+            CopyClass("merged_memories", merged, self._purge_merged, gives_ids=True),
+            CopyClass("unlisted_memories", unlisted, self._purge_unlisted),
             CopyClass("profile", self._finder(read.profile), self._purge_entity),
-            CopyClass("exports", self._finder(read.exports), remedy=_ASK_MEM0.format("an export")),
-            CopyClass("events", self._finder(read.events), remedy=_ASK_MEM0.format("an event's payload")),
+            CopyClass("entity", self._finder(self._entity), self._purge_entity, after_only=True),
+            _kept("exports", self._finder(read.exports), "an export"),
+            _kept("history", self._feed_finder(feed_reads.history), "a memory's history"),
+            _kept("events", self._feed_finder(feed_reads.events), "an event's payload"),
         ]
 
     def memory_copies(self) -> Sequence[CopyClass]:
-        remedy = _ASK_MEM0.format("a memory's history")
         return [
             CopyClass("memories", self._finder(read.selected_memories)),
-            CopyClass("history", self._finder(read.selected_history), remedy=remedy),
+            _kept("history", self._feed_finder(feed_reads.selected_history), "a memory's history"),
         ]
 
     def delete_memories(self, query: SubjectQuery) -> Outcome:
-        for obj in read.selected_memories(self.api, query).objects:
-            self.api("DELETE /v1/memories/{}/", obj.id, deadline=query.deadline, absent=[404])
+        self._delete_each(read.selected_memories(self.api, query).rows, query)
         return Outcome(Status.APPLIED)
 
-    def _finder(
-        self, reader: Callable[[Api, SubjectQuery], ReadResult]
-    ) -> Callable[[SubjectQuery], ReadResult]:
-        return lambda query: read_or_doubt(partial(reader, self.api, query))
+    def _finder(self, reader: _Reader) -> _Finder:
+        def find(query: SubjectQuery) -> ReadResult:
+            # A strange answer may hold anybody's rows, so it fails an export, which would show them.
+            read_class = partial(reader, self.api, query)
+            return read_or_doubt(read_class) if query.may_write else read_class()
+
+        return find
+
+    def _feed_finder(self, reader: Callable[[Api, feed_reads.Find, SubjectQuery], ReadResult]) -> _Finder:
+        return self._finder(lambda api, query: reader(api, self._find_in_feed, query))
+
+    def _find_in_feed(self, feed: Feed, keys: set[str], query: SubjectQuery) -> Found:
+        assert self.feed_index
+        deadline = query.deadline
+        if not self._project_of or self._project_of[0] is not self.api:
+            answer = self.api("GET /v1/ping/", deadline=deadline)
+            self._project_of = self.api, self.in_project(_project(answer["org_id"], answer["project_id"]))
+        name = f"{self._project_of[1]} {feed.line}"
+        reader = FeedReader(self.api, feed, name, self.feed_index(name), deadline)
+        return reader.find(keys, some_will_do=query.may_write)
+
+    def _purge_merged(self, query: SubjectQuery) -> None:
+        self._delete_each(read.merged_memories(self.api, query).rows, query)
 
     def _purge_unlisted(self, query: SubjectQuery) -> None:
-        for obj in read.unlisted_memories(self.api, query).objects:
-            self.api("DELETE /v1/memories/{}/", obj.id, deadline=query.deadline, absent=[404])
+        self._delete_each(read.fetch_each(self.api, query, read.unlisted_ids(self.api, query)), query)
+
+    def _delete_each(self, memories: Iterable[Row], query: SubjectQuery) -> None:
+        for row in memories:
+            require_time(query.deadline)
+            self.api("DELETE /v1/memories/{}/", str(row["id"]), deadline=query.deadline, absent=[404])
+
+    def _entity(self, api: Api, query: SubjectQuery) -> ReadResult:
+        if read.fits_a_path(query.subject):
+            return read.entity_by_name(api, query)
+        return feed_reads.entity_in_list(self._find_in_feed, query)
 
     def _purge_entity(self, query: SubjectQuery) -> None:
         self._delete_entity(query)
@@ -124,7 +172,7 @@ class Mem0Platform(RoutedStore):
     def _delete_entity(self, query: SubjectQuery) -> list[Any]:
         by_name = read.fits_a_path(query.subject)
         line = "DELETE /v2/entities/user/{}/" if by_name else "DELETE /v1/entities/user/{}/"
-        keys = {query.subject if by_name else obj.id for obj in read.entity(self.api, query).objects}
+        keys = {query.subject if by_name else obj.id for obj in self._entity(self.api, query).objects}
         return [self.api(line, key, deadline=query.deadline, absent=[404]) for key in keys]
 
 
@@ -144,6 +192,12 @@ def under_sdk(client: Any) -> Mem0Platform:
     store = Mem0Platform(api, slots)
     store.location = store.in_project(project)
     return store
+
+
+def _kept(name: str, find: _Finder, what: str) -> CopyClass:
+    """Return a class that only Mem0 can delete."""
+    remedy = f"Mem0's API cannot delete {what}. Ask Mem0 to, then recheck"
+    return CopyClass(name, find, after_only=True, remedy=remedy)
 
 
 def _project(org_id: Any, project_id: Any) -> str:
@@ -183,5 +237,5 @@ def _made(results: Sequence[Any]) -> tuple[ObjectId, ...] | None:
     return made if made or not results else None
 
 
-def _owners(rows: Sequence[read.Row]) -> dict[ObjectId, str | None]:
+def _owners(rows: Sequence[Row]) -> dict[ObjectId, str | None]:
     return {ObjectId("memory", str(row["id"])): str(row.get("user_id") or "") or None for row in rows}

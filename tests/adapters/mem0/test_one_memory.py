@@ -67,7 +67,7 @@ def test_the_platform_is_judged_by_the_history_that_it_still_shows(ledger):
         doomed, kept = add(client, SECRET), add(client, "tea")
         memories, history = client.forget_memory(doomed).stores[0].copies
         assert (memories.found_before, memories.verdict) == (1, "verified")
-        assert history.found_before
+        assert history.remaining
         shown = httpx.get(f"{platform.url}/v1/memories/events/", headers={"authorization": f"Token {KEY}"})
         assert history.verdict == ("still_present" if doomed in shown.text else "verified")
         assert [row["id"] for row in client.get_all(filters={"user_id": "u1"})["results"]] == [kept]

@@ -188,12 +188,10 @@ def test_forget_reads_every_class_to_its_last_page_and_spares_others(connect, pl
     found = {copy.name: copy.found_before for copy in receipt.stores[0].copies}
     assert found == {
         "memories": 2,
+        "merged_memories": 0,
         "unlisted_memories": 0,
-        "history": 2,
-        "entity": 1,
         "profile": 1,
-        "exports": 1,
-        "events": 7,  # Among them, our own reads.
+        **dict.fromkeys(["entity", "exports", "history", "events"]),
     }
     assert receipt.complete
     assert (platform.ours.holds("Berlin"), platform.ours.holds("Oslo")) == (False, True)

@@ -1,0 +1,222 @@
+"""Finding a subject's rows in a feed: a list of the whole project's rows, which has no filter.
+
+The feed is read once into an index, and after that only down to the stored position. The index says where
+to look, and never what is there: an answer has only rows that the feed has just shown, and comes only after
+a sweep that began in the same call has ended. A position is stored with the notes that it vouches for, so
+any process may go on from it, and an older one that overwrites it costs only time.
+
+A feed of one page, or one that is not in order of time, is read whole at each call.
+"""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from ...copies import OutOfTime
+from ...feed_index import FeedIndex, Notes
+from ...http.api import Api, ListShifted
+from .asking import Row, ask, objects, page, whole_list
+from .ranks import SLACK, Ranked, RankedPages, Unordered, time_of
+
+PENDING = "pending"
+"""The key of the rows that may yet change. Each call reads them again."""
+_ROWS_PER_COMMIT = 1000
+_PAGES_IN_OVERTIME = 3
+
+_backlog_locks: dict[tuple[int, str], threading.Lock] = {}
+"""By process, since a fork may inherit one that is held, and by the index's name."""
+
+
+@dataclass(frozen=True)
+class Feed:
+    line: str
+    keys_of: Callable[[Row], Collection[str]]
+    """Returns the keys under which a row is to be found."""
+    size_parameter: str = "page_size"
+    by_id: str | None = None
+    """The request for one row, which may still answer once the feed has dropped it."""
+    is_whole: Callable[[Row], bool] = lambda row: True
+    """Whether a listed row has all of its fields. If not, it is asked for by id."""
+
+
+class Found(NamedTuple):
+    rows: list[Row]
+    is_complete: bool = True
+    """False if time ran out after some rows had been found."""
+
+
+@dataclass(frozen=True)
+class _Position:
+    indexed_before: float | None = None
+    """Every row from before this time is in the index."""
+    indexed_rows: int = 0
+    """How many rows those were. If there are ever more, some were put in out of order."""
+    below: int | None = None
+    """While a sweep is under way: the rank under which it has yet to read."""
+    next_before: float | None = None
+    next_rows: int | None = None
+    """What the first two become when that sweep ends."""
+
+    @property
+    def has_backlog(self) -> bool:
+        return self.indexed_before is None or self.below is not None
+
+    def past(self, each: Ranked) -> "_Position":
+        """Return the position once a sweep has read this row. The sweep has ended if `below` is None."""
+        changed = max(each.time, time_of(each.row, "updated_at")) if each.row.get("updated_at") else each.time
+        before, rows = self.indexed_before, self.indexed_rows
+        next_before = each.time - SLACK if self.next_before is None else self.next_before
+        next_rows = each.rank + 1 if self.next_rows is None and changed < next_before else self.next_rows
+        if before is not None and changed < before:
+            if each.rank < rows:
+                return _Position(before, rows) if next_rows is None else _Position(next_before, next_rows)
+            before = None
+        if each.rank == 0:
+            return _Position(next_before, next_rows or 0)
+        return _Position(before, rows, each.rank, next_before, next_rows)
+
+
+class FeedReader:
+    def __init__(self, api: Api, feed: Feed, name: str, index: FeedIndex, deadline: float) -> None:
+        self._api, self._feed, self._name, self._index, self._deadline = api, feed, name, index, deadline
+        self._page_at = partial(page, api, feed.line, deadline=deadline, size=feed.size_parameter)
+
+    def find(self, keys: set[str], *, some_will_do: bool) -> Found:
+        """Return the rows that the feed has now under any of these keys.
+
+        With `some_will_do`, a search that has found a row leaves half of its time to the reads that follow.
+        """
+        first = self._page_at(1)
+        if first.has_next:
+            with suppress(Unordered):
+                return self._find_by_index(RankedPages(self._page_at, first), keys, some_will_do)
+        listed = whole_list(lambda number: first if number == 1 else self._page_at(number), steady=True)
+        rows = {str(row["id"]): row for row in map(self._whole, listed) if self._is_under(row, keys)}
+        notes = self._index.find(keys)
+        for _, row_id in notes:
+            if row_id not in rows and (row := self._by_id(row_id)) and self._is_under(row, keys):
+                rows[row_id] = row
+        if gone := [(key, row_id) for key, row_id in notes if row_id not in rows]:
+            self._index.add({}, asdict(_Position()))  # Should the rows come back, they are indexed again.
+            self._index.remove(gone)
+        return Found(list(rows.values()))
+
+    def _find_by_index(self, pages: RankedPages, keys: set[str], some_will_do: bool) -> Found:
+        if (position := self._position()).has_backlog:
+            with self._turn():
+                if (position := self._position()).has_backlog:
+                    position = self._sweep(pages, position)
+        self._sweep(pages, position)
+        self._read_again(pages, {PENDING}, [])
+        rows: list[Row] = []
+        enough_at = (time.monotonic() + self._deadline) / 2 if some_will_do else math.inf
+        try:
+            self._read_again(pages, keys, rows, enough_at)
+        except OutOfTime:
+            if not rows:
+                raise
+            return Found(rows, is_complete=False)
+        return Found(rows)
+
+    def _position(self) -> _Position:
+        return _Position(**self._index.position() or {})
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Let one thread at a time read a backlog, so that a batch of erasures pays for it once."""
+        lock = _backlog_locks.setdefault((os.getpid(), self._name), threading.Lock())
+        if not lock.acquire(timeout=max(self._deadline - time.monotonic(), 0)):
+            raise OutOfTime
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _sweep(self, pages: RankedPages, position: _Position) -> _Position:
+        """Index the rows down to those that are indexed already, from the top or from where it stopped."""
+        stored, notes, unstored = position, dict[tuple[str, str], Any](), 0
+        # A page's length may be a few rows behind its contents, so a resumed sweep reads some rows again.
+        start = None if position.below is None else position.below + pages.size // 10
+        try:
+            for number, ranked in enumerate(pages.downwards(start), 1):
+                for each in ranked:
+                    notes.update(self._notes_of(self._whole(each.row), [each.time, each.rank]))
+                    if (position := position.past(each)).below is None:
+                        return position
+                if (unstored := unstored + len(ranked)) >= _ROWS_PER_COMMIT:
+                    self._index.add(notes, asdict(position))
+                    stored, notes, unstored = position, {}, 0
+                if number >= _PAGES_IN_OVERTIME and time.monotonic() > self._deadline:
+                    raise OutOfTime
+            return (position := _Position())  # The feed was emptied meanwhile.
+        finally:
+            if notes or position != stored:
+                self._index.add(notes, asdict(position))
+
+    def _read_again(
+        self, pages: RankedPages, keys: set[str], rows: list[Row], enough_at: float = math.inf
+    ) -> None:
+        """Add to `rows` each indexed row that is still under these keys, and bring its notes up to date."""
+        notes = self._index.find(keys)
+        places = {row_id: place for (_, row_id), place in notes.items()}
+        current: dict[tuple[str, str], Any] = {}
+        seen: set[str] = set()
+        try:
+            for row_id, listed in _locate(pages, places):
+                if row := self._whole(listed) if listed else self._by_id(row_id):
+                    current.update(self._notes_of(row, places[row_id]))
+                    if self._is_under(row, keys):
+                        rows.append(row)
+                seen.add(row_id)
+                if rows and len(seen) < len(places) and time.monotonic() > enough_at:
+                    raise OutOfTime
+        finally:
+            if PENDING in keys:  # Only such a row gains keys. They are stored before it loses this one.
+                self._index.add(
+                    {each: at for each, at in current.items() if (PENDING, each[1]) not in current}
+                )
+            self._index.remove([each for each in notes if each[1] in seen and each not in current])
+
+    def _notes_of(self, row: Row, place: list[Any]) -> Notes:
+        return {(key, str(row["id"])): place for key in self._feed.keys_of(row)}
+
+    def _is_under(self, row: Row, keys: set[str]) -> bool:
+        return not keys.isdisjoint(self._feed.keys_of(row))
+
+    def _whole(self, row: Row) -> Row:
+        if self._feed.is_whole(row):
+            return row
+        if not (whole := self._by_id(str(row["id"]))):
+            raise ListShifted
+        return whole
+
+    def _by_id(self, row_id: str) -> Row | None:
+        line = self._feed.by_id
+        answer = ask(self._api, line, row_id, deadline=self._deadline) if line else None
+        return None if answer is None else objects([answer])[0]
+
+
+def _locate(pages: RankedPages, places: Mapping[str, Any]) -> Iterator[tuple[str, Row | None]]:
+    """Yield each id with its row, or with None if the feed no longer has it.
+
+    A place is a row's time, and the rank that it had when it was indexed.
+    """
+    waiting, fall = set(places), 0
+    for row_id, (moment, rank) in sorted(places.items(), key=lambda item: item[1], reverse=True):
+        for ranked in pages.around(moment, rank - fall) if row_id in waiting else ():
+            for each in ranked:
+                if (listed_id := str(each.row["id"])) in waiting:
+                    waiting.remove(listed_id)
+                    fall = places[listed_id][1] - each.rank
+                    yield listed_id, each.row
+            if row_id not in waiting:
+                break
+        if row_id in waiting:
+            waiting.remove(row_id)
+            yield row_id, None
