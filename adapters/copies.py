@@ -94,6 +94,8 @@ class SubjectQuery:
     """Of selected memories: those whose id the store may have given to somebody else."""
     live: frozenset[ObjectId] = frozenset()
     """Of selected memories: those that no recorded delete has removed."""
+    erased_before: frozenset[ObjectId] = frozenset()
+    """Of selected memories, in a store that `derives`: those in an earlier `delete_memories`' outcome."""
     shown: set[ObjectId] = field(default_factory=set)
     """Of selected memories: those that a read has shown."""
     under_other_ids: set[ObjectId] = field(default_factory=set)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...adapters.calls import ObjectId, as_minted, may_be_reused
 from ..errors import InvalidInputError
 from ..state.rebuilds import turn
-from ..state.subject_log import SubjectLog
+from ..state.subject_log import MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore, known_objects
 from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref
 from .lineage import Descendant
@@ -58,6 +58,21 @@ def ownership(
         wiped = log.last_subject_delete(governed.place)
         live = {each.reference for each in log.recorded_objects(governed.place) if each.index > wiped}
         return frozenset(doubted), frozenset(e for e in doubted if view.vault.reference(*e) in live)
+
+
+def erased_before(
+    governed: GovernedStore, owner: SubjectRef, objects: Collection[ObjectId]
+) -> frozenset[ObjectId]:
+    """Return the objects that the store says it removed for an earlier erasure of chosen memories."""
+    governed.ledger.flush()
+    with governed.ledger.read() as view:
+        removed = {
+            reference
+            for write in SubjectLog.read(view, [owner]).writes.values()
+            if write.intent.op in MEMORY_ERASURES.values() and write.intent.place == governed.place
+            for reference in write.made or ()
+        }
+        return frozenset(each for each in objects if view.vault.reference(*each) in removed)
 
 
 def _current_owner(governed: GovernedStore, memory: ObjectId, owners: list[SubjectRef]) -> SubjectRef:

@@ -22,7 +22,7 @@ from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore, known_objects
 from ..subjects import SubjectRef, subject_ref
 from .accounting import Accounts
-from .memories import ownership
+from .memories import erased_before, ownership
 from .observations import Observation
 from .reasons import Reason, reason_of_error
 from .scope import Scope
@@ -85,6 +85,7 @@ class StoreReader:
         governed = self._governed
         if not self._whole_subject:
             for ref, query in self.queries.items() if governed.store.derives else ():
+                query.erased_before = erased_before(governed, ref, query.known)
                 with governed.ledger.read() as view:
                     query.owners_objects = frozenset(known_objects(view, ref, governed.place).values())
             return

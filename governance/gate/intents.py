@@ -65,9 +65,9 @@ def _try_to_admit(governed: GovernedStore, call: Call, actor: str | None, *, has
         if not has_turn and last_rebuild(transaction, governed.place) != renewed_after:
             answers.append(None)
             return
-        if call.effect.destroys and not tags and EarlyTags.are_needed(transaction, refs):
+        if _destroys(governed, call) and not tags and EarlyTags.are_needed(transaction, refs):
             return
-        holds = _holds_against(transaction, call, targets, may_reach_anyone, tags)
+        holds = _holds_against(transaction, governed, call, targets, may_reach_anyone, tags)
         answers.append(_append_intent(governed, call, targets, holds, actor, said, transaction))
 
     work = Prefetching(intend, refs, [rebuild_fact(governed.place), *map(fence_fact, refs)])
@@ -218,14 +218,24 @@ def _reopen_earlier_try(
     return None
 
 
+def _destroys(governed: GovernedStore, call: Call) -> bool:
+    return call.effect.destroys or (call.effect.adds and governed.store.writes_overwrite)
+
+
 def _holds_against(
-    transaction: Transaction, call: Call, targets: Targets, may_reach_anyone: bool, tags: EarlyTags | None
+    transaction: Transaction,
+    governed: GovernedStore,
+    call: Call,
+    targets: Targets,
+    may_reach_anyone: bool,
+    tags: EarlyTags | None,
 ) -> list[str]:
-    if not call.effect.destroys:
+    if not _destroys(governed, call):
         return []
     if may_reach_anyone or call.effect is Effect.RESET:
         return all_holds(transaction)
-    return holds_on(transaction, list(targets), _objects_at_risk(transaction, call, targets), tags)
+    at_risk = None if governed.store.writes_overwrite else _objects_at_risk(transaction, call, targets)
+    return holds_on(transaction, list(targets), at_risk, tags)
 
 
 def _objects_at_risk(view: View, call: Call, targets: Targets) -> set[str] | None:

@@ -4,21 +4,25 @@ Graphiti validates the group only for episodes, so an id that is no valid group 
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 from graphiti_core.errors import GroupIdValidationError
 from graphiti_core.helpers import get_default_group_id
 
 from ...calls import Call, Effect, ObjectId, Outcome, Status, error_class
-from ...copies import CopyClass, ReadResult, SubjectQuery
-from ...loop import HomeLoop
+from ...copies import CopyClass, Doubt, ReadResult, SubjectQuery
+from ...loop import HomeLoop, running_loop
 from ...methods import UNNAMED, Arguments, MethodStore, content, id_text
-from ...store import NOT_COVERED, InMemory, Owners, UnsupportedStore
-from .graph import KINDS, Graph, Kind
+from ...store import InMemory, Owners, UnsupportedStore
+from .databases import Database, Kuzu, LogFilter, Neo4j
+from .derived import CLASSES
+from .episodes import EpisodeErasure
+from .falkordb import FalkorDB
+from .graph import COMMUNITY, ENTITY, EPISODE, FACT, KINDS, SAGA, Graph, Kind, Row
 
 DEFAULT_GROUP = "(default)"
 """The subject that stands for Graphiti's default group, whose own id is empty on most databases."""
@@ -33,7 +37,14 @@ _ID_ARGUMENTS = {
     "saga_id": "saga",
 }
 _OBJECT_ARGUMENTS = {"source_node": "entity", "target_node": "entity", "edge": "fact", "saga": "saga"}
-_RESULTS = {"episode": "episode", "episodes": "episode", "nodes": "entity", "edges": "fact"}
+_DATABASES: dict[str, Callable[[Any], Database]] = {"falkordb": FalkorDB, "kuzu": Kuzu, "neo4j": Neo4j}
+_DETAILS = {
+    EPISODE: ("name", "source_description"),
+    ENTITY: ("summary",),
+    FACT: ("name",),
+    COMMUNITY: ("name",),
+    SAGA: ("summary",),
+}
 _NAMESPACES = {
     **{f"nodes.{kind}": kind for kind in ("entity", "episode", "community", "saga")},
     "edges.entity": "fact",
@@ -60,10 +71,11 @@ EFFECTS = {
 
 class GraphitiLibrary(MethodStore):
     kind = default_name = "graphiti"
-    derives = lists_completely = location_is_identity = True
+    derives = writes_overwrite = lists_completely = location_is_identity = True
     effects = EFFECTS
     parts = ("nodes", "edges", *_NAMESPACES)
-    not_covered = (*NOT_COVERED, "database_storage")
+    memory_kinds = (EPISODE.name, FACT.name)
+    memory_not_covered = ("shared_nodes_and_facts", "other_episodes")
     delete_leaves_copies = True  # `remove_episode` saves again the entities that it spares.
 
     def __init__(self, client: Any) -> None:
@@ -74,12 +86,21 @@ class GraphitiLibrary(MethodStore):
                 f"Quietus has not been tested with graphiti-core {self.version}, which may keep other types "
                 "of node or edge: install 'graphiti-core>=0.31.2,<0.32'"
             )
+        database = _DATABASES.get(client.driver.provider.value)
+        if not database or client.driver.graph_operations_interface:
+            raise UnsupportedStore(
+                "this Graphiti driver may keep copies that Quietus cannot read back: "
+                "use Graphiti's own driver for Neo4j, FalkorDB or Kuzu"
+            )
         self.loop = HomeLoop()
-        self._graph = Graph(client.driver)
+        if running_loop():  # A driver connects as soon as it is made, and so before any governed call.
+            self.loop.adopt()
+        self._database = database(client.driver)
+        self.not_covered = self._database.not_covered
         self._default_ids = ("", get_default_group_id(client.driver.provider))
-        self.location, self.on_this_host = self._graph.address()
-        if not self.location:
-            self.replica, self.volatile = self._graph.memory_identity(), True
+        self.location, self.on_this_host = self._database.address()
+        if isinstance(self._database, Kuzu) and not self.location:
+            self.replica, self.volatile = self._database.memory_identity(), True
             self.in_memory = InMemory.ALL_ROWS
 
     def normalize_subject(self, subject: str) -> str:
@@ -102,16 +123,24 @@ class GraphitiLibrary(MethodStore):
             groups.append(DEFAULT_GROUP)
             unread = unread or foreign is not None  # An override may find the group elsewhere.
         subjects = tuple(dict.fromkeys(self.normalize_subject(id_text(group)) for group in groups))
+        if method in _EPISODE_ADDS and len(subjects) > 1 and isinstance(self._database, FalkorDB):
+            raise UnsupportedStore(
+                "on FalkorDB this would copy the saga into another group's graph, where no erasure "
+                "would find it: use a saga of the episode's own group"
+            )
         kind = _NAMESPACES.get(method.rpartition(".")[0])
         objects = tuple(dict.fromkeys(_objects_of(kind, given) if kind else _objects_named(given)))
         anybody = (unread or not (subjects or objects)) and effect is not Effect.ADMIN
         return Call(method, effect, subjects, objects, content(given) if effect.adds else b"", anybody)
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
+        """Name the episodes or the fact that were added. What Graphiti derives has no age of its own."""
+        episodes = _listed(getattr(answer, "episode", None) or getattr(answer, "episodes", None))
+        facts = [] if hasattr(answer, "episodic_edges") else _listed(getattr(answer, "edges", None))
         made = [
-            (ObjectId(kind, each.uuid), self.normalize_subject(each.group_id))
-            for field, kind in _RESULTS.items()
-            for each in _listed(getattr(answer, field, None))
+            (ObjectId(kind.name, each.uuid), self.normalize_subject(each.group_id))
+            for kind, added in ((EPISODE, episodes), (FACT, facts[:1]))  # The other facts are invalidated.
+            for each in added
             if hasattr(each, "group_id")
         ]
         has_one_owner = len({*call.subjects, *(owner for _, owner in made)}) == 1
@@ -123,13 +152,15 @@ class GraphitiLibrary(MethodStore):
         return super().failure(call, error)
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
+        # An episode, or a fact of one, may be in any group's graph. A call finds the rest in the client's.
+        anywhere = any(each.kind == EPISODE.name for each in objects)
         owners: dict[ObjectId, str | None] = {}
-        for kind in KINDS:
-            if uuids := [obj.id for obj in objects if obj.kind == kind.name]:
-                for uuid, group in self.resolve(self._graph.groups_of(kind, uuids)).items():
-                    owners[ObjectId(kind.name, uuid)] = (
-                        None if group is None else self.normalize_subject(group)
-                    )
+        for graph in self.resolve(self._database.every_graph() if anywhere else self._database.graphs()):
+            for kind in KINDS:
+                if uuids := [obj.id for obj in objects if obj.kind == kind.name]:
+                    for uuid, group in self.resolve(graph.groups_of(kind, uuids)).items():
+                        subject = None if group is None else self.normalize_subject(group)
+                        owners[ObjectId(kind.name, uuid)] = subject
         return owners
 
     def add(self, text: Any, subject: str, **options: Any) -> Any:
@@ -140,24 +171,98 @@ class GraphitiLibrary(MethodStore):
     def search(self, query: Any, subject: str, **options: Any) -> Any:
         if subject == DEFAULT_GROUP:
             raise UnsupportedStore("Graphiti may read the default group as every group: name a group")
-        return self.client.search(query, group_ids=[subject], **options)
+        return self._search(query, subject, options)
+
+    async def _search(self, query: Any, group: str, options: Arguments) -> Any:
+        if isinstance(self._database, FalkorDB) and not await self._database.has_graph(group):
+            return []  # Graphiti's search would create the graph, and log the query there.
+        return await self.client.search(query, group_ids=[group], **options)
 
     def copies(self) -> Sequence[CopyClass]:
-        return [CopyClass(kind.copy, partial(self._find, kind), partial(self._purge, kind)) for kind in KINDS]
+        copies = [CopyClass(e.copy, partial(self._find, e), partial(self._purge, e)) for e in KINDS]
+        if isinstance(database := self._database, FalkorDB):
+            find, purge = partial(self._find_graphs, database), partial(self._purge_graphs, database)
+            copies.append(CopyClass("group_graph", find, purge, residue=True))
+        return [*copies, *self._query_log()]
 
     def delete(self, query: SubjectQuery) -> Outcome:
-        self.resolve(self._graph.clear(self._groups(query)))
+        for graph in self._graphs(query):
+            self.resolve(graph.clear(self._groups(query)))
         return Outcome(Status.APPLIED)
+
+    def memory_copies(self) -> Sequence[CopyClass]:
+        return [*(CopyClass(name, partial(self._find_derived, name)) for name in CLASSES), *self._query_log()]
+
+    def delete_memories(self, query: SubjectQuery) -> Outcome:
+        if not query.subject:
+            return Outcome(Status.REJECTED)
+        return Outcome(Status.APPLIED, self.resolve(self._erasure(query).delete()))
 
     def _groups(self, query: SubjectQuery) -> list[str]:
         return [query.subject, *(self._default_ids if query.subject == DEFAULT_GROUP else ())]
 
+    def _graphs(self, query: SubjectQuery) -> Sequence[Graph]:
+        return list(self.resolve(self._database.graphs(self._groups(query))))
+
     def _find(self, kind: Kind, query: SubjectQuery) -> ReadResult:
-        rows = self.resolve(self._graph.rows(kind, self._groups(query)))
+        groups = self._groups(query)
+        rows = [row for graph in self._graphs(query) for row in self.resolve(_rows(graph, kind, groups))]
         return ReadResult(rows, [ObjectId(kind.name, str(row["id"])) for row in rows])
 
     def _purge(self, kind: Kind, query: SubjectQuery) -> None:
-        self.resolve(self._graph.remove(kind, self._groups(query)))
+        """`clear_data` deletes only nodes, so it leaves a group's edge between other groups' nodes."""
+        for graph in self._graphs(query):
+            self.resolve(graph.remove(kind, self._groups(query)))
+
+    def _find_graphs(self, database: FalkorDB, query: SubjectQuery) -> ReadResult:
+        graphs = self.resolve(database.removable_graphs(self._groups(query)))
+        return ReadResult([{"name": each.name} for each in graphs])
+
+    def _purge_graphs(self, database: FalkorDB, query: SubjectQuery) -> None:
+        self.resolve(database.remove_empty_graphs(self._groups(query)))
+
+    def _erasure(self, query: SubjectQuery) -> EpisodeErasure:
+        erasure = EpisodeErasure(self._database, self._groups(query), query)
+        return cast(EpisodeErasure, query.kept.setdefault(EpisodeErasure, erasure))
+
+    def _find_derived(self, copy: str, query: SubjectQuery) -> ReadResult:
+        if query.subject:
+            return cast(ReadResult, self.resolve(self._erasure(query).find(copy)))
+        if not (unknown := query.ids("memory")):
+            return ReadResult(doubt=Doubt.NOT_BY_ID)
+        as_any_kind = [ObjectId(kind.name, key) for kind in KINDS for key in unknown]
+        exists = copy == CLASSES[0] and self.owners(as_any_kind)
+        return ReadResult(doubt=Doubt.WHOLE_SUBJECTS_ONLY if exists else None)
+
+    def _query_log(self) -> list[CopyClass]:
+        copy = CopyClass("query_log", self._find_logged, self._purge_logs, after_only=True, residue=True)
+        return [copy] if self._database.logs_queries else []
+
+    def _log_filter(self, query: SubjectQuery) -> LogFilter:
+        derived = query.kept[EpisodeErasure].ids if EpisodeErasure in query.kept else ()
+        return LogFilter(self._groups(query), {*(each.id for each in query.known), *derived})
+
+    def _find_logged(self, query: SubjectQuery) -> ReadResult:
+        if not query.subject:
+            return ReadResult()
+        return ReadResult(self.resolve(self._database.logged_queries(self._log_filter(query))))
+
+    def _purge_logs(self, query: SubjectQuery) -> None:
+        if not query.subject:
+            return
+        if LogFilter not in query.kept:  # One wait is enough for all the writes that came before the delete.
+            self.resolve(self._database.await_logs(self._groups(query), query.deadline))
+            query.kept[LogFilter] = self._log_filter(query)
+        self.resolve(self._database.purge_logs(query.kept[LogFilter]))
+
+
+async def _rows(graph: Graph, kind: Kind, groups: Sequence[str]) -> list[Row]:
+    """Return the rows that an export shows. Drift compares their text, and not their `details`."""
+    if kind not in _DETAILS:
+        return await graph.rows(kind, groups)
+    read = graph.rows_with_attributes if kind in (ENTITY, FACT) else graph.rows
+    rows = await read(kind, groups, **{name: f"x.{name}" for name in _DETAILS[kind]})
+    return [{"id": row.pop("id"), "text": row.pop("text"), "details": row} for row in rows]
 
 
 def _listed(value: Any) -> list[Any]:
