@@ -205,3 +205,12 @@ def test_a_write_through_a_namespace_is_recorded_held_and_fenced(graphiti, raw, 
 @slow
 def test_it_conforms():
     assert check_conformance(open_graphiti(kuzu_driver()), writes=5) == []
+
+
+@slow
+def test_graphitis_own_schema_for_kuzu_is_read_although_it_lacks_columns(run):
+    raw = open_graphiti(kuzu_driver(searchable=False))
+    run(raw.driver.execute_query("ALTER TABLE Saga DROP summary"))
+    run(raw.driver.execute_query("CREATE (:Saga {uuid: '1', name: 'travels', group_id: 'ada'})"))
+    assert run(wrap(raw).forget("ada")).verdict == "verified"
+    assert run(census(raw)) == {}
