@@ -14,6 +14,8 @@ from ..governance.receipts.vendor import vendor_only
 from .output import Output, styled
 from .status import Status
 
+_ASK_VENDOR = "`quietus vendor-request` writes the request to send them."
+
 _COLOURS = {Verdict.VERIFIED: "green", Verdict.UNKNOWN: "yellow", Verdict.STILL_PRESENT: "red"}
 
 
@@ -130,13 +132,18 @@ def show_not_covered(out: Output, receipt: Receipt) -> None:
     out.line(f"Not covered: {_listed(map(in_words, receipt.not_covered))}")
 
 
+def show_awaiting_vendor(out: Output, count: int) -> None:
+    if count:
+        out.line(f"Waiting only for a vendor: {count:,}. {_ASK_VENDOR}")
+
+
 def _show_vendor_only(out: Output, store: StoreReport) -> None:
     for each in vendor_only([store]):
         if each.gone:
             out.line(styled("Gone, and read back: ", "green"), _listed(copy.name for copy in each.gone))
         remaining = _listed(f"{copy.name} ({copy.remaining})" for copy in each.remaining)
         out.line(styled(f"Only {each.vendor} can erase: ", "red"), remaining)
-        out.line("`quietus vendor-request` writes the request to send them.")
+        out.line(_ASK_VENDOR)
 
 
 def _show_ids(out: Output, ids: Sequence[IdReport], warning: str | None) -> None:

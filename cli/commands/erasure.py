@@ -13,7 +13,7 @@ from ..command import Target, command
 from ..options import AliasesOption, OptionalSubject, RequestedByOption, Subject, TimeoutOption
 from ..output import Output
 from ..status import Status
-from ..views import show_preview, show_receipt, show_receipts
+from ..views import show_awaiting_vendor, show_preview, show_receipt, show_receipts
 
 commands = Typer()
 
@@ -133,5 +133,6 @@ def _recheck_watched(out: Output, governor: Governor, timeout: float, erase: boo
     for look in looks:
         if look.problem:
             out.note(f"{look.subject}: {look.problem}")
-        if look.receipts and (error := look.receipts[-1].downstream_error):
-            out.line("! ", look.subject, f" - {error}")
+        if look.receipts and (last := look.receipts[-1]).downstream_error and not last.awaits_vendor:
+            out.line("! ", look.subject, f" - {last.downstream_error}")
+    show_awaiting_vendor(out, sum(look.receipts[-1].awaits_vendor for look in looks if look.receipts))

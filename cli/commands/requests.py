@@ -23,6 +23,7 @@ from ..inputs import read_start
 from ..options import TimeoutOption
 from ..output import Output
 from ..status import Status
+from ..views import show_awaiting_vendor
 from . import request_lists
 from .request_lists import MapOption, RegulationOption, map_resolver, refuse_list
 
@@ -78,7 +79,7 @@ def run(
         ]
         answers: list[Answer] = []
         ids: dict[str, Sequence[IdReport]] = {}
-        deliver, dealt_with = files.deliver if files else None, 0
+        deliver, dealt_with, awaiting_vendor = files.deliver if files else None, 0, 0
         try:
             with out.progress("Looking" if dry_run else "Answering") as advance:
 
@@ -98,12 +99,14 @@ def run(
                 ):
                     answers.append(Answer(each.request, each.problem, confirmation=each.confirmation))
                     ids[each.request.reference] = each.ids
+                    awaiting_vendor += bool(each.receipt and each.receipt.awaits_vendor)
                     show()
         finally:
             if files:
                 with out.progress("Writing certificates") as advance:
                     files.make_whole({a.request.reference: a.problem or "" for a in answers}, advance)
     _report_run(out, answers, ids, None if dry_run else folder)
+    show_awaiting_vendor(out, awaiting_vendor)
 
 
 @command(commands, "list")

@@ -98,7 +98,7 @@ def _chosen_store(entries: Sequence[ReceiptEntry], wanted: str | None) -> tuple[
         if store.kind in VENDORS and store.verdict is not Verdict.VERIFIED and wanted in (None, store.name)
     }
     if not waiting:
-        raise NotFoundError("no such receipt is waiting for a store's vendor")
+        raise NotFoundError("there is nothing to ask of a vendor: no open receipt matches")
     if len(waiting) > 1:
         raise InvalidInputError(f"several stores wait for a vendor: choose from {', '.join(sorted(waiting))}")
     return waiting.popitem()

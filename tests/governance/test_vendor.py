@@ -244,6 +244,9 @@ def test_every_door_gives_the_same_request(platform, tmp_path, monkeypatch, caps
         remember(MemoryClient(KEY, running.url), "u1")
         run_request(running.governor, "u1")
         config = ["--config", str(running.config)]
+        for batch in ["requests", "run", "--out", str(tmp_path / "certificates")], ["recheck"]:
+            assert run([*batch, *config]) == 4
+            assert "Waiting only for a vendor: 1." in capsys.readouterr().out
         assert run(["recheck", "u1", *config]) == 4
         assert re.search(r"read back: memories.*\nOnly Mem0 can erase: history", capsys.readouterr().out)
         text = running.governor.vendor_request().text

@@ -38,6 +38,8 @@ PAGES = [
     "/ledger",
     "/receipt",
     "/certificate.json",
+    "/vendor-request",
+    "/vendor-request.txt",
 ]
 STEPS = [
     f"/request/{step}"
