@@ -31,9 +31,8 @@ def close_answered(ledger: Ledger, receipt: Receipt) -> Receipt:
     def close(transaction: Transaction) -> None:
         for entry in answered(transaction):
             receipts = list(dict.fromkeys([*entry.receipts, number]))
-            register.change(
-                transaction, entry, step=Step.RUN, status=RequestStatus.DONE, receipts=receipts, **by
-            )
+            changes = {"step": Step.RUN, "status": RequestStatus.DONE, "receipts": receipts, **by}
+            register.change(transaction, entry, None, **changes)
 
     if receipt.complete:
         with ledger.read() as view:
