@@ -236,6 +236,7 @@ def test_scheduled_retention_erases_a_memory_once(client, keeper, platform):
     assert keeper.attention() == []
 
 
+@pytest.mark.slow
 def test_every_door_gives_the_same_request(platform, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("MEM0_API_KEY", KEY)
     monkeypatch.delenv("QUIETUS_LEDGER")
