@@ -21,6 +21,10 @@ _NO_KEYWORDS = " " * 32
 """The graph service skips its match by keyword for a text with this many spaces."""
 
 
+class GraphIsShared(Exception):
+    """One person's session has another person's user id, so the server keeps them in one group."""
+
+
 def ask(api: Api, line: str, key: str, **options: Any) -> Any:
     """Send a request about one id, escaping every byte of an id that contains `%`.
 
@@ -87,14 +91,21 @@ def messages(api: Api, query: SubjectQuery) -> ReadResult:
 
 
 def groups(api: Api, query: SubjectQuery) -> list[str]:
-    """Return the subject's groups, except a name that another person's user or session has since taken."""
+    """Return the subject's groups, except a name that another person's user or session has since taken.
 
-    def is_taken(kind: str, key: str) -> bool:
-        row = record(api, kind, key, query.deadline)
-        return row is not None and row["user_id"] != query.subject
+    Raise if both are using a name. Reading its group would disclose their facts, and a delete destroy them.
+    """
 
-    own = [key for key, row in sessions_by_id(api, query).items() if row or not is_taken("user", key)]
-    if user(api, query).rows or not is_taken("session", query.subject):
+    def is_own(key: str, in_use: bool, other_kind: str) -> bool:
+        other = record(api, other_kind, key, query.deadline)
+        if other is None or other["user_id"] == query.subject:
+            return True
+        if in_use and other["user_id"]:
+            raise GraphIsShared
+        return in_use
+
+    own = [key for key, row in sessions_by_id(api, query).items() if is_own(key, bool(row), "user")]
+    if is_own(query.subject, bool(user(api, query).rows), "session"):
         own.append(query.subject)
     return own
 

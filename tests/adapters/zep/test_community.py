@@ -379,6 +379,28 @@ def test_a_name_that_is_someone_elses_now_is_left_alone(zep, bare, connect):
 
 
 @slow
+@pytest.mark.parametrize(("subject", "own"), [("7", "Berlin"), ("42", "Lisbon")])
+def test_a_graph_that_a_session_shares_with_another_user_is_left_alone(zep, connect, subject, own):
+    client, keeper = connect()
+    fill(client, "7", "42", "Berlin")
+    fill(client, "42", "s2", "Lisbon")
+    graph = list(zep.graph)
+    receipt = keeper.forget(subject, timeout=1)
+    assert (receipt.verdict, zep.graph) == ("still_present", graph)
+    assert "GraphIsShared" in receipt.downstream_error
+    assert set(re.findall("Berlin|Lisbon", keeper.export(subject).to_json())) == {own}
+    client.user.delete(subject)
+    assert keeper.forget(subject).complete
+
+
+def test_a_session_may_have_its_own_users_id(zep, connect):
+    client, keeper = connect()
+    fill(client, "u1", "u1")
+    assert keeper.forget("u1").complete
+    assert is_empty(zep)
+
+
+@slow
 @pytest.mark.parametrize("odd", ["bob#x", "bob?x", "x/../bob", "%62ob", "bob/"])
 def test_an_id_that_the_server_misreads_harms_nobody_and_is_not_verified(zep, bare, connect, odd):
     fill(bare, "bob", "s2", "Lisbon")
