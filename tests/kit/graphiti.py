@@ -61,9 +61,12 @@ class Model(LLMClient):
 
 
 class Embedder(EmbedderClient):
+    repeats = 1
+    """A vector has 32 numbers for each."""
+
     async def create(self, input_data):
         text = input_data if isinstance(input_data, str) else input_data[0]
-        return [byte / 128 - 1 for byte in hashlib.sha256(text.encode()).digest()]
+        return [byte / 128 - 1 for byte in hashlib.sha256(text.encode()).digest()] * self.repeats
 
     async def create_batch(self, input_data_list):
         return [await self.create(text) for text in input_data_list]

@@ -7,7 +7,7 @@ import json
 import re
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -29,6 +29,8 @@ class LogFilter:
         self.groups, self._ids = groups, frozenset(ids)
         names = "|".join(re.escape(_unescaped(group)) for group in groups)
         self._as_group = re.compile(rf'group_ids?[`"]?[:=] ?[\[(]?(?:"[^"]*"[ ,|]+)*"(?:{names})"')
+        self.suspects: set[Hashable] = set()
+        """The entries that may be the subject's, and that a purge has therefore tried to remove."""
 
     def matches(self, logged: str) -> bool:
         text = _unescaped(logged)

@@ -22,6 +22,8 @@ from .graph import ENTITY, EPISODE, KINDS, Graph, Row
 _DEFAULT_GRAPH = "default_db"
 _PADDING = "." * 2048
 _OUR_QUERY = re.compile(r"CYPHER `?quietus`?=")
+_CUT_OFF = re.compile(r"\.\.\.(\s|$)")
+_ANY_GROUP = re.compile(r'group_ids?`?[:=] ?\[?\\?"[^"]*"')
 _POLL_SECONDS, _POLLS_A_MARKER = 0.1, 10
 _GRAPH_COMMANDS = (b"GRAPH.QUERY", b"GRAPH.RO_QUERY", b"GRAPH.DELETE")
 _STREAM_FIELDS = (b"Query parameters", b"Query")
@@ -35,6 +37,11 @@ class _Entry(NamedTuple):
     graph: str
     text: str
     id: str = ""
+
+    @property
+    def may_be_anybodys(self) -> bool:
+        """Whether the log cut it off before any group, as it does every search by a vector."""
+        return bool(_CUT_OFF.search(self.text)) and not _ANY_GROUP.search(self.text)
 
 
 class FalkorGraph(Graph):
@@ -109,12 +116,17 @@ class FalkorDB(Database):
             await asyncio.gather(*(self._await_stream(each, deadline) for each in await self.graphs(groups)))
 
     async def logged_queries(self, subject: LogFilter) -> list[Row]:
-        return [{"log": each.log, "text": each.text} for each in await self._entries_of(subject)]
+        theirs, others = await self._entries(subject)
+        theirs += (each for each in others if each in subject.suspects)
+        return [{"log": each.log, "text": each.text} for each in theirs]
 
     async def purge_logs(self, subject: LogFilter) -> None:
         """Delete the subject's entries from the streams. A slow log can only be emptied as a whole."""
+        theirs, others = await self._entries(subject)
+        used = {each.graph for each in theirs}
+        subject.suspects.update(each for each in others if each.graph in used and each.may_be_anybodys)
         found: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for entry in await self._entries_of(subject):
+        for entry in (*theirs, *(each for each in others if each in subject.suspects)):
             found[entry.log, entry.graph].append(entry.id)
         for (log, graph), ids in found.items():
             if log == _SERVER_SLOW_LOG:
@@ -126,8 +138,8 @@ class FalkorDB(Database):
             else:
                 await self._redis.delete(_stream(graph))
 
-    async def _entries_of(self, subject: LogFilter) -> list[_Entry]:
-        """Return all that is logged of the subject's own graphs, and their entries of the shared ones."""
+    async def _entries(self, subject: LogFilter) -> tuple[list[_Entry], list[_Entry]]:
+        """Return the subject's entries, which are all those of their own graphs too, and the other ones."""
         existing = {each.name for each in await self.graphs(subject.groups)}
         own = {each.name for each in await self.own_graphs(subject.groups)}
         gone = set(subject.groups) - existing
@@ -137,12 +149,12 @@ class FalkorDB(Database):
         for graph in sorted(existing):
             for _, _, query, _, *parameters in await self._if_allowed("GRAPH.SLOWLOG", graph):
                 entries.append(_Entry(_GRAPH_SLOW_LOG, graph, _text([*filter(None, parameters), query])))
-        return [
-            each
-            for each in entries
-            if each.graph in gone
-            or (not _OUR_QUERY.match(each.text) and (each.graph in own or subject.matches(each.text)))
-        ]
+        theirs: list[_Entry] = []
+        others: list[_Entry] = []
+        for each in (each for each in entries if each.graph in gone or not _OUR_QUERY.match(each.text)):
+            is_theirs = each.graph in gone or each.graph in own or subject.matches(each.text)
+            (theirs if is_theirs else others).append(each)
+        return theirs, others
 
     async def _server_slow_log(self) -> list[_Entry]:
         commands = (each[3] for each in await self._if_allowed("SLOWLOG", "GET", -1))

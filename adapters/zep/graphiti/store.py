@@ -186,6 +186,7 @@ class GraphitiLibrary(MethodStore):
         return [*copies, *self._query_log()]
 
     def delete(self, query: SubjectQuery) -> Outcome:
+        query.kept.pop(LogFilter, None)  # Another round follows a late write, which is logged later still.
         for graph in self._graphs(query):
             self.resolve(graph.clear(self._groups(query)))
         return Outcome(Status.APPLIED)
@@ -196,6 +197,7 @@ class GraphitiLibrary(MethodStore):
     def delete_memories(self, query: SubjectQuery) -> Outcome:
         if not query.subject:
             return Outcome(Status.REJECTED)
+        query.kept.pop(LogFilter, None)
         return Outcome(Status.APPLIED, self.resolve(self._erasure(query).delete()))
 
     def _groups(self, query: SubjectQuery) -> list[str]:
@@ -245,7 +247,8 @@ class GraphitiLibrary(MethodStore):
     def _find_logged(self, query: SubjectQuery) -> ReadResult:
         if not query.subject:
             return ReadResult()
-        return ReadResult(self.resolve(self._database.logged_queries(self._log_filter(query))))
+        subject = query.kept.get(LogFilter) or self._log_filter(query)
+        return ReadResult(self.resolve(self._database.logged_queries(subject)))
 
     def _purge_logs(self, query: SubjectQuery) -> None:
         if not query.subject:

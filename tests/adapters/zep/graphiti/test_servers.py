@@ -65,6 +65,7 @@ def test_queries_that_are_logged_after_the_delete_began_are_purged_and_no_one_el
 ):
     redis.config_set("slowlog-log-slower-than", 0)
     redis.config_set("slowlog-max-len", 10_000)
+    raw.embedder.repeats = 32  # As long as a real model's, so a log cuts a search off before its group.
     run(graphiti.add_triplet(*triplet("bob")))
     run(episode(graphiti, "bob"))
     run(graphiti.add_triplet(*secret_triplet("ada")))
@@ -74,7 +75,8 @@ def test_queries_that_are_logged_after_the_delete_began_are_purged_and_no_one_el
 
     assert run(graphiti.search("Quokkas", subject_id="ada")) == []
     log = run(logged(raw))
-    assert [word for word in ("Quokkas", "saffron", '"ada"') if word in log] == []
+    vector = ",".join(map(str, run(raw.embedder.create("The cook hides saffron"))[:4]))
+    assert [word for word in ("Quokkas", "saffron", '"ada"', vector) if word in log] == []
     assert set(redis.keys()) == {"bob", "telemetry{bob}", "default_db", "telemetry{default_db}"}
     assert "cloves" in str(redis.xrange("telemetry{default_db}"))
 
