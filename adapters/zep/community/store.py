@@ -46,7 +46,13 @@ class ZepCommunity(RoutedStore):
     derives = True
     routes = ROUTES
     queues = True
-    not_covered = (*NOT_COVERED, "graph_episodes_and_nodes", "sessions_without_a_user", "server_logs")
+    not_covered = (
+        *NOT_COVERED,
+        "graph_episodes_and_nodes",
+        "sessions_without_a_user",
+        "server_logs",
+        "database_storage",
+    )
     credentials = staticmethod(sdk.credentials)
     probe_patience = 10.0
 

@@ -95,6 +95,7 @@ def test_writes_are_recorded_erased_and_fenced(zep, bare, connect, door, sdk):
         writes = [entry for entry in keeper.ledger.entries() if entry["type"] == "write"]
         assert (len(writes), len({subject for write in writes for subject in write.subjects})) == (7, 1)
         assert receipt.complete
+        assert "database_storage" in receipt.not_covered
         found = {copy.name: copy.found_before for copy in receipt.stores[0].copies}
         assert found == {"user": 1, "sessions": 1, "messages": 2, "facts": 5}
         for late in (
