@@ -28,7 +28,8 @@ class Export:
     subject_ids: Sequence[str] = field(repr=False)
     made_at: str
     complete: bool
-    """No read failed. What cannot be read at all is named by a class's `reason`, or in `not_covered`."""
+    """Each of the person's stores was read to its end, and is not known to have withheld a row.
+    What cannot be read at all is named by a class's `reason`, or in `not_covered`."""
     stores: Sequence[dict[str, Any]] = field(repr=False)
     not_covered: Sequence[str]
     history: Sequence[dict[str, Any]] = field(repr=False)

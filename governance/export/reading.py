@@ -6,15 +6,26 @@ from typing import Any
 from ...ledger import Ledger
 from ...ledger.tlog.entry import timestamp
 from ...ledger.transaction import Transaction, View
+from ..erasure.observations import Observation
 from ..erasure.preview import preview
 from ..erasure.run import ErasureRun
 from ..erasure.scope import Scope
 from ..history.timeline import Timeline
+from ..log.entries import place_of
+from ..log.reports import ReasonCode
 from ..state.sightings import record_sighting
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
 from ..stores.store_set import StoreSet
 from .document import Export
+
+_UNSOUND = (
+    ReasonCode.STRANGE_ANSWER,
+    ReasonCode.HIDDEN_ERRORS,
+    ReasonCode.NOT_LISTED,
+    ReasonCode.REPLACED_PARTS,
+)
+"""The read returned, but may have missed rows."""
 
 
 def export(store_set: StoreSet, person: Person, timeout: float) -> Export:
@@ -42,6 +53,7 @@ def _read_stores(store_set: StoreSet, run: ErasureRun) -> tuple[Export, dict[Gov
     """Return an export that lacks its history, and each store's count of each class that had data."""
     previewed = preview(run).stores
     shares = {share.governed.instance: share for share in run.shares}
+    places = {share.governed.place for share in run.shares}
     stores, sightings, complete = [], {}, True
     for store in previewed:
         share = shares.get(store.instance)
@@ -50,7 +62,7 @@ def _read_stores(store_set: StoreSet, run: ErasureRun) -> tuple[Export, dict[Gov
         for copy in (copy for copy in store.copies if copy.name not in residue):
             seen = share.before[copy.name] if share else None
             copies.append({"name": copy.name, "rows": list(seen.rows if seen else ()), "reason": copy.reason})
-            complete &= not (seen and seen.has_failed)
+            complete &= _is_whole(seen) if seen else not copy.reason or place_of(store.instance) in places
         if share:
             sightings[share.governed] = {
                 each.name: each.found for each in store.copies if each.found and each.name not in residue
@@ -58,6 +70,12 @@ def _read_stores(store_set: StoreSet, run: ErasureRun) -> tuple[Export, dict[Gov
         stores.append({"name": store.name, "kind": store.kind, "instance": store.instance, "copies": copies})
     not_covered = dict.fromkeys(name for each in store_set for name in each.store.not_covered)
     return Export(run.person.ids, timestamp(), complete, stores, list(not_covered), ()), sightings
+
+
+def _is_whole(seen: Observation) -> bool:
+    """Whether a read gave all that the store lets anyone read of a class, and named nothing more."""
+    withheld = seen.code is ReasonCode.NO_READ_BACK and len(seen.objects) > len(seen.rows)
+    return not (seen.count is None or seen.has_failed or seen.code in _UNSOUND or withheld)
 
 
 def _history(ledger: Ledger, view: View, person: Person) -> list[dict[str, Any]]:
