@@ -21,8 +21,8 @@ from .erasure.run import ErasureRun
 from .erasure.scope import Scope
 from .errors import InvalidInputError, LegalHoldError
 from .gate.queued import follow
-from .log.entries import RefusalEntry, WriteEntry, of_type, parse_as, place_of
-from .log.reports import Kind, Verdict
+from .log.entries import ReceiptEntry, RefusalEntry, WriteEntry, of_type, parse_as, place_of
+from .log.reports import Kind, ReasonCode, Verdict
 from .log.tail import Tail
 from .receipts.receipt import Receipt
 from .receipts.vendor import awaits_vendor
@@ -35,6 +35,9 @@ from .subjects import SubjectRef
 from .validation import DEFAULT_TIMEOUT, require_name, require_number
 
 _SECONDS_A_MEMORY = 0.5
+_SECONDS_AN_EPISODE = 6
+"""In a store that derives: each fact and name from the memory is asked for, perhaps under a rate limit."""
+_RATE_WINDOW = 60
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class RetentionRun:
     receipts: list[Receipt] = field(default_factory=list)
     writes_still_queued: int = 0
     """Those of `writes_without_ids` that the store queued, and has not said the end of."""
+    other_objects: int = 0
+    """Old enough, but not memories: users, threads, and facts that were added directly. They are left."""
 
     @property
     def verdict(self) -> Verdict | None:
@@ -75,7 +80,8 @@ class RetentionRun:
 
     @property
     def not_covered(self) -> list[str]:
-        return ["memories_older_than_the_ledger", *["writes_without_ids"] * bool(self.writes_without_ids)]
+        left = (name for name in ("writes_without_ids", "other_objects") if getattr(self, name))
+        return ["memories_older_than_the_ledger", *left]
 
     def to_dict(self) -> dict[str, Any]:
         receipts = [receipt.to_dict() for receipt in self.receipts]
@@ -160,7 +166,7 @@ class Retention:
             try:
                 if not dry_run:
                     scope = Scope.memories(select(owner, objects), Kind.RETENTION, "retention")
-                    erasure = ErasureRun(self._stores, scope, DEFAULT_TIMEOUT + count * _SECONDS_A_MEMORY)
+                    erasure = ErasureRun(self._stores, scope, _timeout(objects, count))
                     run.receipts.append(self._stores.announce(erase(erasure)))
                 run.due += count
             except LegalHoldError:  # Placed a moment ago.
@@ -210,14 +216,18 @@ class Retention:
         """Return the subject's memories to erase in each store, and count in `run` what must be left."""
         log, expired = self._expired(owner, follow_queued=not run.dry_run)
         named = {(each.first_write.intent.place, each.reference): each for each in expired if each.reference}
+        nameless = len(expired) - len(named)
         with self._ledger.read() as view:
-            held, holds = _held(view, owner, named)
             ids = {
                 (place, reference): known
                 for place in {place for place, _ in named}
                 for reference, known in known_objects(view, owner, place).items()
             }
-        run.writes_without_ids += len(expired) - len(named) + len(named.keys() - held - ids.keys())
+            others = {key for key in named.keys() & ids.keys() if not self._is_memory(key[0], ids[key])}
+            named = {key: each for key, each in named.items() if key not in others}
+            held, holds = _held(view, owner, named)
+        run.other_objects += len(others)
+        run.writes_without_ids += nameless + len(named.keys() - held - ids.keys())
         run.writes_still_queued += sum(not each.reference and each.first_write.is_queued for each in expired)
         run.held += len(held)
         run.holds += [hold for hold in holds if hold not in run.holds]
@@ -232,10 +242,28 @@ class Retention:
                 **actor_fields(),
             }
             self._ledger.commit(lambda transaction: refuse_under_hold(transaction, holds, **skip))
-        left = held if repeat else held | self._already_reported(log, named) | _left_to_vendor(log)
+        left = held if repeat else held | self._already_reported(log, named) | self._out_of_reach(log)
         due = sorted((named.keys() - left) & ids.keys())
         objects = {each: [ids[key] for key in due if key[0] == each.place] for each in self._stores}
         return {governed: each for governed, each in objects.items() if each}
+
+    def _out_of_reach(self, log: SubjectLog) -> set[tuple[str, str]]:
+        """Return the memories of which, by a receipt, only what Quietus cannot erase is left."""
+        graphs = {each.place for each in self._stores if each.store.derives}
+
+        def is_stuck(receipt: ReceiptEntry) -> bool:
+            codes = {code for store in receipt.stores for code in store.reason_codes}
+            in_graphs = receipt.places.keys() <= graphs and codes == {ReasonCode.OUT_OF_REACH}
+            return in_graphs or awaits_vendor(receipt.stores, receipt.derived)
+
+        indexes = (index for each in filter(is_stuck, log.receipts) for index in each.deletes)
+        deletes = (log.writes[index].intent for index in indexes if index in log.writes)
+        return {(delete.place, reference) for delete in deletes for reference in delete.objects}
+
+    def _is_memory(self, place: str, known: ObjectId) -> bool:
+        """In a store that cannot erase one memory, any object counts, so that a receipt says so."""
+        stores = (each.store for each in self._stores if each.place == place)
+        return any(known.kind in each.memory_kinds or not each.deletes_memories for each in stores)
 
     def _already_reported(
         self, log: SubjectLog, named: dict[tuple[str, str], LiveMemory]
@@ -249,11 +277,10 @@ class Retention:
         }
 
 
-def _left_to_vendor(log: SubjectLog) -> set[tuple[str, str]]:
-    """Return the memories of which, by a receipt, only what a vendor must erase is left."""
-    waiting = (each for each in log.receipts if awaits_vendor(each.stores, each.derived))
-    deletes = (log.writes[index].intent for each in waiting for index in each.deletes if index in log.writes)
-    return {(delete.place, reference) for delete in deletes for reference in delete.objects}
+def _timeout(stores: Iterable[GovernedStore], count: int) -> float:
+    if any(each.store.derives for each in stores):
+        return DEFAULT_TIMEOUT + _RATE_WINDOW + count * _SECONDS_AN_EPISODE
+    return DEFAULT_TIMEOUT + count * _SECONDS_A_MEMORY
 
 
 def _held(
