@@ -1,5 +1,8 @@
 """A stateful Zep Cloud 3 on loopback, written from zep-cloud's generated client. It can misbehave.
 
+Its defaults are what Zep documents. Where Zep is silent they are the least convenient: an episode's delete
+leaves its message, its thread's summary and its observations, and a user's delete leaves draft batches.
+
 Ids count up and the clock stands still, so two simulators given the same calls give the same replies.
 """
 
@@ -12,6 +15,7 @@ from collections import defaultdict
 from urllib.parse import parse_qsl, unquote
 
 from .loopback import Handler, Loopback
+from .rate_limit import RateLimit
 
 SDK = "zep-cloud==3.30.0"
 KEY = "z_ours"
@@ -55,7 +59,14 @@ class Cloud3(Loopback):
         self.lose_answers = False
         """Writes are done, and answered with 504."""
         self.survives = set()
-        """Of `threads` and KINDS: what a user's delete leaves."""
+        """Of `threads` and KINDS: what the delete of their user, thread or episode leaves."""
+        self.first_page = 1
+        """The `cursor` of a thread's first page of messages, as in Zep's handler. None makes it an offset."""
+        self.observes = True
+        """Each episode gives an observation."""
+        self.filters = True
+        """A listing honours its `filters`."""
+        self.rate_limit = RateLimit()
         self.users, self.graphs, self.threads, self.batches = {}, {}, {}, {}
         self.rows = {kind: {} for kind in KINDS}
         self.requests = []
@@ -114,17 +125,30 @@ class Cloud3(Loopback):
     def _of(self, kind, graph):
         return [row for row in self.rows[kind].values() if row["graph"] == graph]
 
-    def _derive(self, graph, text):
-        node = self._put("node", graph, name=text, summary=text)
+    def _derive(self, graph, text, *episodes):
+        node = self._put("node", graph, name=text, summary=text, episodes=list(episodes))
         ends = {"source_node_uuid": node["uuid"], "target_node_uuid": node["uuid"]}
-        self._put("edge", graph, name="SAID", fact=text, **ends)
-        self._put("observation", graph, name=text)
+        self._put("edge", graph, name="SAID", fact=text, episodes=list(episodes), **ends)
+        if self.observes:
+            self._put("observation", graph, name=text)  # Only Zep's own console is told its episodes.
+
+    def _drop(self, kind, name):
+        """Delete a row. An episode takes what it alone supports, and a node takes its edges."""
+        del self.rows[kind][found(self.rows[kind], name)["uuid"]]
+        for edge in list(self.rows["edge"].values()) if kind == "node" else ():
+            if name in (edge["source_node_uuid"], edge["target_node_uuid"]):
+                self._drop("edge", edge["uuid"])
+        for derived in ("edge", "node") if kind == "episodes" else ():
+            for row in [row for row in self.rows[derived].values() if name in row["episodes"]]:
+                row["episodes"] = [each for each in row["episodes"] if each != name]
+                if not row["episodes"] and derived not in self.survives:
+                    self._drop(derived, row["uuid"])
 
     def _ingest(self, graph, text, **fields):
         episode = self._put("episodes", graph, content=text, processed=False, **fields)
 
         def work():
-            self._derive(graph, text)
+            self._derive(graph, text, episode["uuid"])
             if fields:
                 self._put("thread-summary", graph, summary=text, **fields)
             episode["processed"] = True
@@ -201,6 +225,9 @@ class Cloud3(Loopback):
     @route("DELETE threads/{}")
     def _delete_thread(self, given, name):
         del self.threads[found(self.threads, name)["thread_id"]]
+        for kind in {"episodes", "thread-summary"} - self.survives:
+            for row in [row for row in self.rows[kind].values() if row.get("thread_id") == name]:
+                self._drop(kind, row["uuid"])
 
     @route("POST threads/{}/messages(-batch|)")
     def _add_messages(self, given, name, batch):
@@ -215,7 +242,9 @@ class Cloud3(Loopback):
     @route("GET threads/{}/messages")
     def _messages(self, given, name):
         thread = found(self.threads, name)
-        page, _ = self._slice(thread["messages"], given.get("cursor", 0), given.get("limit", 100))
+        cursor, size = int(given.get("cursor", 0)), min(int(given.get("limit", 100)), self.page)
+        start = cursor if self.first_page is None else max(0, cursor - self.first_page) * size
+        page, _ = self._slice(thread["messages"], start, size)
         return {"messages": page, "total_count": len(thread["messages"]), "user_id": thread["user_id"]}
 
     @route("GET threads/{}/summary")
@@ -256,6 +285,11 @@ class Cloud3(Loopback):
     @route("POST graph/{}/(user|graph)/{}")
     def _list(self, given, kind, owner, name):
         rows = list(map(shown, self._of(kind, self._graph({f"{owner}_id": name}))))
+        filters = given.get("filters", {}) if self.filters else {}
+        if episodes := set(filters.get("episode_uuids", ())):
+            rows = [row for row in rows if episodes & set(row["episodes"])]
+        if nodes := set(filters.get("connected_node_uuids", ())):
+            rows = [row for row in rows if nodes & {row["source_node_uuid"], row["target_node_uuid"]}]
         page, more = self._slice(rows, given.get("cursor", 0), given.get("limit", 100))
         return (200, page, more) if more else (200, page)
 
@@ -265,7 +299,7 @@ class Cloud3(Loopback):
 
     @route("DELETE graph/(episodes|node|edge)/{}")
     def _delete(self, given, kind, name):
-        del self.rows[kind][found(self.rows[kind], name)["uuid"]]
+        self._drop(kind, name)
 
     @route("GET graph/{}")
     def _get_graph(self, given, name):
@@ -288,7 +322,8 @@ class Cloud3(Loopback):
 
     @route("GET batches")
     def _batches(self, given):
-        page, more = self._slice(list(self.batches), given.get("cursor", 0), given.get("limit", 100))
+        names = [name for name, row in self.batches.items() if given.get("status") in (None, row["status"])]
+        page, more = self._slice(names, given.get("cursor", 0), given.get("limit", 100))
         return {"batches": [self._get_batch(given, name) for name in page], "next_cursor": more}
 
     @route("POST batches/{}/items")
@@ -325,6 +360,10 @@ class Cloud3(Loopback):
 
 class _Handler(Handler):
     def respond(self):
-        authorization = self.headers["authorization"]
-        status, reply, cursor = self.owner.answer(self.command, self.path, authorization, self.json())
-        self.send(status, reply.encode(), {"Zep-Next-Cursor": cursor[0]} if cursor else None)
+        authorization, body = self.headers["authorization"], self.json()
+        refused, headers = self.owner.rate_limit.admit()
+        if refused:
+            self.send(429, b'{"message": "rate limit exceeded"}', headers)
+            return
+        status, reply, cursor = self.owner.answer(self.command, self.path, authorization, body)
+        self.send(status, reply.encode(), headers | ({"Zep-Next-Cursor": cursor[0]} if cursor else {}))

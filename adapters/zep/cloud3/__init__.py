@@ -1,1 +1,4 @@
-"""Zep Cloud 3: `routes` classifies its calls, `reads` reads its copies, and `store` is the adapter."""
+"""Zep Cloud 3. `routes` classifies its calls, and `store` is the adapter.
+
+`reads` reads a subject's copies and `episodes` an episode's, both through `calls`.
+"""

@@ -1,241 +1,177 @@
-"""Reading each place where Zep Cloud 3's API shows a subject's data.
+"""Reading and purging each place where Zep Cloud 3's API shows a subject's data.
 
 Deleting a user hides what was listed under them, so each class is also read by its remembered ids.
 Callers choose thread ids and may reuse one, so a thread counts only while no other user has it.
 """
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
-
-import httpx
+from functools import partial
 
 from ...calls import ObjectId
 from ...copies import Doubt, ReadResult, SubjectQuery
-from ...http.api import Api, ListShifted, StrangeAnswer, having, require_time, rows
+from ...http.api import Api, ListShifted, StrangeAnswer, having
+from ..cloud_common.batches import OpenBatch
+from ..cloud_common.session import Row
+from .calls import GRAPH_PATHS, Zep, as_list
 
-Row = dict[str, Any]
-
-GRAPH_PATHS = {"episode": "episodes", "node": "node", "edge": "edge", "observation": "observation"}
-ENDED = ("succeeded", "completed", "partial", "failed", "canceled")
-_PAGE = 100
+_MOST_THREADS_SCANNED = 500
 
 
 class WrongUser(Exception):
     """The URL of one user showed another."""
 
 
-def project(api: Api, deadline: float | None = None) -> str:
-    if not (uuid := api("GET /api/v2/projects/info", deadline=deadline)["project"]["uuid"]):
-        raise StrangeAnswer(None)
-    return str(uuid)
+class Holdings:
+    """Reads one subject's data, with one method for each copy class."""
 
-
-def thread_page(api: Api, thread: str, deadline: float | None = None, cursor: int = 0) -> Row | None:
-    """Return a page of a thread's messages, with its `user_id`, or None if there is no such thread."""
-    params = {"limit": _PAGE, "cursor": cursor}
-    page = _get(api, "GET /api/v2/threads/{}/messages", thread, query=params, deadline=deadline)
-    if page is not None and not {"messages", "total_count", "user_id"} & page.keys():
-        raise StrangeAnswer(page)
-    return page
-
-
-@dataclass(frozen=True)
-class Reads:
-    api: Api
-    query: SubjectQuery
+    def __init__(self, api: Api, query: SubjectQuery) -> None:
+        self._zep, self._query, self._subject = Zep(api, query), query, query.subject
+        self._session = self._zep.session
 
     def user(self) -> ReadResult:
-        subject = self.query.subject
-        if (row := self._get("users/{}", subject)) is not None:
+        subject = self._subject
+        if (row := self._zep.get("users/{}", subject)) is not None:
             if having("user_id", [row])[0]["user_id"] != subject:
                 raise WrongUser
-            return ReadResult([row], [ObjectId("user", subject)])
-        project(self.api, self.query.deadline)  # A wrong URL answers 404 too.
-        if "/" not in subject:
-            return ReadResult()
-        # A server that decodes `%2F` before it routes has said nothing about this user.
-        everyone = self._numbered("users-ordered", "users", "user_id", "pageNumber", "pageSize")
-        return ReadResult([row for row in everyone if row["user_id"] == subject])
+            result = ReadResult([row], [ObjectId("user", subject)])
+        else:
+            self._zep.require_project()
+            # A server that decodes `%2F` before it routes has said nothing about this user.
+            like = self._zep.users_like(subject) if "/" in subject and not self._query.ids("user") else ()
+            result = ReadResult([row for row in like if row["user_id"] == subject])
+        self._session.saw_user(gone=not result.rows)
+        return result
 
     def threads(self) -> ReadResult:
-        subject, known = self.query.subject, self.query.ids("thread")
-        response = self._send("GET", "users/{}/threads", subject)
-        listed = having("thread_id", _list(response.json())) if response else []
-        if not all(self._may_be_theirs(row) for row in listed):
-            raise StrangeAnswer(listed)
-        if not response and (not self.query.ids("user") or any("/" in each for each in known)):
-            # The user went before any inventory, or a 404 for a thread would prove nothing.
-            every = self._numbered("threads", "threads", "thread_id", "page_number", "page_size")
-            listed = [row for row in every if row.get("user_id") == subject]
-        ids = {row["thread_id"] for row in listed}
-        ids |= {thread for thread in known - ids if self._their_thread(thread)}
+        listed = self._listed_threads()
+        left = self._session.survivors("thread", self._query.ids("thread") - listed, self._their_thread)
+        threads = sorted({*listed, *left})
+        # With no user to list them under, a thread's messages are the only way to its episodes.
+        orphans = threads if self._session.user_gone else ()
+        episodes = [ObjectId("episode", row["uuid"]) for each in orphans for row in self._messages(each)]
         return ReadResult(
-            [{"thread_id": each} for each in sorted(ids)], [ObjectId("thread", each) for each in ids]
+            [{"thread_id": each} for each in threads],
+            [*(ObjectId("thread", each) for each in threads), *episodes],
         )
 
+    def purge_threads(self) -> None:
+        listed = self._listed_threads()
+        left = self._session.each_survivor("thread", self._query.ids("thread") - listed, self._their_thread)
+        for thread in itertools.chain(sorted(listed), (each for each, _ in left)):
+            self._zep.remove("threads", thread)
+
     def messages(self) -> ReadResult:
-        found: dict[str, Row] = {}
-        for thread in sorted(self.query.ids("thread")):
-            seen: dict[str, Row] = {}
-            while page := self._their_thread(thread, len(seen)):
-                before = len(seen)
-                seen.update((row["uuid"], row) for row in having("uuid", _list(page.get("messages"))))
-                if "total_count" in page and len(seen) >= page["total_count"]:
-                    break
-                if len(seen) == before:
-                    if page.get("total_count"):
-                        raise ListShifted
-                    break
-            found.update(seen)
+        listed = self._listed_threads()
+        if not all(map(self._zep.thread_page, sorted(listed))):
+            raise ListShifted
+        left = self._session.survivors("thread", self._query.ids("thread") - listed, self._their_thread)
+        found = {row["uuid"]: row for each in sorted({*listed, *left}) for row in self._messages(each)}
         return ReadResult(list(found.values()), [ObjectId("episode", uuid) for uuid in found])
 
     def graph(self, kind: str) -> ReadResult:
-        path = GRAPH_PATHS[kind]
-        found = {row["uuid"]: row for row in self._listing(f"{path}/user", self.query.subject)}
-        for uuid in sorted(self.query.ids(kind) - found.keys()):
-            row = self._get(f"graph/{path}/{{}}", uuid)
-            if row is not None and not self._is_someone_elses(having("uuid", [row])[0].get("thread_id")):
-                found[uuid] = row
+        found = self._listed(kind)
+        unlisted = self._query.ids(kind) - found.keys()
+        found |= self._session.survivors(kind, unlisted, partial(self._their_object, kind))
         return ReadResult(list(found.values()), [ObjectId(kind, uuid) for uuid in found])
 
+    def purge_graph(self, kind: str) -> None:
+        listed = self._listed(kind)
+        unlisted = self._query.ids(kind) - listed.keys()
+        left = self._session.each_survivor(kind, unlisted, partial(self._their_object, kind))
+        for uuid, _ in itertools.chain(listed.items(), left):
+            self._zep.remove(f"graph/{GRAPH_PATHS[kind]}", uuid)
+
     def thread_summaries(self) -> ReadResult:
-        found = list(self._listing("thread-summary/user", self.query.subject))
-        for thread in sorted(self.query.ids("thread") - {row.get("thread_id") for row in found}):
-            row = self._get("threads/{}/summary", thread)
-            if row and row.get("summary", True) and not self._is_someone_elses(thread):
-                found.append(row)
-        return ReadResult(found)
+        self.user()
+        found = list(self._zep.listing("thread-summary/user", self._subject))
+        unlisted = self._query.ids("thread") - {row.get("thread_id") for row in found}
+        return ReadResult([*found, *self._session.survivors("summary", unlisted, self._summary).values()])
 
     def clones(self) -> ReadResult:
         found = []
         for kind in ("user", "graph"):
-            for name in sorted(self.query.ids(f"{kind}_clone")):
-                if (kind, name) == ("user", self.query.subject):
+            for name in sorted(self._query.ids(f"{kind}_clone")):
+                if (kind, name) == ("user", self._subject):
                     continue  # The subject is this clone, which the other classes read.
-                record = self._get("users/{}" if kind == "user" else "graph/{}", name)
-                lists = (self._listing(f"{path}/{kind}", name) for path in GRAPH_PATHS.values())
+                record = self._zep.get("users/{}" if kind == "user" else "graph/{}", name)
+                lists = (self._zep.listing(f"{path}/{kind}", name) for path in GRAPH_PATHS.values())
                 if record is not None or any(itertools.chain.from_iterable(lists)):
                     found.append(ObjectId(f"{kind}_clone", name))
         return ReadResult([obj._asdict() for obj in found], found)
 
     def batch_items(self) -> ReadResult:
-        found = [item for _, theirs, _ in self.open_batches() for item in theirs]
-        return ReadResult(found, doubt=Doubt.OTHER_ID if self._has_items_in_reused_threads() else None)
+        items = [item for batch in self._batches() for item in batch.theirs]
+        theirs = [item for item in items if self._is_theirs(item)]
+        return ReadResult(theirs, doubt=Doubt.OTHER_ID if self._has_items_in_reused_threads() else None)
+
+    def purge_drafts(self) -> None:
+        for batch in self._batches():
+            is_all_theirs = not batch.has_others and all(map(self._is_theirs, batch.theirs))
+            if batch.status in ("draft", "invalid") and is_all_theirs:
+                self._zep.remove("batches", batch.id)
+
+    def _batches(self) -> list[OpenBatch]:
+        """Return the open batches that name the subject, or a thread id that they have had."""
+        self.user()
+        threads = self._query.ids("thread")
+        return self._zep.batches().holding(
+            lambda item: (
+                item["user_id"] == self._subject if item.get("user_id") else item.get("thread_id") in threads
+            )
+        )
+
+    def _is_theirs(self, item: Row) -> bool:
+        return bool(item.get("user_id")) or not self._is_someone_elses(item["thread_id"])
 
     def _has_items_in_reused_threads(self) -> bool:
         """Whether a batch that was written for the subject names a thread id that has a new owner."""
-        for name in self.query.ids("batch"):
-            batch = self._get("batches/{}", name)
-            if batch is not None and batch.get("status") not in ENDED:
-                items = self._cursored("batches/{}/items", "items", "item_id", name)
-                threads = self.query.ids("thread") & {item.get("thread_id") for item in items}
-                if any(map(self._is_someone_elses, threads)):
-                    return True
-        return False
+        written = (batch for batch in self._batches() if batch.id in self._query.ids("batch"))
+        return not all(self._is_theirs(item) for batch in written for item in batch.theirs)
 
-    def open_batches(self) -> Iterator[tuple[Row, list[Row], int]]:
-        """Yield each unfinished batch that has the subject's items, with those items and the batch's size."""
-        try:
-            batches = {row["batch_id"]: row for row in self._cursored("batches", "batches", "batch_id")}
-        except httpx.HTTPStatusError as error:
-            if error.response.status_code != 403:  # Not every plan has batches.
-                raise
-            batches = {}
-        for name in self.query.ids("batch") - batches.keys():
-            if (row := self._get("batches/{}", name)) is not None:
-                batches[name] = having("batch_id", [row])[0]
-        for name, batch in batches.items():
-            if batch.get("status") not in ENDED:
-                items = list(self._cursored("batches/{}/items", "items", "item_id", name))
-                if theirs := [item for item in items if self._names_subject(item)]:
-                    yield batch, theirs, len(items)
+    def _listed_threads(self) -> set[str]:
+        self.user()
+        if answer := self._session.ask("GET /api/v2/users/{}/threads", self._subject):
+            listed = having("thread_id", as_list(answer.body))
+            if not all(map(self._may_be_theirs, listed)):
+                raise StrangeAnswer(listed)
+            threads = {row["thread_id"] for row in listed}
+            slashed = min((each for each in threads if "/" in each), default=None)
+            if slashed and self._zep.thread_page(slashed):
+                self._session.progress["routes_slashes"] = True
+            return threads
+        # A server that decodes `%2F` before it routes answers 404 for a thread that it has.
+        has_slash = any("/" in each for each in self._query.ids("thread"))
+        is_blind = has_slash and not self._session.progress.get("routes_slashes")
+        if self._query.ids("user") and not is_blind:
+            return set()  # An inventory listed them before the user went.
 
-    def _names_subject(self, item: Row) -> bool:
-        if item.get("user_id"):
-            return bool(item["user_id"] == self.query.subject)
-        return item.get("thread_id") in self.query.ids("thread") and not self._is_someone_elses(
-            item["thread_id"]
-        )
+        def scan() -> list[str]:
+            every = self._zep.all_threads(None if is_blind else _MOST_THREADS_SCANNED)
+            return [row["thread_id"] for row in every if row.get("user_id") == self._subject]
+
+        return set(self._session.until_empty("all_threads", scan))
+
+    def _listed(self, kind: str) -> dict[str, Row]:
+        self.user()
+        return {row["uuid"]: row for row in self._zep.listing(f"{GRAPH_PATHS[kind]}/user", self._subject)}
+
+    def _messages(self, thread: str) -> list[Row]:
+        return self._zep.messages(thread) if self._their_thread(thread) else []
+
+    def _summary(self, thread: str) -> Row | None:
+        return row if (row := self._zep.summary(thread)) and not self._is_someone_elses(thread) else None
+
+    def _their_object(self, kind: str, uuid: str) -> Row | None:
+        row = self._zep.graph_object(kind, uuid)
+        return row if row and not self._is_someone_elses(row.get("thread_id")) else None
 
     def _may_be_theirs(self, row: Row) -> bool:
-        return row.get("user_id") in (None, "", self.query.subject)
+        return row.get("user_id") in (None, "", self._subject)
 
-    def _their_thread(self, thread: str, cursor: int = 0) -> Row | None:
-        page = thread_page(self.api, thread, self.query.deadline, cursor)
+    def _their_thread(self, thread: str) -> Row | None:
+        page = self._zep.thread_page(thread)
         return page if page and self._may_be_theirs(page) else None
 
     def _is_someone_elses(self, thread: str | None) -> bool:
-        page = thread_page(self.api, thread, self.query.deadline) if thread else None
+        page = self._zep.thread_page(thread) if thread else None
         return page is not None and not self._may_be_theirs(page)
-
-    def _listing(self, path: str, owner: str) -> Iterator[Row]:
-        body: Row = {"limit": _PAGE}
-        cursors = set()
-        while response := self._send("POST", f"graph/{path}/{{}}", owner, body=body):
-            yield from having("uuid", _list(response.json()))
-            if not (cursor := response.headers.get("zep-next-cursor")):
-                return
-            if cursor in cursors:
-                break
-            cursors.add(cursor)
-            body["cursor"] = cursor
-        if cursors:
-            raise ListShifted
-
-    def _numbered(self, path: str, key: str, field: str, number: str, size: str) -> list[Row]:
-        seen: dict[str, Row] = {}
-        counted = None
-        for page in itertools.count(1):
-            answer = self._page(path, key, query={number: page, size: _PAGE})
-            counted = answer.get("total_count") if counted is None else counted
-            before = len(seen)
-            seen.update((row[field], row) for row in having(field, _list(answer.get(key))))
-            if len(seen) in (before, counted):
-                break
-        if len(seen) < (counted or 0):
-            raise ListShifted
-        return list(seen.values())
-
-    def _cursored(self, path: str, key: str, field: str, *ids: str) -> Iterator[Row]:
-        params = {"limit": _PAGE}
-        while True:
-            answer = self._page(path, key, *ids, query=params)
-            yield from having(field, _list(answer.get(key)))
-            if not answer.get("next_cursor"):
-                return
-            params["cursor"] = answer["next_cursor"]
-
-    def _page(self, path: str, key: str, *ids: str, query: Row) -> Row:
-        """Fetch one page of a listing. Zep may omit an empty list, but then every count must be zero."""
-        answer = self._get(path, *ids, query=query)
-        if answer is None or (key not in answer and any(answer.values())):
-            raise StrangeAnswer(answer)
-        return answer
-
-    def _get(self, path: str, *ids: str, query: Row | None = None) -> Row | None:
-        return _get(self.api, f"GET /api/v2/{path}", *ids, query=query, deadline=self.query.deadline)
-
-    def _send(self, method: str, path: str, *ids: str, body: Any = None) -> httpx.Response | None:
-        return _send(self.api, f"{method} /api/v2/{path}", *ids, body=body, deadline=self.query.deadline)
-
-
-def _send(api: Api, line: str, *ids: str, deadline: float | None, **parts: Any) -> httpx.Response | None:
-    """Send a request and return the response, or None for a 404. Any other failure raises."""
-    require_time(deadline)
-    response = api.response(line, *ids, deadline=deadline, **parts)
-    return None if response.status_code == 404 else response.raise_for_status()
-
-
-def _get(api: Api, line: str, *ids: str, query: Row | None, deadline: float | None) -> Row | None:
-    if not (response := _send(api, line, *ids, query=query, deadline=deadline)):
-        return None
-    if not isinstance(answer := response.json(), dict):
-        raise StrangeAnswer(answer)
-    return answer
-
-
-def _list(answer: Any) -> list[Any]:
-    """Return the list in an answer. Go writes an empty list as `null`."""
-    return [] if answer is None else rows(answer)

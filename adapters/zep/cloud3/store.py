@@ -13,7 +13,12 @@ from ...http.routes import Reading, RouteTable
 from ...http.store import RoutedStore
 from ...store import NOT_COVERED, Owners
 from .. import sdk
-from .reads import ENDED, GRAPH_PATHS, Reads, project, thread_page
+from ..cloud_common.batches import ENDED
+from ..cloud_common.episodes import MEMORY_NOT_COVERED, memory_copies, refusal
+from ..cloud_common.session import copy_classes
+from .calls import PROJECT, Zep, project_in, thread_owner
+from .episodes import Episodes3
+from .reads import Holdings
 from .routes import CLONE, PROCESS_BATCH, ROUTES
 
 _PROGRESS = {
@@ -38,11 +43,14 @@ class ZepCloud3(RoutedStore):
         "per_user_settings",
         "task_and_batch_records",
         "batches_that_the_key_cannot_list",
+        "threads_left_by_earlier_deletes",
     )
+    memory_kinds = ("episode",)
+    memory_not_covered = MEMORY_NOT_COVERED
     credentials = staticmethod(sdk.credentials)
 
     def project(self) -> str:
-        return project(self.api)
+        return project_in(self.api(PROJECT))
 
     def add(self, text: Any, subject: str, **options: Any) -> Any:
         if self.api("GET /api/v2/users/{}", subject, absent=[404]) is None:
@@ -67,11 +75,11 @@ class ZepCloud3(RoutedStore):
         return _with_possible_clone(call, super().outcome(call, answer))
 
     def failure(self, call: Call, error: BaseException) -> Outcome:
-        return _with_possible_clone(call, super().failure(call, error))
+        return refusal(error) or _with_possible_clone(call, super().failure(call, error))
 
     def follow(self, task: str) -> Outcome:
         states = []
-        for kind, name in json.loads(task):
+        for kind, name in reversed(json.loads(task)):  # The last is the likeliest to be running.
             row = self.api(_PROGRESS[kind], name, absent=[404]) or {}
             states.append("succeeded" if row.get("processed") is True else row.get("status"))
             if states[-1] not in ENDED:
@@ -87,54 +95,50 @@ class ZepCloud3(RoutedStore):
             thread = obj.id if obj.kind == "thread" else None
             if obj.kind == "episode":
                 thread = (self.api(_PROGRESS["episode"], obj.id, absent=[404]) or {}).get("thread_id")
-            if thread and (page := thread_page(self.api, thread)) and page.get("user_id"):
-                found[obj] = page["user_id"]
+            if thread and (owner := thread_owner(self.api, thread)):
+                found[obj] = owner
             elif obj.kind == "graph_clone":
                 found[obj] = None
         return found
 
     def delete(self, query: SubjectQuery) -> Outcome:
-        self._remove("users", query.subject, query)
+        Zep(self.api, query).session.remove_user("DELETE /api/v2/users/{}", query.subject)
         return Outcome(Status.APPLIED)
 
     def copies(self) -> Sequence[CopyClass]:
-        def graph(kind: str, *, deletable: bool = True) -> CopyClass:
-            purge = partial(self._purge_graph, kind) if deletable else None
-            return CopyClass(f"{kind}s", self._finder(partial(Reads.graph, kind=kind)), purge, gives_ids=True)
+        def find(reader: Callable[[Holdings], ReadResult]) -> Callable[[SubjectQuery], ReadResult]:
+            return lambda query: read_or_doubt(partial(reader, Holdings(self.api, query)))
 
-        return [
-            CopyClass("user", self._finder(Reads.user), gives_ids=True),
-            CopyClass("threads", self._finder(Reads.threads), self._purge_threads, gives_ids=True),
-            CopyClass("messages", self._finder(Reads.messages), gives_ids=True),
+        def purge(remove: Callable[[Holdings], None]) -> Callable[[SubjectQuery], None]:
+            return lambda query: remove(Holdings(self.api, query))
+
+        def graph(kind: str, *, deletable: bool = True) -> CopyClass:
+            remove = purge(partial(Holdings.purge_graph, kind=kind)) if deletable else None
+            return CopyClass(f"{kind}s", find(partial(Holdings.graph, kind=kind)), remove, gives_ids=True)
+
+        after = partial(CopyClass, after_only=True)
+        classes = [
+            CopyClass("user", find(Holdings.user), gives_ids=True),
+            CopyClass("threads", find(Holdings.threads), purge(Holdings.purge_threads), gives_ids=True),
+            after("messages", find(Holdings.messages)),
             graph("episode"),
             graph("edge"),
             graph("node"),
             graph("observation", deletable=False),
-            CopyClass("thread_summaries", self._finder(Reads.thread_summaries)),
-            CopyClass(
-                "batch_items", self._finder(Reads.batch_items), self._purge_drafts, remedy=_DELETE_BATCH
+            after("thread_summaries", find(Holdings.thread_summaries)),
+            after(
+                "batch_items", find(Holdings.batch_items), purge(Holdings.purge_drafts), remedy=_DELETE_BATCH
             ),
-            CopyClass("clones", self._finder(Reads.clones), remedy=_DELETE_CLONES),
+            after("clones", find(Holdings.clones), remedy=_DELETE_CLONES),
         ]
+        return copy_classes(lambda query: Zep(self.api, query).session, classes)
 
-    def _finder(self, reader: Callable[[Reads], ReadResult]) -> Callable[[SubjectQuery], ReadResult]:
-        return lambda query: read_or_doubt(partial(reader, Reads(self.api, query)))
+    def delete_memories(self, query: SubjectQuery) -> Outcome:
+        Episodes3(self.api, query).delete_episodes()
+        return Outcome(Status.APPLIED)
 
-    def _purge_threads(self, query: SubjectQuery) -> None:
-        for obj in Reads(self.api, query).threads().objects:
-            self._remove("threads", obj.id, query)
-
-    def _purge_graph(self, kind: str, query: SubjectQuery) -> None:
-        for obj in Reads(self.api, query).graph(kind).objects:
-            self._remove(f"graph/{GRAPH_PATHS[kind]}", obj.id, query)
-
-    def _purge_drafts(self, query: SubjectQuery) -> None:
-        for batch, theirs, total in Reads(self.api, query).open_batches():
-            if batch.get("status") in ("draft", "invalid") and len(theirs) == total:
-                self._remove("batches", batch["batch_id"], query)
-
-    def _remove(self, path: str, name: str, query: SubjectQuery) -> None:
-        self.api(f"DELETE /api/v2/{path}/{{}}", name, deadline=query.deadline, absent=[404])
+    def memory_copies(self) -> Sequence[CopyClass]:
+        return memory_copies(partial(Episodes3, self.api), Episodes3.traced_classes)
 
 
 def under_sdk(client: Any) -> ZepCloud3:

@@ -1,26 +1,32 @@
 """Zep Cloud 4, and zep-cloud 4's `Zep` and `AsyncZep`. The server mints every id but the user's own."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jmespath
 
 from ...calls import Call, Effect, ObjectId, Outcome, Status
-from ...copies import CopyClass, Doubt, ReadResult, SubjectQuery
-from ...http.api import Api, StrangeAnswer, read_or_doubt
+from ...copies import CopyClass, ReadResult, SubjectQuery
+from ...http.api import Api, answer_in, read_or_doubt
 from ...http.routes import Reading, RouteTable
 from ...http.sdk import Slot
 from ...http.store import RoutedStore
 from ...store import NOT_COVERED, Owners
 from .. import sdk
-from .reads import CHILD_KINDS, ChildKind, Holdings, Row, Zep, name_of
+from ..cloud_common.episodes import MEMORY_NOT_COVERED, memory_copies, refusal
+from ..cloud_common.session import Row, copy_classes
+from .calls import CHILD_KINDS, TASK_ENDS, ChildKind, Lookups, Zep, checked, name_of, required, send, task_of
+from .episodes import Episodes4, unreadable
+from .reads import SHOW_HIDDEN, Holdings
 from .routes import ROUTES
 
-_Reader = Callable[[Holdings], ReadResult]
-
-_OWN_ADD_MAKES = {"graph": "[episode.graph_uuid]", "thread": "messages[].thread_uuid"}
+_OWN_ADD_MAKES = {
+    "graph": "[episode.graph_uuid]",
+    "thread": "messages[].thread_uuid",
+    "episode": "[episode][?graph_uuid && uuid].join('/', [graph_uuid, uuid])",
+    "message": "messages[?thread_uuid && uuid].join('/', [thread_uuid, uuid])",
+}
 _DELETE_THE_BATCH = "a batch that is not yet ingested has items of this subject. Delete it, then recheck"
 
 
@@ -39,7 +45,10 @@ class ZepCloud4(RoutedStore):
         "user_groups",
         "agent_traces_and_skills",
         "debug_logs",
+        "episodes_hidden_by_content_policy",
     )
+    memory_kinds = ("episode", "message")
+    memory_not_covered = MEMORY_NOT_COVERED
     credentials = staticmethod(sdk.credentials)
 
     def __init__(self, api: Api, slots: Sequence[Slot] = ()) -> None:
@@ -48,11 +57,11 @@ class ZepCloud4(RoutedStore):
         """The tasks of each delete whose receipt is still being made, by the user's UUID."""
 
     def project(self) -> str:
-        return Zep(self.api).project()
+        return required(self._call("GET project"), "uuid")
 
     def add(self, text: Any, subject: str, **options: Any) -> Any:
         """Add text as an episode, or messages as a new thread."""
-        zep, user = Zep(self.api), self._user(subject) or self._create(subject)
+        zep, user = self._call, self._user(subject) or self._create(subject)
         if isinstance(text, str):
             body = {"type": "text", **options, "data": text}
             return zep("POST graphs/{}/episodes", user["graph_uuid"], body=body)
@@ -68,13 +77,13 @@ class ZepCloud4(RoutedStore):
             return {"items": []}
         page = {"page_size": options.pop("limit")} if "limit" in options else None
         body = {**options, "query": query}
-        return Zep(self.api)("POST graphs/{}/search/edges", user["graph_uuid"], query=page, body=body)
+        return self._call("POST graphs/{}/search/edges", user["graph_uuid"], query=page, body=body)
 
     def succeeded(self, call: Call, answer: Any) -> Outcome:
         reading = call.reading if isinstance(call.reading, Reading) else None
         if reading and reading.route.subjects and not call.subjects:
             return Outcome(Status.APPLIED)  # A user with no id: `owners` names it when it is first used.
-        if call.effect is Effect.DELETE_SUBJECT and (task := _task_of(answer)):
+        if call.effect is Effect.DELETE_SUBJECT and (task := task_of(answer)):
             self._deleting.update((user.id, task) for user in call.objects)
         if reading:
             made = [*reading.object_ids(reading.route.makes, answer), *_children_made(reading.path, answer)]
@@ -84,99 +93,113 @@ class ZepCloud4(RoutedStore):
         objects = tuple(dict.fromkeys(made)) or None
         if reading and not reading.route.queued:
             return Outcome(Status.APPLIED, objects)
-        return Outcome(Status.ACCEPTED, objects, task=_task_of(answer))
+        return Outcome(Status.ACCEPTED, objects, task=task_of(answer))
+
+    def failure(self, call: Call, error: BaseException) -> Outcome:
+        return refusal(error) or super().failure(call, error)
 
     def follow(self, task: str) -> Outcome:
-        states = {Zep(self.api)("GET tasks/{}", key)["status"] for key in task.split()}
-        if states - {"succeeded", "partial", "failed"}:
-            return Outcome(Status.ACCEPTED, task=task)
+        states = set()
+        for key in reversed(task.split()):  # The last is the likeliest to be running.
+            states.add(self._call("GET tasks/{}", key)["status"])
+            if states - TASK_ENDS:
+                return Outcome(Status.ACCEPTED, task=task)
+        self._ended(task)
         if states == {"succeeded"}:
             return Outcome(Status.APPLIED)
         return Outcome(Status.INDETERMINATE, error=f"task_{min(states)}", ended=True)
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
-        zep = Zep(self.api)
+        zep = Lookups.through(self.api)
         found: dict[ObjectId, str | None] = {}
         for obj in objects:
-            if obj.kind != "batch" and (row := zep.get(*obj)):
-                owner = name_of(row) if obj.kind == "user" else zep.owner(row)
+            kind, key = obj
+            if child := next((each for each in CHILD_KINDS.values() if each.kind == kind), None):
+                if "/" not in key or not zep.get(kind, key):
+                    continue
+                kind, key = child.parent, key.partition("/")[0]
+            if kind != "batch" and (row := zep.get(kind, key)):
+                owner = name_of(row) if kind == "user" else zep.owner(row)
                 if owner or not row.get("user_uuid"):
                     found[obj] = owner
         return found
 
     def delete(self, query: SubjectQuery) -> Outcome:
-        if not (task := " ".join(self._remove(Holdings.users, query))):
+        if not (tasks := self._holdings(query).delete_users()):
             return Outcome(Status.APPLIED)
-        self._deleting.update(dict.fromkeys(query.ids("user"), task))
+        self._deleting.update(dict.fromkeys(tasks, task := " ".join(tasks.values())))
         return Outcome(Status.ACCEPTED, task=task)
 
     def copies(self) -> Sequence[CopyClass]:
-        def purge(reader: _Reader) -> Callable[[SubjectQuery], None]:
-            def run(query: SubjectQuery) -> None:
-                self._remove(reader, query)
+        def strict(reader: Callable[[Holdings], ReadResult]) -> Callable[[SubjectQuery], ReadResult]:
+            """Without the ids that a strange answer hides, nothing may be deleted."""
+            return lambda query: reader(self._holdings(query))
 
-            return run
+        def find(reader: Callable[[Holdings], ReadResult]) -> Callable[[SubjectQuery], ReadResult]:
+            return lambda query: read_or_doubt(partial(reader, self._holdings(query)))
+
+        def purge(remove: Callable[[Holdings], None]) -> Callable[[SubjectQuery], None]:
+            return lambda query: remove(self._holdings(query))
 
         def of_child(name: str, child: ChildKind) -> CopyClass:
-            reader = partial(Holdings.children, child=child)
-            return CopyClass(name, partial(self._find, reader), purge(reader) if child.deletable else None)
+            lost_by_delete = child.addressable and child.parent == "graph"
+            return CopyClass(
+                name,
+                find(partial(Holdings.children, child=child)),
+                purge(partial(Holdings.purge_children, child=child)) if child.deletable else None,
+                gives_ids=lost_by_delete,
+                after_only=not lost_by_delete,
+            )
 
-        return [
-            CopyClass("user", self._find_user, purge(Holdings.users), gives_ids=True),
-            *(
-                CopyClass(name, partial(self._find, reader), purge(reader), gives_ids=True)
-                for name, reader in (("threads", Holdings.threads), ("graphs", Holdings.graphs))
-            ),
+        first = partial(CopyClass, gives_ids=True)
+        hidden = find(Holdings.hidden_episodes), purge(Holdings.purge_hidden_episodes)
+        classes = [
+            first("user", strict(Holdings.users)),
+            first("threads", strict(Holdings.threads), purge(Holdings.purge_threads)),
+            first("graphs", strict(Holdings.graphs), purge(Holdings.purge_graphs)),
             *(of_child(name, child) for name, child in CHILD_KINDS.items()),
-            CopyClass("batch_items", partial(self._find, Holdings.batch_items), remedy=_DELETE_THE_BATCH),
+            first("hidden_episodes", *hidden, remedy=SHOW_HIDDEN),
+            CopyClass("batch_items", find(Holdings.batch_items), after_only=True, remedy=_DELETE_THE_BATCH),
         ]
+        return copy_classes(lambda query: Zep(self.api, query).session, classes)
 
-    def _find(self, reader: _Reader, query: SubjectQuery) -> ReadResult:
-        read = partial(reader, Holdings(self.api, query))
-        # Without the ids that a strange answer hides, nothing may be deleted.
-        return (
-            read() if reader in (Holdings.users, Holdings.threads, Holdings.graphs) else read_or_doubt(read)
-        )
+    def delete_memories(self, query: SubjectQuery) -> Outcome:
+        self._episodes(query).delete_episodes()
+        task = " ".join(Zep(self.api, query).deletes)
+        return Outcome(Status.ACCEPTED, task=task) if task else Outcome(Status.APPLIED)
 
-    def _find_user(self, query: SubjectQuery) -> ReadResult:
-        """Read the user. An empty answer proves nothing while a delete runs: Zep may hide what remains."""
-        result = self._find(Holdings.users, query)
-        for user in () if result.rows else query.ids("user"):
-            if (task := self._deleting.get(user)) and self.follow(task).status is Status.ACCEPTED:
-                return replace(result, doubt=Doubt.NO_ANSWER)
+    def memory_copies(self) -> Sequence[CopyClass]:
+        return memory_copies(self._episodes, Episodes4.traced_classes, *unreadable(self._episodes))
+
+    def _holdings(self, query: SubjectQuery) -> Holdings:
+        return Holdings(self.api, query, self._is_deleting)
+
+    def _episodes(self, query: SubjectQuery) -> Episodes4:
+        return Episodes4(self.api, query)
+
+    def _is_deleting(self, zep: Zep, user: str) -> bool:
+        if (task := self._deleting.get(user)) and not zep.is_running(task.split()):
+            self._ended(task)
+        return user in self._deleting
+
+    def _ended(self, task: str) -> None:
+        for user in [user for user, each in self._deleting.copy().items() if each == task]:
             self._deleting.pop(user, None)
-        return result
 
-    def _remove(self, reader: _Reader, query: SubjectQuery) -> list[str]:
-        """Delete what a fresh read shows to be the subject's, and return the ids of the deletes' tasks."""
-        holdings = Holdings(self.api, query)
-        paths = {child.kind: child.path for child in CHILD_KINDS.values()}
-        answers = [
-            holdings.zep(f"DELETE {paths.get(kind, kind + 's')}/{{}}", *key.split("/"), absent=[404])
-            for kind, key in reader(holdings).objects
-        ]
-        return list(filter(None, map(_task_of, answers)))
+    def _call(self, line: str, *ids: str, **parts: Any) -> Any:
+        return answer_in(send(self.api, line, *ids, **parts))
 
     def _user(self, subject: str) -> Row | None:
-        return next(
-            (user for user in Zep(self.api).users_matching(subject) if name_of(user) == subject), None
-        )
+        return Lookups.through(self.api).user_named(subject)
 
     def _create(self, subject: str) -> Row:
         """Create the subject's user. A 409 means that another writer has just created it."""
-        user = Zep(self.api)("POST users", body={"user_id": subject}, absent=[409]) or self._user(subject)
-        if not user:
-            raise StrangeAnswer(None)
-        return user
+        response = send(self.api, "POST users", body={"user_id": subject})
+        return checked(self._user(subject) if response.status_code == 409 else answer_in(response))
 
 
 def under_sdk(client: Any) -> ZepCloud4:
     return sdk.store_under(client, ZepCloud4)
-
-
-def _task_of(answer: Any) -> str | None:
-    task = jmespath.search("task.uuid", answer)
-    return str(task) if task else None
 
 
 def _children_made(path: Mapping[str, str], answer: Any) -> list[ObjectId]:

@@ -71,7 +71,18 @@ def test_every_page_is_counted_and_what_the_delete_left_is_purged(zep, keeper):
     Caller(zep).fill("u2", "t2", [{"content": "Paris"}])
     receipt = keeper.forget("u1")
     assert receipt.complete
-    assert [copy.found_before for copy in receipt.stores[0].copies] == [1, 1, 5, 5, 5, 5, 5, 5, 0, 0]
+    assert [copy.found_before for copy in receipt.stores[0].copies] == [
+        1,
+        1,
+        None,
+        5,
+        5,
+        5,
+        5,
+        None,
+        None,
+        None,
+    ]
     assert not zep.holds("Berlin")
     assert [len(rows) for rows in zep.rows.values()] == [1] * 5
 
@@ -102,7 +113,8 @@ def test_a_thread_whose_user_went_before_the_ledger_is_found(zep, keeper):
     assert list(zep.threads) == ["t2"]
 
 
-def test_a_reused_thread_id_is_left_to_its_new_owner(zep, keeper, app):
+def test_a_reused_thread_id_is_left_to_its_new_owner(zep, store, keeper, app):
+    store.settle_after = 0  # The thread's delete takes the episode that would show its ingestion's end.
     app.fill()
     app.http.delete("threads/t1")
     app.fill("u2")
@@ -112,14 +124,16 @@ def test_a_reused_thread_id_is_left_to_its_new_owner(zep, keeper, app):
 
 
 def test_what_a_reused_thread_left_behind_is_its_new_owners(zep, keeper, app):
+    zep.survives = {"episodes"}
     for user in ("u1", "u2"):
         app.fill(user)
         app.http.delete("threads/t1")
     keeper.forget("u1", timeout=0.5)
-    assert len(zep.rows["episodes"]) == 1
+    assert [row["graph"] for row in zep.rows["episodes"].values()] == [("user", "u2")]
 
 
-def test_a_draft_for_a_thread_that_has_a_new_owner_is_not_verified(zep, keeper, app):
+def test_a_draft_for_a_thread_that_has_a_new_owner_is_not_verified(zep, store, keeper, app):
+    store.settle_after = 0
     app.fill()
     app(f"batches/{app('batches')['batch_id']}/items", items=[{"thread_id": "t1", "content": "Berlin"}])
     app.http.delete("threads/t1")

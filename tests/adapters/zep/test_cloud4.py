@@ -103,7 +103,12 @@ def test_a_user_is_recorded_erased_and_fenced(zep, connect, door, sdk):
     receipt = asyncio.run(story())
     found = {copy.name: copy.found_before for copy in receipt.stores[0].copies}
     assert receipt.complete
-    assert [name for name in found if not found[name]] == ["batch_items"]
+    assert [name for name in found if found[name] is None] == [
+        "messages",
+        "thread_summaries",
+        "document_summaries",
+        "batch_items",
+    ]
     assert (found["graphs"], found["episodes"]) == (2, 4)
     assert (zep.holds("Berlin"), len(zep.all("messages")), len(zep.all("edges"))) == (False, 2, 2)
     assert len({tuple(entry.subjects) for entry in entries(keeper, "write")}) == 1
@@ -168,11 +173,11 @@ def test_what_the_users_delete_leaves_is_still_present_until_it_is_removed(zep, 
     [
         ({"delete_ends": "processing"}, "unknown"),
         ({"ingests": False}, "unknown"),
-        ({"broken": {"/edges/list": (500, {})}}, "unknown"),
+        ({"broken": {"/edges/list": (500, {})}}, "still_present"),  # Nothing is deleted without its ids.
         ({"broken": {"/batches": (404, {})}}, "unknown"),
         ({"broken": {"": (404, {})}}, "unknown"),
         ({"broken": {"/edges/list": (200, {"edges": [{"fact": "Berlin"}]})}}, "still_present"),
-        ({"broken": {"/lookup": (200, b"")}}, "still_present"),
+        ({"broken": {"/lookup": (200, b"")}}, "unknown"),
     ],
     ids=str,
 )
