@@ -130,8 +130,8 @@ def test_the_last_uninstall_leaves_later_clients_alone(tmp_path):
 
 
 def test_a_client_that_cannot_be_governed_is_not_made(installed, tmp_path, monkeypatch):
-    monkeypatch.setattr(mem0, "__version__", "1.0.0")
-    with pytest.raises(UnsupportedStoreError, match="not been tested"):
+    monkeypatch.setattr(mem0.memory.main, "SQLiteManager", lambda path: object())
+    with pytest.raises(UnsupportedStoreError, match="not Mem0's own SQLite history"):
         open_mem0(tmp_path / "mem0")
     with pytest.raises(InvalidInputError, match="no client"):
         installed.governor()

@@ -4,7 +4,7 @@ from typing import Any
 
 from . import live
 from .base import Backend
-from .chroma import Chroma
+from .chroma.backend import Chroma
 from .embedded_qdrant import EmbeddedQdrant
 from .faiss import Faiss
 from .langchain import LangChain

@@ -1,5 +1,1 @@
 """Chroma, embedded or as a server."""
-
-from .backend import Chroma
-
-__all__ = ["Chroma"]
