@@ -43,6 +43,8 @@ def retention(
             f"! The store has not said how {run.writes_still_queued} queued writes ended: run this again"
         )
     out.line(f"Not covered: memories older than the ledger, {run.writes_without_ids} writes without ids")
+    if run.other_objects:
+        out.line(f"Left, since they are not memories: {run.other_objects} users, threads or other objects")
 
 
 @command(commands, "forget-memory")

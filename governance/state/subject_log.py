@@ -112,7 +112,13 @@ class RecordedObject:
 class SubjectLog:
     def __init__(self, refs: Sequence[SubjectRef], entries: Iterable[LogEntry]) -> None:
         self.refs, self.entries = refs, list(entries)
-        outcomes = {entry.settles: entry for entry in of_type(self.entries, OutcomeEntry)}
+        outcomes: dict[int, OutcomeEntry] = {}
+        for entry in of_type(self.entries, OutcomeEntry):
+            earlier = outcomes.get(entry.settles)
+            # A store may name a write's objects when it queues it, and not again when it has ended.
+            if earlier and earlier.status is Status.ACCEPTED and entry.objects is None:
+                entry = replace(entry, objects=earlier.objects)
+            outcomes[entry.settles] = entry
         self.writes = {
             intent.index: LoggedWrite(intent, outcomes.get(intent.index))
             for intent in of_type(self.entries, WriteEntry)
