@@ -79,7 +79,7 @@ class Drain:
                 behind = self._behind(view, log, delete_follows=probe)
             timed = list(filter(self._is_settled_by_time, self._open_writes(log)))
             queued = [write.intent for write in timed if write.open_until > now]
-            unsettled = [*in_flight, *queued, *behind]
+            unsettled: list[WriteEntry | Probes] = [*in_flight, *queued, *behind]
             if not unsettled or first:  # A later wait that fails is followed by no new read.
                 self._drained_at, self.unsettled = size, unsettled
                 self.relies_on_time = len(timed) > len(queued)
