@@ -164,7 +164,7 @@ async def everything(graphiti):
         for pattern in ("(x)", "()-[x]->()"):
             query = f"MATCH {pattern} WHERE x.group_id IS NOT NULL RETURN {returned} AS found"
             found += (dict(row["found"]) for row in (await graph_of(graphiti, name).execute_query(query))[0])
-    return found
+    return sorted(found, key=lambda each: each["uuid"])
 
 
 async def census(graphiti):

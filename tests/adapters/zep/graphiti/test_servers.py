@@ -5,10 +5,12 @@ import json
 from uuid import uuid4
 
 import pytest
+from graphiti_core.driver.neo4j_driver import Neo4jDriver
 
-from kit.graph_servers import RESULT_LIMIT, falkordb_server
+from kit.graph_servers import RESULT_LIMIT, falkordb_server, neo4j_server
 from kit.graphiti import census, episode, fill, graph_of, logged, open_graphiti, triplet
 from kit.graphiti import falkordb_driver as open_falkordb
+from quietus.governance import check_conformance
 from quietus.wrap import governor, wrap
 
 pytestmark = pytest.mark.slow
@@ -155,3 +157,15 @@ def test_an_export_has_each_text_that_graphiti_keeps(graphiti, raw, run):
     assert export.complete
     for text in ("trip", "chat", "Traveller visited Zanzibar", "Journeys", "travels", "Two trips", "X-17"):
         assert f'"{text}"' in export.to_json()
+
+
+@on_both
+def test_it_conforms(raw, database):
+    """The check runs a loop of its own, so it gets a client that has no connection yet."""
+    if database == "falkordb":
+        from graphiti_core.driver.falkordb_driver import FalkorDriver
+
+        driver = FalkorDriver("127.0.0.1", falkordb_server().port)
+    else:
+        driver = Neo4jDriver(neo4j_server().url, None, None)
+    assert check_conformance(open_graphiti(driver), writes=3) == []
