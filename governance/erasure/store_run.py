@@ -228,9 +228,7 @@ class StoreErasure:
                 if self.cancelled:
                     return
                 out_of_time |= seen.code in OUT_OF_TIME
-                # A repeat that ran out of time takes nothing from what the last one saw.
-                if seen.code not in OUT_OF_TIME or self.after[copy.name].count is None:
-                    self.after[copy.name] = seen
+                self._note_read_back(copy.name, seen)
             failed = any(self.after[copy.name].count is None for copy in self._own_classes)
             removable = (
                 each for each in self._own_classes if not each.remedy and (not each.purge or may_purge(each))
@@ -239,6 +237,17 @@ class StoreErasure:
             hopeless = self.inventory_failure or self.delete_error or not late
             if out_of_time or not (late or failed) or (hopeless and attempt >= _ATTEMPTS):
                 return
+
+    def _note_read_back(self, name: str, seen: Observation) -> None:
+        """Keep a read, unless it is a repeat that ran out of time and found no more than the last one."""
+        last = self.after[name]
+        if last.count and seen.count == 0:
+            # The delete was still running, and may since have written to an empty class, such as history.
+            names = [each.name for each in self._own_classes]
+            stale = [each for each in names[names.index(name) + 1 :] if self.after[each].count == 0]
+            self.after.update(dict.fromkeys(stale, NO_ANSWER_IN_TIME))
+        if seen.code not in OUT_OF_TIME or last.count is None or last.count < (seen.count or 0):
+            self.after[name] = seen
 
     def keep_progress(self) -> None:
         """Keep how far the adapter came. If it was still at work, the store has not hung."""

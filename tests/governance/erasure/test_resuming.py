@@ -4,7 +4,7 @@ import pytest
 import time_machine
 
 from quietus.adapters.calls import Outcome, Status
-from quietus.adapters.copies import CopyClass, OutOfTime, RateLimited, ReadResult
+from quietus.adapters.copies import CopyClass, Doubt, OutOfTime, RateLimited, ReadResult
 from quietus.adapters.store import Store
 from quietus.governance import Governor, portable
 from quietus.governance.config.model import ScheduleSettings
@@ -157,3 +157,25 @@ def test_the_schedule_goes_on_without_backing_off_and_the_watch_still_ends(gover
         assert watched(governor.ledger) == ["ada"]
         assert again(governor, store).complete
         assert watched(governor.ledger) == []
+
+
+class DeletesLate(Paged):
+    """Its delete runs after the first read-back, and files the rows in an archive that is long to read."""
+
+    def delete(self, query):
+        return Outcome(Status.ACCEPTED)
+
+    def _read_archive(self, query):
+        if query.subject in self.rows:
+            self.filed = self.rows.pop(query.subject)
+            return ReadResult()
+        if self.allowance:
+            return ReadResult(self.filed, doubt=Doubt.UNFINISHED)
+        raise OutOfTime
+
+
+@pytest.mark.parametrize(("allowance", "verdict"), [(0, "unknown"), (1, "still_present")])
+def test_a_class_that_was_empty_while_the_delete_ran_must_be_read_again(location, allowance, verdict):
+    (late := DeletesLate()).allowance = allowance
+    with Governor(location, {"paged": late}) as governor:
+        assert governor.forget("ada").verdict == verdict
