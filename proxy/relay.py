@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import aiohttp
+import httpx
 from yarl import URL
 
 from ..adapters.calls import Call, error_class
@@ -187,9 +188,13 @@ class Relay:
             for name, value in _end_to_end(scope["headers"])
             if name not in _OURS
         ]
-        return await self.upstream.session(once=write).request(
+        response = await self.upstream.session(once=write).request(
             request.method, url, headers=headers, data=request.body or None, allow_redirects=False
         )
+        if "retry-after" in response.headers:
+            refusal = httpx.Response(response.status, headers=response.raw_headers)
+            self._store.as_caller(request.headers).api.heed(refusal)
+        return response
 
     def _back(self, response: aiohttp.ClientResponse) -> Headers:
         headers = _end_to_end((name.lower(), value) for name, value in response.raw_headers)

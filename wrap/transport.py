@@ -40,10 +40,11 @@ class GovernedTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         request.read()
         if not (call := self._call(request)):
-            return self.ungoverned.handle_request(request)  # type: ignore[no-any-return]
+            return self._heeded(self.ungoverned.handle_request(request))
 
         def send() -> Reply:
             response = self.ungoverned.handle_request(request)
+            self._store.api.heed(response)
             try:
                 return _reply(response, b"".join(response.stream))
             finally:
@@ -54,10 +55,11 @@ class GovernedTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         await request.aread()
         if not (call := self._call(request)):
-            return await self.ungoverned.handle_async_request(request)  # type: ignore[no-any-return]
+            return self._heeded(await self.ungoverned.handle_async_request(request))
 
         async def send() -> Reply:
             response = await self.ungoverned.handle_async_request(request)
+            self._store.api.heed(response)
             try:
                 return _reply(response, b"".join([chunk async for chunk in response.stream]))
             finally:
@@ -70,6 +72,10 @@ class GovernedTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
     async def aclose(self) -> None:
         await self.ungoverned.aclose()
+
+    def _heeded(self, response: httpx.Response) -> httpx.Response:
+        self._store.api.heed(response)
+        return response
 
     def _call(self, request: httpx.Request) -> Call | None:
         path, _, query = request.url.raw_path.decode().partition("?")

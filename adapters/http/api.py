@@ -13,7 +13,7 @@ from ..loop import HomeLoop
 from .connections import send_on_new_connection
 from .own_clients import OwnClients
 from .pacing import Rate, account_at
-from .retries import send_within_limit
+from .retries import heed, send_within_limit
 
 TIMEOUT = 30.0
 CREDENTIALS = ("authorization", "x-api-key")
@@ -104,6 +104,11 @@ class Api:
             request.headers.setdefault("Content-Type", "application/json")
         account = account_at(request.url, self.credential)
         return send_within_limit(lambda: self._send(request, deadline), method, deadline, account, self.rate)
+
+    def heed(self, response: httpx.Response) -> None:
+        """Pause Quietus's own calls if the store's answer to one of the application's asks for that."""
+        if response.is_error:
+            heed(response, account_at(httpx.URL(self.url), self.credential))
 
     def _send(self, request: httpx.Request, deadline: float | None) -> httpx.Response:
         assert self._client

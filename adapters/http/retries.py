@@ -63,9 +63,14 @@ def send_within_limit(
         return _send_until(time.monotonic() + _PATIENCE, send, account, None)
     response = send()
     account.learn(response.headers)
+    heed(response, account)
+    return response
+
+
+def heed(response: httpx.Response, account: Account) -> None:
+    """Pause an account for as long as the answer to a call that is not sent again asks."""
     if _asks_to_slow_down(response):
         account.pause(retry_after(response.headers) or 0)
-    return response
 
 
 def _send_until(

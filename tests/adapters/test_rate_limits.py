@@ -9,6 +9,7 @@ import httpx
 import pytest
 import tomli_w
 from zep_python.client import Zep
+from zep_python.core.api_error import ApiError
 
 from kit.rate_limit import RateLimit
 from quietus.adapters.copies import RateLimited
@@ -221,3 +222,14 @@ def test_every_remote_store_waits_when_told_to_and_blames_no_credential(store, s
     assert (receipt.verdict, store.call_count) == ("unknown", 1)
     assert "rate_limited" in receipt.downstream_error
     assert "credentials" not in receipt.downstream_error
+
+
+@pytest.mark.parametrize("method", ["get", "add"])
+def test_a_refusal_of_the_applications_own_call_pauses_an_erasure(store, tmp_path, method):
+    store.return_value = refusal("600")
+    client = wrap(Zep(base_url=URL, api_key=str(uuid.uuid4())), ledger=tmp_path / "ledger")
+    with governor(client) as made:
+        with pytest.raises(ApiError):
+            getattr(client.user, method)(user_id="u2")
+        assert "rate_limited" in made.forget("u1").downstream_error
+    assert store.call_count == 1

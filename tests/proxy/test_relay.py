@@ -6,12 +6,14 @@ import threading
 import zlib
 from contextlib import closing
 
+import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kit.sidecar import sidecar
 from kit.wire import Upstream, ask, begin, reply, response_on
+from quietus.adapters.http.generic import GenericStore
 
 LIMIT = 4096
 WRITE = {"text": "hello", "subject_id": "u1"}
@@ -258,3 +260,17 @@ def test_our_own_key_follows_no_redirect(proxy, upstream):
 def test_a_wrong_token_stops_a_write(proxy, upstream):
     assert ask(proxy.url, "POST /add", WRITE, [b"quietus-token: wrong"]).status in (401, 403)
     assert not upstream.seen
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("key", "pauses"), [("our-own-key", True), ("a-strangers-key", False)])
+def test_a_relayed_refusal_pauses_our_own_calls_to_that_account(tmp_path, monkeypatch, key, pauses):
+    monkeypatch.setenv("STORE_KEY", "our-own-key")
+    with Upstream() as upstream:
+        store = {"kind": "http", "url": upstream.url, "api_key_env": "STORE_KEY"}
+        with sidecar(tmp_path, {"main": store}) as proxy:
+            upstream.script = lambda seen: reply(429, [], [b"retry-after: 600"])
+            refused = httpx.get(f"{proxy.url}/search", headers=GenericStore.credentials(key))
+            assert refused.status_code == 429
+            upstream.script = lambda seen: reply(body=[])
+            assert proxy.governor.forget("u1").verdict == ("unknown" if pauses else "verified")
