@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from .calls import ObjectId
 
@@ -35,6 +35,16 @@ class OutOfTime(TimeoutError):
 
 class RateLimited(OutOfTime):
     """The store limits its calls, and the wait for the next one would pass the deadline."""
+
+
+class Obstacle(Exception):
+    """A failure that has a remedy of its own. An outcome keeps only its class's name."""
+
+    remedy: ClassVar[str]
+
+    @staticmethod
+    def remedy_for(name: str) -> str | None:
+        return next((each.remedy for each in Obstacle.__subclasses__() if each.__name__ == name), None)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...adapters.copies import OutOfTime, RateLimited
+from ...adapters.copies import Obstacle, OutOfTime, RateLimited
 from ..log.reports import ReasonCode
 
 _SENTENCES = {
@@ -74,6 +74,8 @@ class Reason:
     """An error's class, an instance, or an adapter's own remedy. Never a store's text."""
 
     def __str__(self) -> str:
+        if self.code is ReasonCode.FAILED and (remedy := Obstacle.remedy_for(self.detail)):
+            return f"{self.code}: {self.detail}. {remedy}"
         return f"{self.code}: {_SENTENCES[self.code].format(self.detail)}"
 
 

@@ -80,6 +80,10 @@ _EXPLANATIONS = {
     "finished_batches": "The system's records of bulk uploads that have finished.",
     "user_groups": "The groups of users that the system keeps.",
     "agent_traces_and_skills": "The system's records of what agents did, and the skills that they learnt.",
+    "unlisted_rows_that_came_back": (
+        "Single records that were seen to be gone, if the system has since restored them without this "
+        "person's account. A later check asks again for only a sample of them."
+    ),
     "threads_left_by_earlier_deletes": (
         "Conversations that the system kept when this person's account was deleted, before any record of it."
     ),
@@ -114,6 +118,7 @@ _KINDS_OF_DATA = {
     "edges": "Facts",
     "hyperedges": "Facts about several things",
     "hidden_episodes": "Source texts that broke a content policy",
+    "other_objects": "Other records with this id",
     "superseded_edges": "Facts that a later text replaced",
     "graphs": "Collections of facts",
     "clones": "Copies of the collection of facts",

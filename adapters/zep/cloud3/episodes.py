@@ -59,6 +59,11 @@ class Episodes3(Episodes):
         edges = self._zep.listing("edge/user", self.query.subject, connected_node_uuids=[node])
         return ((row["uuid"], row) for row in edges)
 
+    def others_named(self, key: str) -> Iterator[Row | None]:
+        yield from (self._zep.graph_object(kind, key) for kind in GRAPH_PATHS if kind != "episode")
+        yield self._zep.thread_page(key)
+        yield self._zep.get("users/{}", key)
+
     def _threads_with(self, message: str) -> list[str]:
         """Return the owner's thread that has a message, unless an earlier attempt has traced it."""
         if self.was_traced(message):

@@ -43,6 +43,7 @@ class ZepCloud3(RoutedStore):
         "per_user_settings",
         "task_and_batch_records",
         "batches_that_the_key_cannot_list",
+        "unlisted_rows_that_came_back",
         "threads_left_by_earlier_deletes",
     )
     memory_kinds = ("episode",)
@@ -102,7 +103,9 @@ class ZepCloud3(RoutedStore):
         return found
 
     def delete(self, query: SubjectQuery) -> Outcome:
-        Zep(self.api, query).session.remove_user("DELETE /api/v2/users/{}", query.subject)
+        session = Zep(self.api, query).session
+        session.begin_erasure()
+        session.remove_user("DELETE /api/v2/users/{}", query.subject)
         return Outcome(Status.APPLIED)
 
     def copies(self) -> Sequence[CopyClass]:

@@ -69,6 +69,10 @@ class Episodes4(Episodes):
         graph, _, uuid = node.partition("/")
         return self._zep.children(CHILD_KINDS["edges"], graph, connected_node_uuids=[uuid]).items()
 
+    def others_named(self, key: str) -> Iterable[Row | None]:
+        kinds = (each.kind for each in CHILD_KINDS.values() if each.addressable and each.kind != "episode")
+        return [self._zep.get(kind, key) for kind in kinds] if "/" in key else ()
+
     def await_deletes(self) -> None:
         self._zep.await_deletes()
 

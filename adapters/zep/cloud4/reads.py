@@ -36,6 +36,7 @@ class Holdings:
 
     def delete_users(self) -> dict[str, str]:
         """Delete the subject's users, and return each one's task by its UUID."""
+        self._session.begin_erasure()
         own = [key for key, user in self._users()[0].items() if name_of(user) == self._subject]
         answers = {key: self._session.remove_user("DELETE users/{}", key) for key in own}
         return {key: task for key, answer in answers.items() if (task := task_of(answer))}

@@ -46,6 +46,7 @@ class ZepCloud4(RoutedStore):
         "agent_traces_and_skills",
         "debug_logs",
         "episodes_hidden_by_content_policy",
+        "unlisted_rows_that_came_back",
     )
     memory_kinds = ("episode", "message")
     memory_not_covered = MEMORY_NOT_COVERED

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from ...calls import ObjectId, Outcome, Status, error_class
-from ...copies import CopyClass, Doubt, ReadResult, SubjectQuery
+from ...copies import CopyClass, Doubt, Obstacle, ReadResult, SubjectQuery
 from .session import Row, Session, copy_classes
 
 MEMORY_NOT_COVERED = ("shared_nodes_and_facts", "clones")
@@ -27,6 +27,7 @@ _REMEDIES = {
     "document_summaries": "Zep cannot delete a document's summary. Delete the document's other episodes, "
     "then ask again",
 }
+_NOT_AN_EPISODE = "This id is not an episode's. Give the episode that it came from, or delete it through Zep"
 _TRACED, _SHOWN = "traced", "shown"
 """Traces that only say that an inventory has traced the episode, or that Zep gave its row."""
 _UNSOURCED = "unsourced"
@@ -35,12 +36,16 @@ _MOST_IN_A_FILTER = 256
 _LONGEST_INGESTION = timedelta(days=1)
 
 
-class StillIngesting(Exception):
+class StillIngesting(Obstacle):
     """Zep may yet derive facts from the episode, which nobody could trace once it is deleted."""
 
+    remedy = "The episode was not deleted. Ask again once Zep has processed it"
 
-class NotTraced(Exception):
+
+class NotTraced(Obstacle):
     """What came from the episode could not be listed, so the episode is not deleted."""
+
+    remedy = "The episode was not deleted, since what came from it could not be listed. Ask again"
 
 
 class Episode(NamedTuple):
@@ -99,6 +104,10 @@ class Episodes(ABC):
     def edges_of(self, node: str) -> Iterable[tuple[str, Row]]:
         """Yield the key and the row of each edge that touches a node."""
 
+    @abstractmethod
+    def others_named(self, key: str) -> Iterable[Row | None]:
+        """Yield the answer of each other kind of object, such as an edge, when it is asked for by this id."""
+
     def await_deletes(self) -> None:
         """Wait for the deletes that Zep has queued."""
         return
@@ -110,6 +119,11 @@ class Episodes(ABC):
         traces = self._trace(chosen, rows) if self.query.is_inventory else ()
         objects = [*rows, *(each.object_id for each in traces)]
         return ReadResult(list(rows.values()), objects)
+
+    def find_others(self) -> ReadResult:
+        """Read what has an id that neither the ledger nor Zep could give an owner. It may be no episode's."""
+        rows = (row for key in sorted(self.query.ids("memory")) for row in self.others_named(key))
+        return ReadResult(list(filter(None, rows)))
 
     def delete_episodes(self) -> None:
         """Delete each episode that the inventory has traced."""
@@ -229,6 +243,9 @@ def memory_copies(
                 remedy=_REMEDIES.get(name),
             )
             for name in traced
+        ),
+        CopyClass(
+            "other_objects", lambda q: episodes_of(q).find_others(), after_only=True, remedy=_NOT_AN_EPISODE
         ),
         *more,
     ]

@@ -9,7 +9,8 @@ An answer is reused for as long as it still holds:
 | an inventory's, cut down to its ids           | the inventory has ended                | `query.progress` |
 | that an id is gone, once the user is gone too | the user is back, or a sampled id is   | `query.progress` |
 
-So an id counts as gone only if it was asked for after the user's delete.
+So an id counts as gone only if it was asked for after the user's delete. Only a recheck relies on a sample:
+an erasure that follows a finished one asks for every id again.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -60,8 +61,8 @@ class Session:
         self._has_deleted = False
         self._out_of_time: OutOfTime | None = None
         self._sampled: set[tuple[str, str]] = set()
-        is_recheck = self.progress.pop("finished", False)  # An earlier run read every class to its end.
-        for kind, gone in self.progress.get("gone", {}).items() if is_recheck else ():
+        self._is_repeat = self.progress.pop("finished", False)  # An earlier run read every class to its end.
+        for kind, gone in self.progress.get("gone", {}).items() if self._is_repeat else ():
             if kind not in _NEVER_SAMPLED:
                 self._sampled.update((kind, key) for key in gone[:_SAMPLE])
                 del gone[:_SAMPLE]  # They go to the back, so the next recheck takes others.
@@ -121,6 +122,14 @@ class Session:
         self._has_deleted = True
         response = self._response(line, *ids)
         return (response.json() if response.content else {}) if response else None
+
+    def begin_erasure(self) -> None:
+        """Go on with an unfinished run's work, but take nothing on trust from one that finished."""
+        if self._is_repeat:
+            self._is_repeat, gone = False, self.progress.get("gone", {})
+            self._sampled.clear()
+            self.progress["gone"] = {kind: gone[kind] for kind in _NEVER_SAMPLED if kind in gone}
+            self.progress.pop("empty", None)
 
     def remove_user(self, line: str, *ids: str) -> Any:
         """Send the user's delete, unless an earlier attempt has, and the user is gone."""

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 
 from ...calls import ObjectId
-from ...copies import ReadResult, SubjectQuery
+from ...copies import Obstacle, ReadResult, SubjectQuery
 from ...http.api import Api, StrangeAnswer, having, require_time, rows
 
 Row = dict[str, Any]
@@ -21,8 +21,13 @@ _NO_KEYWORDS = " " * 32
 """The graph service skips its match by keyword for a text with this many spaces."""
 
 
-class GraphIsShared(Exception):
+class GraphIsShared(Obstacle):
     """One person's session has another person's user id, so the server keeps them in one group."""
+
+    remedy = (
+        "A session has another user's id, so Zep keeps two people in one graph, and nothing was deleted. "
+        "To accept the other's loss, call `user.delete` yourself, then forget again"
+    )
 
 
 def ask(api: Api, line: str, key: str, **options: Any) -> Any:

@@ -16,7 +16,7 @@ from urllib.parse import unquote
 import httpx
 
 from ...calls import Call, Effect, ObjectId, Outcome, Status
-from ...copies import CopyClass, ReadResult, SubjectQuery
+from ...copies import CopyClass, Obstacle, ReadResult, SubjectQuery
 from ...http.api import Api, StrangeAnswer, read_or_doubt, require_time
 from ...http.messages import Reply
 from ...http.routes import Reading
@@ -33,12 +33,22 @@ _SESSIONS_AT_ONCE = 10
 _QUEUED_ANYWAY = Outcome(Status.ACCEPTED, error="HTTP 400")
 
 
-class DeleteWouldEmptyAnotherGraph(Exception):
+class DeleteWouldEmptyAnotherGraph(Obstacle):
     """The server would take this id for someone else's."""
 
+    remedy = (
+        "Zep would read this id as someone else's and empty their graph, so nothing was deleted. "
+        "Remove the person's rows in Zep's two databases directly"
+    )
 
-class GraphNotEmptied(Exception):
+
+class GraphNotEmptied(Obstacle):
     """The server did not empty the subject's groups, whose episodes and nodes nobody can read."""
+
+    remedy = (
+        "Check Zep's graph service, then recheck. Zep cannot empty the graph of an id that has "
+        "`#`, `?`, `/` or `%XX`: remove that group in the graph's database directly"
+    )
 
 
 class ZepCommunity(RoutedStore):

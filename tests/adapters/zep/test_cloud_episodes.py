@@ -153,3 +153,12 @@ def test_scheduled_retention_does_not_ask_again_for_a_message_that_zep_cannot_de
     assert [run.verdict for run in runs] == ["still_present", None]
     account.http.delete(f"threads/{thread}")
     assert account.keeper.apply_retention([RetentionRule(0)]).verdict == "verified"
+
+
+@slow
+@pytest.mark.parametrize("kind", ["edges", "nodes"])
+def test_the_id_of_a_fact_or_a_node_is_not_taken_for_an_episode_that_is_gone(account, berlin, kind):
+    graph, slash, _ = berlin.rpartition("/")
+    receipt = account.keeper.forget_memory(graph + slash + account.all(kind)[0]["uuid"])
+    assert (receipt.verdict, remaining(receipt)) == ("still_present", {"other_objects"})
+    assert [len(account.all(each)) for each in ("episodes", "edges", "nodes")] == [2, 2, 2]

@@ -163,3 +163,14 @@ def test_an_episode_that_a_content_policy_hides_is_in_doubt_until_zep_shows_it(a
     assert not account.zep.holds("Secret")
     account.zep.project["include_policy_violating_episodes"] = False
     assert account.keeper.recheck("u1").complete
+
+
+@slow
+def test_a_new_erasure_asks_for_every_id_again(account):
+    account.fill("u1", threads=1, messages=5)
+    edges = [row["uuid"] for row in account.all("edges")]
+    assert account.keeper.forget("u1").complete
+    assert "unlisted_rows_that_came_back" in account.keeper.recheck("u1").not_covered
+    receipt, calls = calls_of(account, lambda: account.keeper.forget("u1"))
+    assert receipt.complete
+    assert [each for each in edges if not any(each in call for call in calls)] == []

@@ -388,7 +388,8 @@ def test_a_graph_that_a_session_shares_with_another_user_is_left_alone(zep, conn
     graph = list(zep.graph)
     receipt = keeper.forget(subject, timeout=1)
     assert (receipt.verdict, zep.graph) == ("still_present", graph)
-    assert "GraphIsShared" in receipt.downstream_error
+    assert re.search("GraphIsShared.*call `user.delete` yourself", receipt.downstream_error)
+    assert "credentials" not in receipt.downstream_error
     assert set(re.findall("Berlin|Lisbon", keeper.export(subject).to_json())) == {own}
     client.user.delete(subject)
     assert keeper.forget(subject).complete
