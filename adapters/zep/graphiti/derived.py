@@ -12,6 +12,8 @@ from typing import NamedTuple
 from .graph import Row
 
 CLASSES = ("episodes", "facts", "entities", "entity_summaries", "communities", "saga_summaries")
+SUMMARIES = CLASSES[3:]
+"""The classes that can repeat an episode or a fact, and keep no link to it."""
 _LONGEST_SUMMARY = 1000
 
 Links = Sequence[tuple[str, str]]

@@ -41,13 +41,14 @@ class EpisodeErasure:
         return self._reading.pop(copy)
 
     async def delete(self) -> tuple[ObjectId, ...]:
-        """Return the episodes that were deleted."""
+        """Return the episodes and facts that were deleted, with all that came from them."""
         deleted: list[ObjectId] = []
         for graph in await self._database.graphs(self._groups):
             snapshot = await self._snapshot(graph)
             found = self._trace(snapshot)
             if any(found.left_in(snapshot).values()) and await self._delete(graph, found):
                 deleted += [ObjectId(EPISODE.name, key) for key in found.episodes & snapshot.episodes.keys()]
+                deleted += [ObjectId(FACT.name, key) for key in found.facts]
         return tuple(deleted)
 
     async def _delete(self, graph: Graph, found: Derived) -> bool:
@@ -74,7 +75,7 @@ class EpisodeErasure:
         return not any(left[name] for name in classes)
 
     def _trace(self, snapshot: Snapshot) -> Derived:
-        self._traced |= self._episodes & snapshot.episodes.keys()
+        self._traced |= (self._episodes & snapshot.episodes.keys()) | (self._facts & snapshot.facts.keys())
         if (found := trace(snapshot, self._episodes, self._facts)) not in self._derived:
             self._derived.append(found)
         return found
@@ -87,12 +88,13 @@ class EpisodeErasure:
             for found in self._derived:
                 for name, rows in found.left_in(snapshot).items():
                     left[name].update((row["id"], row) for row in rows)
-        # What came from an episode that something else removed may be in any of these.
-        untraced = self._episodes - self._traced
+        # What came from an episode or a fact that something else removed may be in any of these.
+        untraced = (self._episodes | self._facts) - self._traced
         may_hold = {
             "entity_summaries": any(each.entities for each in snapshots),
             "communities": any(each.communities for each in snapshots),
-            "saga_summaries": any(row["summary"] for each in snapshots for row in each.sagas.values()),
+            "saga_summaries": bool(self._episodes - self._traced)
+            and any(row["summary"] for each in snapshots for row in each.sagas.values()),
         }
         chosen = {"episodes": (EPISODE.name, self._episodes), "facts": (FACT.name, self._facts)}
         results = {}

@@ -19,7 +19,7 @@ from ...loop import HomeLoop, running_loop
 from ...methods import UNNAMED, Arguments, MethodStore, content, id_text
 from ...store import InMemory, Owners, UnsupportedStore
 from .databases import Database, Kuzu, LogFilter, Neo4j
-from .derived import CLASSES
+from .derived import CLASSES, SUMMARIES
 from .episodes import EpisodeErasure
 from .falkordb import FalkorDB
 from .graph import COMMUNITY, ENTITY, EPISODE, FACT, KINDS, SAGA, Graph, Kind, Row
@@ -230,7 +230,8 @@ class GraphitiLibrary(MethodStore):
     def _find_derived(self, copy: str, query: SubjectQuery) -> ReadResult:
         if query.subject:
             return cast(ReadResult, self.resolve(self._erasure(query).find(copy)))
-        if not (unknown := query.ids("memory")):
+        # An id that nobody knows may be that of a fact or an episode which was deleted past Quietus.
+        if not (unknown := query.ids("memory")) or copy in SUMMARIES:
             return ReadResult(doubt=Doubt.NOT_BY_ID)
         as_any_kind = [ObjectId(kind.name, key) for kind in KINDS for key in unknown]
         exists = copy == CLASSES[0] and self.owners(as_any_kind)

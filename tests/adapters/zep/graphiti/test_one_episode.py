@@ -162,3 +162,24 @@ def test_a_hold_stops_every_call_that_can_overwrite(graphiti, raw, run, held):
     run(episode(graphiti, "bob"))
     holds.release(hold.id)
     run(episode(graphiti, "ada", "Traveller left Zanzibar."))
+
+
+@on_kuzu
+@pytest.mark.parametrize("way", ["governed", "past_quietus"])
+def test_a_fact_that_the_application_deleted_is_unknown_while_a_summary_may_repeat_it(
+    graphiti, raw, run, way
+):
+    [fact] = run(episode(graphiti, "ada", "Ada fears Quokkas.")).edges
+    run((graphiti if way == "governed" else raw).edges.entity.delete(fact))
+    assert fact.fact in str(texts(run(everything(raw)), "summary"))
+    assert run(graphiti.forget_memory(fact.uuid, timeout=2)).verdict == "unknown"
+
+
+@on_kuzu
+def test_a_fact_that_quietus_erased_stays_verified(graphiti, raw, run):
+    alone, with_episode, _ = (
+        run(episode(graphiti, "ada", f"Ada fears {animal}.")) for animal in ("Quokkas", "Emus", "Bats")
+    )
+    for erased in (alone.edges[0], alone.edges[0], with_episode.episode, with_episode.edges[0]):
+        assert run(graphiti.forget_memory(erased.uuid)).verdict == "verified"
+    assert "fears Quokkas" not in str(texts(run(everything(raw)), "summary"))
