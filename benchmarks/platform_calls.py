@@ -1,6 +1,7 @@
 """Count the calls of erasures from a simulated Mem0 Platform project, and check each verdict.
 
-Two users of the same size are erased. The first erasure also pays for indexing the project's feeds.
+Two users of the same size are erased. The first erasure also pays for indexing the project's feeds. Mem0
+then purges both, and the first recheck pays for reading the feeds again.
 """
 
 import argparse
@@ -44,8 +45,8 @@ def until_judged(first, again):
     return receipt, attempts
 
 
-def erase(platform, governor, user, timeout, label, counts):
-    """Take one user from their erasure to Mem0's purge, and yield whatever is untrue on the way."""
+def erase(platform, governor, user, timeout, label, counts, purged):
+    """Take one user's steps before Mem0's purge, or after it, and yield whatever is untrue on the way."""
 
     def recheck():
         return governor.recheck(user, timeout=timeout)
@@ -65,9 +66,8 @@ def erase(platform, governor, user, timeout, label, counts):
             "events": mem0_traffic.EVENTS_PER_USER + len(list(events)),
         }
 
-    for step, first in (("erasure", forget), ("recheck", recheck), ("recheck after Mem0's purge", recheck)):
-        if purged := "purge" in step:
-            platform.purge_user(user)
+    steps = {"recheck after Mem0's purge": recheck} if purged else {"erasure": forget, "recheck": recheck}
+    for step, first in steps.items():
         before = platform.calls
         receipt, attempts = until_judged(first, recheck)
         counts[f"{label}: calls of the {step}"] = platform.calls - before
@@ -107,7 +107,11 @@ def main():
                 store.add_verbatim(f"Fact about {user}.", user)
         with Governor(Path(folder) / "ledger", {"main": store}) as governor:
             for label, user in erased.items():
-                violations += erase(platform, governor, user, options.timeout, label, counts)
+                violations += erase(platform, governor, user, options.timeout, label, counts, purged=False)
+            for user in erased.values():
+                platform.purge_user(user)
+            for label, user in erased.items():
+                violations += erase(platform, governor, user, options.timeout, label, counts, purged=True)
         counts["kilobytes of ledger"] = os.path.getsize(Path(folder) / "ledger" / "ledger.db") // 1000
     counts["seconds"] = round(time.monotonic() - began)
     return tally.report(counts, violations, options.json)

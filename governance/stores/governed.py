@@ -92,6 +92,8 @@ class GovernedStore:
         twin.store = caller
         if place and place != self.place:
             twin._move_to(place)
+        if place != self.place and isinstance(caller, ReadsFeeds):
+            caller.feed_index = None  # A stranger's project may be of any size.
         return twin, place == self.place
 
     def register(self) -> None:

@@ -5,6 +5,10 @@ to look, and never what is there: an answer has only rows that the feed has just
 a sweep that began in the same call has ended. A position is stored with the notes that it vouches for, so
 any process may go on from it, and an older one that overwrites it costs only time.
 
+A row can be put in among those that are indexed. Their count then rises, unless others went meanwhile, and
+then only a new reading of the whole feed can find it. So once an indexed row has gone, an answer that must
+have every row waits for such a reading. It serves everybody who was waiting when it began.
+
 A feed of one page, or one that is not in order of time, is read whole at each call.
 """
 
@@ -14,11 +18,11 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...copies import OutOfTime
+from ...copies import Obstacle, OutOfTime
 from ...feed_index import FeedIndex, Notes
 from ...http.api import Api, ListShifted
 from .asking import Row, ask, objects, page, whole_list
@@ -31,6 +35,10 @@ _PAGES_IN_OVERTIME = 3
 
 _backlog_locks: dict[tuple[int, str], threading.Lock] = {}
 """By process, since a fork may inherit one that is held, and by the index's name."""
+
+
+class NotOurProject(Obstacle):
+    remedy = "Quietus reads history and events only in the project that it governs. Use a key to that project"
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,15 @@ class _Position:
     next_before: float | None = None
     next_rows: int | None = None
     """What the first two become when that sweep ends."""
+    readings: int = 0
+    """How many readings of the whole feed have begun."""
+    oldest: str | None = None
+    """The id of the oldest row when the last of them began. Any expiry changes it."""
+    has_lost_rows: bool = False
+    """Whether a row is known to have gone since then."""
+
+    def emptied(self) -> "_Position":
+        return _Position(readings=self.readings)
 
     @property
     def has_backlog(self) -> bool:
@@ -75,15 +92,29 @@ class _Position:
         next_rows = each.rank + 1 if self.next_rows is None and changed < next_before else self.next_rows
         if before is not None and changed < before:
             if each.rank < rows:
-                return _Position(before, rows) if next_rows is None else _Position(next_before, next_rows)
+                ended = (
+                    self._ended(before, rows) if next_rows is None else self._ended(next_before, next_rows)
+                )
+                return replace(ended, has_lost_rows=self.has_lost_rows or each.rank + 1 < rows)
             before = None
         if each.rank == 0:
-            return _Position(next_before, next_rows or 0)
-        return _Position(before, rows, each.rank, next_before, next_rows)
+            return self._ended(next_before, next_rows or 0)
+        return replace(
+            self, indexed_before=before, below=each.rank, next_before=next_before, next_rows=next_rows
+        )
+
+    def _ended(self, before: float, rows: int) -> "_Position":
+        return replace(
+            self, indexed_before=before, indexed_rows=rows, below=None, next_before=None, next_rows=None
+        )
 
 
 class FeedReader:
-    def __init__(self, api: Api, feed: Feed, name: str, index: FeedIndex, deadline: float) -> None:
+    def __init__(
+        self, api: Api, feed: Feed, name: str, index: FeedIndex, deadline: float, waits: dict[str, int]
+    ) -> None:
+        """`waits` lasts between attempts. By feed, it has the count of readings when a wait for one began."""
+        self._waits = waits
         self._api, self._feed, self._name, self._index, self._deadline = api, feed, name, index, deadline
         self._page_at = partial(page, api, feed.line, deadline=deadline, size=feed.size_parameter)
 
@@ -103,11 +134,33 @@ class FeedReader:
             if row_id not in rows and (row := self._by_id(row_id)) and self._is_under(row, keys):
                 rows[row_id] = row
         if gone := [(key, row_id) for key, row_id in notes if row_id not in rows]:
-            self._index.add({}, asdict(_Position()))  # Should the rows come back, they are indexed again.
+            # Should the rows come back, they are indexed again.
+            self._index.add({}, asdict(self._position().emptied()))
             self._index.remove(gone)
         return Found(list(rows.values()))
 
     def _find_by_index(self, pages: RankedPages, keys: set[str], some_will_do: bool) -> Found:
+        line, position = self._feed.line, self._position()
+        if position == position.emptied():
+            self._waits.setdefault(line, position.readings)
+        found = self._look_up(pages, keys, some_will_do)
+        if not found.is_complete or (found.rows and some_will_do):
+            return found
+        position = self._position()
+        if position.readings > self._waits.get(line, position.readings) or _is_intact(position, pages):
+            return found
+        self._waits[line] = position.readings
+        try:
+            with self._turn():
+                if self._position().readings <= position.readings:
+                    self._sweep(pages, position.emptied())
+            return self._look_up(pages, keys, some_will_do)
+        except OutOfTime:
+            if not found.rows:
+                raise
+            return Found(found.rows, is_complete=False)
+
+    def _look_up(self, pages: RankedPages, keys: set[str], some_will_do: bool) -> Found:
         if (position := self._position()).has_backlog:
             with self._turn():
                 if (position := self._position()).has_backlog:
@@ -141,12 +194,15 @@ class FeedReader:
     def _sweep(self, pages: RankedPages, position: _Position) -> _Position:
         """Index the rows down to those that are indexed already, from the top or from where it stopped."""
         stored, notes, unstored = position, dict[tuple[str, str], Any](), 0
+        if position == position.emptied():
+            position = _Position(readings=position.readings + 1, oldest=_oldest(pages))
         # A page's length may be a few rows behind its contents, so a resumed sweep reads some rows again.
         start = None if position.below is None else position.below + pages.size // 10
         try:
             for number, ranked in enumerate(pages.downwards(start), 1):
                 for each in ranked:
-                    notes.update(self._notes_of(self._whole(each.row), [each.time, each.rank]))
+                    place = [each.time, each.rank, position.readings]
+                    notes.update(self._notes_of(self._whole(each.row), place))
                     if (position := position.past(each)).below is None:
                         return position
                 if (unstored := unstored + len(ranked)) >= _ROWS_PER_COMMIT:
@@ -154,7 +210,7 @@ class FeedReader:
                     stored, notes, unstored = position, {}, 0
                 if number >= _PAGES_IN_OVERTIME and time.monotonic() > self._deadline:
                     raise OutOfTime
-            return (position := _Position())  # The feed was emptied meanwhile.
+            return (position := position.emptied())  # The feed was emptied meanwhile.
         finally:
             if notes or position != stored:
                 self._index.add(notes, asdict(position))
@@ -169,6 +225,8 @@ class FeedReader:
         seen: set[str] = set()
         try:
             for row_id, listed in _locate(pages, places):
+                if not listed:
+                    self._note_loss(places[row_id])
                 if row := self._whole(listed) if listed else self._by_id(row_id):
                     current.update(self._notes_of(row, places[row_id]))
                     if self._is_under(row, keys):
@@ -182,6 +240,12 @@ class FeedReader:
                     {each: at for each, at in current.items() if (PENDING, each[1]) not in current}
                 )
             self._index.remove([each for each in notes if each[1] in seen and each not in current])
+
+    def _note_loss(self, place: list[Any]) -> None:
+        """Note that a row has gone, unless the last reading already did without it."""
+        position = self._position()
+        if place[2:] == [position.readings] and not position.has_lost_rows:
+            self._index.add({}, asdict(replace(position, has_lost_rows=True)))
 
     def _notes_of(self, row: Row, place: list[Any]) -> Notes:
         return {(key, str(row["id"])): place for key in self._feed.keys_of(row)}
@@ -202,13 +266,21 @@ class FeedReader:
         return None if answer is None else objects([answer])[0]
 
 
+def _oldest(pages: RankedPages) -> str | None:
+    return str(ranked[-1].row["id"]) if (ranked := pages.holding(0)) else None
+
+
+def _is_intact(position: _Position, pages: RankedPages) -> bool:
+    return not position.has_lost_rows and position.oldest == _oldest(pages)
+
+
 def _locate(pages: RankedPages, places: Mapping[str, Any]) -> Iterator[tuple[str, Row | None]]:
     """Yield each id with its row, or with None if the feed no longer has it.
 
-    A place is a row's time, and the rank that it had when it was indexed.
+    A place is a row's time, the rank that it had when it was indexed, and the count of readings then.
     """
     waiting, fall = set(places), 0
-    for row_id, (moment, rank) in sorted(places.items(), key=lambda item: item[1], reverse=True):
+    for row_id, (moment, rank, *_) in sorted(places.items(), key=lambda item: item[1], reverse=True):
         for ranked in pages.around(moment, rank - fall) if row_id in waiting else ():
             for each in ranked:
                 if (listed_id := str(each.row["id"])) in waiting:

@@ -4,6 +4,7 @@ Mem0 keeps each read as an event, with its results. So an erasure asks a listing
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -106,9 +107,21 @@ def found_empty(query: SubjectQuery, kind: str) -> list[str]:
     return ids
 
 
+@contextmanager
+def waits_for_readings(query: SubjectQuery, feed: str) -> Iterator[dict[str, int]]:
+    """Yield where a read of a feed notes that it waits for a new reading. No pass ends an unfinished wait."""
+    unfinished = query.progress.setdefault("unfinished_feeds", {})
+    unfinished[feed] = True
+    yield query.progress.setdefault("readings", {})
+    unfinished.pop(feed, None)
+
+
 def end_pass(query: SubjectQuery) -> None:
     """Have the next read ask about every id again, since a row can come back."""
     query.progress.pop("pass", None)
+    if not query.progress.get("unfinished_feeds"):
+        query.progress.pop("unfinished_feeds", None)
+        query.progress.pop("readings", None)
 
 
 def selected_memories(api: Api, query: SubjectQuery) -> ReadResult:

@@ -19,7 +19,7 @@ from ...store import NOT_COVERED, Owners, UnsupportedStore
 from . import feed_reads
 from . import reads as read
 from .asking import Row
-from .feeds import Feed, FeedReader, Found
+from .feeds import Feed, FeedReader, Found, NotOurProject
 from .routes import ROUTES
 
 _Reader = Callable[[Api, SubjectQuery], ReadResult]
@@ -141,14 +141,16 @@ class Mem0Platform(RoutedStore, ReadsFeeds):
         return self._finder(lambda api, query: reader(api, self._find_in_feed, query))
 
     def _find_in_feed(self, feed: Feed, keys: set[str], query: SubjectQuery) -> Found:
-        assert self.feed_index
+        if not self.feed_index:
+            raise NotOurProject
         deadline = query.deadline
         if not self._project_of or self._project_of[0] is not self.api:
             answer = self.api("GET /v1/ping/", deadline=deadline)
             self._project_of = self.api, self.in_project(_project(answer["org_id"], answer["project_id"]))
         name = f"{self._project_of[1]} {feed.line}"
-        reader = FeedReader(self.api, feed, name, self.feed_index(name), deadline)
-        return reader.find(keys, some_will_do=query.may_write)
+        with read.waits_for_readings(query, feed.line) as waits:
+            reader = FeedReader(self.api, feed, name, self.feed_index(name), deadline, waits)
+            return reader.find(keys, some_will_do=query.may_write)
 
     def _purge_merged(self, query: SubjectQuery) -> None:
         self._delete_each(read.merged_memories(self.api, query).rows, query)

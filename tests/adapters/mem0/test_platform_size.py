@@ -260,3 +260,73 @@ def test_a_memory_that_was_deleted_past_the_gate_is_verified_once_doctor_has_tri
     platform.purge_user("ada")
     governor(client).doctor()
     assert governor(client).recheck("ada").complete
+
+
+def listed_history(platform):
+    """Give the project a history that a test can change anywhere, and return it."""
+    mem0_traffic.give_past(platform.ours, 1000)
+    older = platform.ours.older["history"]
+    platform.ours.history, platform.ours.older = [older[at] for at in range(len(older))], {}
+    return platform.ours.history
+
+
+def backdate(history, subject):
+    history.insert(40, {**history[40], "id": "late", "memory_id": "imported", "user_id": subject})
+
+
+@slow
+@pytest.mark.parametrize("order", ["newest", "oldest"])
+@pytest.mark.parametrize("gone", [slice(1), slice(5), slice(10, 15)], ids=["one", "several", "purged"])
+def test_a_backdated_row_is_found_although_old_rows_went_meanwhile(platform, keeper, order, gone):
+    platform.order, history = order, listed_history(platform)
+    assert keeper.forget("ada").complete
+    backdate(history, "ada")
+    del history[gone]
+    assert remaining(keeper.recheck("ada")) == {"history": 1}
+
+
+@slow
+def test_a_backdated_row_that_takes_the_place_of_the_subjects_last_is_found(platform, keeper):
+    history = listed_history(platform)
+    history[20]["user_id"] = "ada"
+    keeper.forget("ada")
+    del history[20]
+    backdate(history, "ada")
+    assert remaining(keeper.recheck("ada")) == {"history": 1}
+
+
+@slow
+def test_an_export_has_a_backdated_row_although_old_rows_went_meanwhile(platform, keeper):
+    history = listed_history(platform)
+    keeper.export(user(20))
+    backdate(history, user(20))
+    del history[0]
+    assert len(exported(keeper.export(user(20)), "history")) == HISTORY_PER_USER + 1
+
+
+@slow
+def test_one_reading_after_a_purge_serves_everybody(platform, keeper):
+    mem0_traffic.give_past(platform.ours, 2000)
+    calls = []
+    for subject in (user(3), user(11)):
+        keeper.forget(subject)
+    for subject in (user(3), user(11)):
+        platform.purge_user(subject)
+    for subject in (user(3), user(11)):
+        platform.requests.clear()
+        assert keeper.recheck(subject).complete
+        calls.append(platform.count(EVENTS))
+    assert calls[1] < 98 <= calls[0]
+
+
+@slow
+def test_a_reading_ends_in_a_verdict_although_rows_expire_between_its_attempts(platform, keeper):
+    platform.page, platform.costly, history = 5, HISTORY, listed_history(platform)
+    keeper.forget("ada")
+    verdicts = []
+    while "verified" not in verdicts:
+        assert len(verdicts) < 8
+        del history[0]
+        platform.allowance = 16
+        verdicts.append(keeper.recheck("ada", timeout=3).verdict)
+    assert verdicts[0] == "unknown"
