@@ -417,6 +417,7 @@ def test_a_table_whose_numbers_are_reused_is_one_store_to_each_new_client(delete
         (table := Table())._db = shared
         return wrap(table)
 
+    gc.freeze()  # Or each collection would walk all that earlier tests have left.
     shared = Table()._db
     client().delete(client().add("tea", user_id="bob")["id"])
     key = client().add("tea", user_id="ada")["id"]

@@ -105,7 +105,7 @@ def test_a_recheck_finishes_a_purge_although_rows_were_seen_to_remain(governor, 
     store.allowance = PAGES
     assert governor.forget("ada").complete
     store.archive, store.allowance = ["tea", "cake"], 1
-    receipt = governor.forget("ada")
+    receipt = governor.forget("ada", timeout=3)
     assert (receipt.verdict, reasons(receipt)) == ("still_present", {"unfinished"})
     assert again(governor, store).complete
 
