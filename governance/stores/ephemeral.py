@@ -99,8 +99,15 @@ def retire_freed() -> None:
     for (ledger, instance), declaration in list(_declared.items()):
         if declaration.is_freed:
             with suppress(LedgerUnavailableError):  # It is tried again with the next one, and at exit.
-                ledger.commit(partial(record_leaving, ledger, instance))
+                ledger.commit(partial(_record_freed, ledger, instance))
                 _declared.pop((ledger, instance), None)
+
+
+def _record_freed(ledger: Ledger, instance: str, transaction: Transaction) -> None:
+    """Record the leaving once, although several threads may have noticed the same freed client."""
+    process = ledger.liveness.name()
+    if any(each.process == process and not each.left for each in declarations(transaction, instance)):
+        record_leaving(ledger, instance, transaction)
 
 
 def _declare(ledger: Ledger, instance: str, store: Store) -> bool:

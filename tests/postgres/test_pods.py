@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -81,6 +82,10 @@ class Cluster:
 
     def listed(self):
         return [each for each in self.eraser.instances() if each.host == "pod-7f9c"]
+
+    def leavers(self):
+        declared = entries(self.eraser.ledger, "ephemeral")
+        return [each.fields["instance"] for each in declared if each.fields.get("left")]
 
     def await_deaths(self, count=1):
         assert eventually(lambda: sum(each.liveness == "dead" for each in self.listed()) == count)
@@ -174,9 +179,28 @@ def test_a_client_for_each_request_retires_itself(cluster):
 
     def all_have_left():
         gc.collect()  # A replica that was answering the erasure has kept its client from the last collection.
-        return len(entries(cluster.eraser.ledger, "ephemeral")) == 6
+        return len(set(cluster.leavers())) == 3
 
     assert eventually(all_have_left)
+
+
+def test_clients_that_are_freed_together_each_leave_once(cluster):
+    others = set(threading.enumerate())
+    clients = [
+        wrap(cluster.memory("request", ":memory:"), ledger=cluster.ledger, ephemeral=True) for _ in range(3)
+    ]
+    pollers = [each for each in set(threading.enumerate()) - others if each.name == "quietus-replica"]
+    assert len(pollers) == 3
+
+    def free_them(transaction):
+        """Hold the ledger, so that each poller finds all three still to be recorded."""
+        clients.clear()
+        gc.collect()
+        time.sleep(1)
+
+    cluster.eraser.ledger.commit(free_them)
+    assert eventually(lambda: not any(each.is_alive() for each in pollers))
+    assert len(cluster.leavers()) == len(set(cluster.leavers())) == 3
 
 
 def test_the_setting_is_read_from_the_configuration_and_shown_over_http(tmp_path):
