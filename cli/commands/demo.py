@@ -10,7 +10,8 @@ from typing import Any
 
 from typer import Typer
 
-from ...governance import Receipt, SubjectForgottenError, Verdict, verify_receipt
+from ...adapters.mem0.library.version import Version
+from ...governance import InvalidInputError, Receipt, SubjectForgottenError, Verdict, verify_receipt
 from ...ledger import Ledger, NotGenuineError, QuietusError
 from ...ledger.options import LedgerOptions
 from ...wrap import governor, wrap
@@ -35,7 +36,11 @@ def demo(out: Output) -> None:
         with out.progress("Loading Mem0"):
             mem0 = offline_memory(folder / "mem0")
         stack.callback(mem0.vector_store.client.close)
-        stack.callback(mem0.close)
+        stack.callback(mem0.db.close)  # Older versions of `Memory` have no `close`.
+        if (version := Version.of(mem0)).delete_all_resets:
+            raise InvalidInputError(
+                f"the demo needs mem0ai 1.0.6 or later: in {version.name}, `delete_all` deletes every user"
+            )
         out.line(
             "This is a real Mem0 with embedded Qdrant, in a temporary folder. Only its models are stand-ins."
         )

@@ -195,7 +195,7 @@ class _Demo:
     def governor(self, *, create: bool, on_receipt: Callable[[Receipt], object]) -> Governor:
         ledger, mem0 = self.ledger(create=create), offline_memory(self._folder / "demo-mem0")
         self._stack.callback(mem0.vector_store.client.close)
-        self._stack.callback(mem0.close)
+        self._stack.callback(mem0.db.close)  # Older versions of `Memory` have no `close`.
         return Governor(ledger, {"mem0": mem0}, on_receipt=on_receipt)
 
 
