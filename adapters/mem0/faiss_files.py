@@ -84,6 +84,7 @@ class FaissFiles:
     def loaded(self) -> list[Copy]:
         """Return the vector stores of this process that use the files, wrapped or not."""
         kinds = [self._class, *self._class.__subclasses__()]
+        gc.unfreeze()  # The search would pass over a client that was made before `gc.freeze`.
         stores = (e for e in gc.get_referrers(*kinds) if type(e) in kinds and "index_to_id" in vars(e))
         found = [each for each in stores if _stem(each) == self._stem]
         for each in found:

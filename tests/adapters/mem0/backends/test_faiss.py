@@ -1,5 +1,6 @@
 """FAISS has a copy of its rows in its files, and one in each client that has loaded them."""
 
+import gc
 import json
 import pickle
 import shutil
@@ -36,6 +37,20 @@ def test_a_second_client_cannot_write_the_rows_back_and_loses_nothing(kit, ledge
     add(second, "cyd", "Saved again")
     assert holding(kit, HERS) == []
     assert kit.search(open_dense(kit), "Saved again", "cyd")[0] == "Saved again"
+
+
+@pytest.mark.parametrize("frozen_first", [True, False])
+def test_a_client_that_the_collector_has_frozen_loses_the_rows_too(kit, ledger, frozen_first):
+    """The sidecar calls `gc.freeze` once its stores are open, and so do servers that fork."""
+    add(other := open_dense(kit), "ada", HERS)
+    if frozen_first:
+        gc.freeze()
+    memory = wrap(open_dense(kit), ledger=ledger)
+    if not frozen_first:
+        gc.freeze()
+    assert memory.forget("ada", timeout=5).verdict == "verified"
+    add(other, "cyd", "Saved again")
+    assert holding(kit, HERS) == []
 
 
 def test_one_memory_and_its_entity_go_from_a_second_client_too(kit, ledger):
