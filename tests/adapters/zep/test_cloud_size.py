@@ -51,18 +51,23 @@ def test_calls_follow_the_subjects_size_and_few_come_before_the_delete(account):
 
 
 @slow
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(("kept", "verdict"), [((), "verified"), (("observations",), "still_present")])
 def test_150_threads_at_600_calls_a_window_end_deleted_with_the_true_verdict(account, kept, verdict):
     account.fill("u1", threads=150, messages=1)
     account.fill("u2", threads=1, messages=1, text="Oslo")
     account.keep(*kept)
     account.zep.rate_limit = limit = RateLimit(600, window=1.5)
-    receipts = [account.keeper.forget("u1", timeout=1)]
+    receipts, timeout = [account.keeper.forget("u1", timeout=1)], 1
     while receipts[-1].stores[0].reason_codes & {"rate_limited", "unfinished", "timed_out"}:
-        assert len(receipts) < 60
-        time.sleep(0.3)
+        calls = sum(limit.admitted)
+        assert calls < 6000  # About three times what it takes if no work is repeated.
+        # Every other recheck starts in a new window. In a spent one, it cannot ask if the delete has ended.
+        time.sleep(0.3 if len(receipts) % 2 else limit.window)
         with account.new_governor() as restarted:
-            receipts.append(restarted.recheck("u1", timeout=1))
+            receipts.append(restarted.recheck("u1", timeout=timeout))
+        if sum(limit.admitted) - calls < 100 and limit.admitted[-1] < 300:
+            timeout += 1  # The machine is too slow to get far, and it was not the limit that stopped it.
     assert len(receipts) > 1
     assert [each.verdict for each in receipts if each.complete or each is receipts[-1]] == [verdict]
     assert (len(account.all("users")), len(account.all("threads"))) == (1, 1)
