@@ -2,7 +2,7 @@
 
 An adapter reports what it saw. It never gives a verdict, and knows nothing of the ledger.
 
-- `store`, `calls`, `copies`, `own_copies`, `queue`: the interface that governance uses, and its types.
+- `store`, `calls`, `copies`, `own_copies`, `queue`, `sealing`: the interface that governance uses.
 - `methods`, `http`: the bases for stores in this process, and for stores behind a URL.
 - `mem0`, `zep`, `described`: the vendors' stores, and any client that an `Adapter` describes.
 - `inference`: choosing the adapter for a client.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Any, ClassVar, NamedTuple
 
 from .calls import ObjectId
@@ -27,6 +27,17 @@ class Doubt(StrEnum):
     OTHER_ID = "other_id"
     UNFINISHED = "unfinished"
     """Time ran out after some rows had been found."""
+    UNREADABLE = "unreadable"
+    """A sealed row fails to open, so it is given without its text."""
+
+
+class RowForm(Enum):
+    """How a store that is sealed holds a row."""
+
+    CLEAR = auto()
+    SEALED = auto()
+    DARK = auto()
+    UNREADABLE = auto()
 
 
 class OutOfTime(TimeoutError):
@@ -118,6 +129,8 @@ class SubjectQuery:
     progress: dict[str, Any] = field(default_factory=dict, repr=False)
     """How far an adapter has come, as JSON values. The next erasure or recheck of the subject in this store
     gets it back, unless a write may have landed since. A dry run's starts empty, and is not kept."""
+    forms: set[RowForm] = field(default_factory=set)
+    """In a store that is sealed: the forms of the rows that have been read."""
     is_inventory: bool = False
     """The read collects ids and counts ahead of a delete. No verdict rests on it: a read-back follows."""
     owners_objects: frozenset[ObjectId] = frozenset()

@@ -11,6 +11,7 @@ from .loop import HomeLoop
 from .own_copies import OwnCopies
 from .queue import Queue
 from .scrub import ScrubPlan
+from .sealing import Sealing
 
 NOT_COVERED = ("backups", "llm_provider_logs", "mentions_in_other_subjects")
 
@@ -92,6 +93,9 @@ class Store(ABC):
     writes_overwrite = False
     """Any write may rewrite any of its subjects' objects. So a hold stops even an add, and the erasure of one
     memory waits for adds."""
+
+    sealing: Sealing | None = None
+    """Set if the store is of a kind that can be sealed. A hosted store needs the words."""
 
     settle_after: int | None = None
     """For a remote store: seconds after which a write without an outcome has landed or is lost."""

@@ -15,7 +15,6 @@ from typer.main import get_command
 from .commands import (
     anchors,
     audit,
-    backup,
     demo,
     drift,
     erasure,
@@ -23,8 +22,6 @@ from .commands import (
     export,
     history,
     holds,
-    keys,
-    migrate,
     records,
     requests,
     retention,
@@ -33,6 +30,7 @@ from .commands import (
     stores,
     tokens,
 )
+from .commands.operating import backup, keys, migrate, sealing
 from .mcp import command as mcp
 from .output import Output
 from .status import Status
@@ -48,6 +46,7 @@ app.add_typer(mcp.commands)
 app.add_typer(erasure.commands)
 app.add_typer(retention.commands)
 app.add_typer(stores.scrub_command)
+app.add_typer(sealing.commands)
 app.add_typer(holds.commands, name="hold")
 app.add_typer(records.commands)
 app.add_typer(history.commands)

@@ -8,7 +8,7 @@ from rich.text import Text
 from ..governance import Preview, Receipt, Verdict
 from ..governance.erasure.preview import StorePreview
 from ..governance.log.reports import Derived, Kind, StoreReport
-from ..governance.receipts.coverage import in_words
+from ..governance.receipts.coverage import in_words, sealing_in_words
 from ..governance.receipts.ids import IdReport
 from ..governance.receipts.vendor import vendor_only
 from .output import Output, styled
@@ -72,6 +72,8 @@ def show_receipt(out: Output, receipt: Receipt) -> None:
     for scrub in receipt.scrubs:
         removed = f": it removed {_listed(map(in_words, scrub.removed))}" if scrub.removed else ""
         out.line(f"Scrubbed since: {scrub.store}, at {scrub.at} (scrub {scrub.id}){removed}")
+    for sentence in sealing_in_words(receipt.sealing) if receipt.sealing else ():
+        out.line(sentence)
     _show_derived(out, receipt.derived)
     show_not_covered(out, receipt)
 

@@ -10,8 +10,10 @@ from .errors import InvalidSubjectError as InvalidSubjectError
 from .errors import LegalHoldError as LegalHoldError
 from .errors import ManifestChangedError as ManifestChangedError
 from .errors import NotFoundError as NotFoundError
+from .errors import SealedStoreError as SealedStoreError
 from .errors import StoreRebuildingError as StoreRebuildingError
 from .errors import SubjectForgottenError as SubjectForgottenError
+from .errors import UnreadableRowError as UnreadableRowError
 from .governor import Governor
 from .log.reports import Verdict as Verdict
 from .receipts.check import verify_receipt as verify_receipt

@@ -28,6 +28,7 @@ from .log.reports import Kind, ReasonCode, Verdict
 from .receipts.receipt import Receipt
 from .stores.governed import GovernedStore
 from .stores.person import Person
+from .stores.sealing import is_sealing, journal_warning
 from .stores.store_set import StoreSet
 
 _TEXT = "The Quietus doctor keeps a tortoise named Probe in Lisbon."
@@ -48,6 +49,7 @@ class Checkup:
     problem: str | None
     """None if the probe was seen, erased and verified."""
     receipt: Receipt | None
+    warning: str | None = None
 
 
 def check_up(stores: StoreSet, governed: GovernedStore, timeout: float) -> Checkup:
@@ -76,7 +78,7 @@ def check_up(stores: StoreSet, governed: GovernedStore, timeout: float) -> Check
         stores.ledger.commit(lambda transaction: end_watch(transaction, person.refs))
     elif not problem and _waits_for_scrub(governed, receipt):
         problem = _ONLY_AFTER_A_SCRUB
-    return Checkup(governed.name, problem or receipt.downstream_error, receipt)
+    return Checkup(governed.name, problem or receipt.downstream_error, receipt, journal_warning(governed))
 
 
 def _waits_for_scrub(governed: GovernedStore, receipt: Receipt) -> bool:
@@ -118,7 +120,10 @@ class _Trial:
             for name, (add, words) in ways.items():
                 text = f"My tortoise is named {name}."
                 self._call(partial(portable.add, governed, text, self._subject, "doctor", add))
-                if not self._search(name):
+                places = self._search(name)
+                if is_sealing(store) and places:
+                    return f"{store.untested} keeps text in the clear, in {', '.join(places)}. Do not seal it"
+                if not (places or is_sealing(store)):
                     return f"{words} stored nothing that a search can find. Check the store's models"
                 self._call(partial(portable.search, governed, text, self._subject))
         except (StoreFailedError, UnsupportedStoreError, TimeoutError) as error:

@@ -67,9 +67,24 @@ class ManifestChangedError(QuietusError):
 
 
 class StoreRebuildingError(QuietusError):
-    """A scrub is rebuilding the store. The call never reached it, and can be made again."""
+    """The store's rows are being rewritten. The call never reached it, and can be made again."""
 
     code = "store_rebuilding"
 
     def __str__(self) -> str:
-        return f"a scrub is rebuilding the store {self.args[0]}, so this call was not sent: try again shortly"
+        return (
+            f"a scrub is rebuilding the store {self.args[0]}, or its rows are being sealed or unsealed, "
+            "so this call was not sent: try again shortly"
+        )
+
+
+class SealedStoreError(InvalidInputError):
+    """The store is sealed, and this client or this call cannot work on it. Nothing was touched."""
+
+    code = "sealed_store"
+
+
+class UnreadableRowError(QuietusError):
+    """A sealed row fails to open, and no erasure has destroyed its key. The message names the row."""
+
+    code = "unreadable_row"

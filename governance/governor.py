@@ -40,6 +40,7 @@ from .requests.desk import Desk
 from .requests.rechecked import close_answered
 from .retention import Retention, RetentionRule, RetentionRun
 from .scrub.procedure import ScrubReport, scrub
+from .sealing.procedure import Progress, SealReport, convert
 from .state.fence import readmit
 from .state.leaving import leave_all
 from .stores.person import Person
@@ -294,7 +295,27 @@ class Governor:
         """
         if not (isinstance(dry_run, bool) and isinstance(sole_writer, bool)):
             raise InvalidInputError("dry_run and sole_writer must be True or False")
-        return scrub(self._readable(timeout), dry_run=dry_run, sole_writer=sole_writer, timeout=timeout)
+        stores = self._readable(timeout)
+        return scrub(stores, stores, dry_run=dry_run, sole_writer=sole_writer, timeout=timeout)
+
+    def seal(
+        self,
+        *,
+        dry_run: bool = False,
+        sole_writer: bool = False,
+        timeout: float = DEFAULT_TIMEOUT,
+        progress: Progress = None,
+    ) -> list[SealReport]:
+        """Seal the older rows of each store that was wrapped with `seal`, and then scrub it."""
+        options = {"dry_run": dry_run, "sole_writer": sole_writer}
+        return convert(self._readable(timeout), seal=True, timeout=timeout, progress=progress, **options)
+
+    def unseal(
+        self, *, dry_run: bool = False, timeout: float = DEFAULT_TIMEOUT, progress: Progress = None
+    ) -> list[SealReport]:
+        """Put every row of each sealed store back in the clear, so that plain Mem0 can read it."""
+        options = {"dry_run": dry_run, "sole_writer": False}
+        return convert(self._readable(timeout), seal=False, timeout=timeout, progress=progress, **options)
 
     def instances(self) -> list[Instance]:
         return list_instances(self.ledger)

@@ -24,6 +24,8 @@ class LazyLedger:
             if isinstance(location, Ledger)
             else resolve(location or self._options.default_location)
         )
+        self.is_named = bool(location or self._options.default_location)
+        """False for the folder that is used when nobody has chosen one."""
         self._probe = _probes.setdefault(self.location, Probe(self.location))
 
     def if_up(self) -> Ledger | None:

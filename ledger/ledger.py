@@ -22,7 +22,7 @@ from .keys.keyring import KeyKind
 from .location import Location, PostgresUrl, resolve
 from .options import LedgerOptions
 from .outage import Probe
-from .schema import SCHEMA_VERSION
+from .schema import NEWEST_SCHEMA
 from .tlog.chain import key_chain
 from .tlog.checkpoint import Checkpoint
 from .tlog.entry import Entry
@@ -200,10 +200,10 @@ class Ledger:
     def _lookup_key(self) -> LookupKey:
         with self._storage.database.transaction(write=False) as sql:
             (version,) = sql.execute("SELECT version FROM ledger").fetchone() or (0,)
-            if version > SCHEMA_VERSION:
+            if version > NEWEST_SCHEMA:
                 raise LedgerUnavailableError(
                     f"the ledger at {self.location} was written by a newer Quietus: its schema is version "
-                    f"{version}, and this one reads up to {SCHEMA_VERSION}. Upgrade Quietus"
+                    f"{version}, and this one reads up to {NEWEST_SCHEMA}. Upgrade Quietus"
                 )
             (wrapped,) = sql.execute("SELECT lookup_key FROM ledger").fetchone() or (b"",)
         return LookupKey(self.key_set.root_of(wrapped).unwrap(wrapped, "lookup"))

@@ -4,6 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 SCHEMA_VERSION = 1
+"""Of a new ledger."""
+SCHEMA_WITH_SEALS = NEWEST_SCHEMA = 2
+"""The same tables. The number keeps out the releases that would write in the clear to a sealed store."""
+SEAL_FACTS = "seal"
 
 TABLES = """
 CREATE TABLE ledger (version INTEGER NOT NULL, lookup_key BLOB NOT NULL);

@@ -188,6 +188,11 @@ class Transaction(View):
             raise damaged("its tree does not match its checkpoint")
         return proof
 
+    def require_schema(self, version: int) -> None:
+        """Raise the ledger's version, so that no release which reads only earlier ones can open it."""
+        if self.sql.execute("SELECT version FROM ledger").fetchone()[0] < version:
+            self.sql.execute("UPDATE ledger SET version = ?", (version,))
+
     def hand_over(self, successor: Signer) -> None:
         """Rotate the signing key.
 

@@ -4,7 +4,8 @@ import functools
 import inspect
 import logging
 import math
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import MethodType
@@ -16,8 +17,10 @@ from ..adapters.http.store import RoutedStore
 from ..governance import Governor, InvalidInputError, Receipt
 from ..governance.doctor import warn_if_never_verified
 from ..governance.jobs.replica_poller import start_polling
+from ..governance.recovery.replay import keep_journal
 from ..governance.stores.ephemeral import is_ephemeral
 from ..governance.stores.opening import open_soon
+from ..governance.stores.sealing import ask_to_seal, is_sealing, journal_warning, refuse_if_marked, wants_seal
 from ..governance.stores.store_set import StoreSet, as_store
 from ..governance.validation import require_number
 from ..ledger import Ledger, LedgerUnavailableError
@@ -29,6 +32,7 @@ from .transport import govern_transport, governor_under
 
 T = TypeVar("T")
 _NO_CLIENT: Any = object()
+_warned: weakref.WeakSet[Ledger] = weakref.WeakSet()
 
 logger = logging.getLogger("quietus")
 
@@ -46,6 +50,8 @@ class Options(TypedDict, total=False):
     ephemeral: bool | None
     rate_limit: int | None
     rate_share: float
+    seal: bool
+    seal_fields: Sequence[str]
 
 
 @overload
@@ -64,6 +70,10 @@ def wrap(client: Any = _NO_CLIENT, **options: Unpack[Options]) -> Any:
         return rewrap
     if (wrapped := wrapper_of(client)) is not None:
         warn_of_another_ledger(wrapped._self_stores.location, options.get("ledger"))
+        if options.get("seal") and not is_sealing(wrapped._self_store):
+            raise InvalidInputError(
+                "this client is already wrapped without `seal`: pass it to the first wrap()"
+            )
         _use_again(wrapped._self_stores)
         return client
     if isinstance(client, type):
@@ -122,9 +132,20 @@ def _governor_for(
     ephemeral: bool | None = None,
     rate_limit: int | None = None,
     rate_share: float = Rate.share,
+    seal: bool = False,
+    seal_fields: Sequence[str] = (),
     **policy: Any,
 ) -> Governor:
-    store = as_store(client, adapter)
+    store, lazy = as_store(client, adapter), lazily(ledger)
+    if wants_seal(seal, seal_fields):
+        if not lazy.is_named:
+            raise InvalidInputError(
+                "whoever loses a sealed store's ledger loses its memories, so `seal` needs a ledger that you "
+                "have chosen and back up: pass `ledger`, or set QUIETUS_LEDGER"
+            )
+        ask_to_seal(store, seal_fields)
+    elif is_sealing(store):
+        refuse_if_marked(store)
     slots = store.slots if isinstance(store, RoutedStore) else ()
     if slots and (earlier := governor_under(slots)):
         warn_of_another_ledger(earlier.store_set.location, ledger)
@@ -140,13 +161,22 @@ def _governor_for(
         store.api.rate = rate
     store.ephemeral = is_ephemeral(ephemeral)
     name = store.default_name if name is None else name
-    made = Governor(lazily(ledger), {name: store}, **policy)
+    made = Governor(lazy, {name: store}, **policy)
     warn_if_never_verified(name, store)
-    made.store_set.on_open = start_polling
+    made.store_set.on_open = _start_sealed if seal else start_polling
     open_soon(made.store_set)
     if slots:
         govern_transport(slots, made)
     return made
+
+
+def _start_sealed(stores: StoreSet) -> None:
+    start_polling(stores)
+    if journal := stores.ledger.journal.local_path:
+        keep_journal(stores.ledger, journal)
+    if (warning := journal_warning(stores.choose())) and stores.ledger not in _warned:
+        _warned.add(stores.ledger)
+        logger.warning("%s", warning)
 
 
 def _rate(limit: int | None, share: float) -> Rate:

@@ -101,6 +101,13 @@ class Attributor:
                 result[row["id"]] = Whose.UNCLEAR
         return result
 
+    def collection_of(self, ids: Collection[str]) -> dict[str, Whose]:
+        """Return whether each of these turns or memories is this collection's, whichever user it has."""
+        whose = {key: self._whose(on_it, None) for key, on_it in self._marks(ids).items()}
+        if Whose.UNCLEAR in whose.values() and not self.memories.shared:
+            return {key: Whose.OURS if each is Whose.UNCLEAR else each for key, each in whose.items()}
+        return whose
+
     def _user_of(self, scope: str, subject: str, *, escaped: bool | None) -> Whose:
         """`escaped` is None if no wrapped client wrote the scope, so that nobody knows."""
         as_escaped = None if escaped is False else scopes.escaped_user(scope)

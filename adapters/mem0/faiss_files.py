@@ -12,7 +12,7 @@ import pickle
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -121,7 +121,8 @@ class FaissFiles:
             if _draft(self._index).exists() or not draft.exists() or not self._index.exists():
                 return
             sizes = [len(json.loads(each.read_bytes())["index_to_id"]) for each in (draft, self._docstore)]
-            if sizes[0] == self._mem0.faiss.read_index(str(self._index)).ntotal != sizes[1]:
+            is_older = sizes[0] != sizes[1] or self._docstore.stat().st_mtime_ns <= draft.stat().st_mtime_ns
+            if is_older and sizes[0] == self._mem0.faiss.read_index(str(self._index)).ntotal:
                 _replace(self._docstore)
                 vars(store).update(vars(self._read()))
 
@@ -175,6 +176,21 @@ def drop(copy: Copy, ids: Collection[str]) -> bool:
         copy.index.remove_ids(np.setdiff1d(np.arange(copy.index.ntotal), list(places)))
         places = dict(enumerate(places.values()))
     copy.docstore, copy.index_to_id = docstore, places
+    return True
+
+
+def overwrite(copy: Copy, rows: Mapping[str, tuple[list[float], dict[str, Any]]]) -> bool:
+    """Give a copy's rows another vector and payload, each in its old place. Return whether it had any."""
+    if not (held := copy.docstore.keys() & rows.keys()):
+        return False
+    copy.docstore.update((key, dict(rows[key][1])) for key in held)
+    if copy.index is not None:
+        matrix = copy.index.reconstruct_n(0, copy.index.ntotal)
+        for at, key in copy.index_to_id.items():
+            if key in held:
+                matrix[at] = rows[key][0]
+        copy.index.reset()
+        copy.index.add(matrix)
     return True
 
 

@@ -24,6 +24,7 @@ from .residue import Residue, Traces
 
 _PATIENCE_MS = 120_000
 """How long the client waits for the file. Mem0 gives up after 5 seconds, with its memory already stored."""
+_PAGE = 1000
 
 
 class History:
@@ -160,11 +161,39 @@ class History:
         return {row["memory_id"]: row["new_memory"] for row in self._select(query, json.dumps([*ids]))}
 
     def purge_orphans(self, attribute: Attribute) -> int:
-        orphans = Attributor(self._connect, self._live, self.collection, attribute).memories.orphans
-        removed = self._delete_versions(orphans, None)
+        removed = self._delete_versions(self.attributor(attribute).memories.orphans, None)
+        self.vacuum()
+        return removed
+
+    def attributor(self, attribute: Attribute) -> Attributor:
+        return Attributor(self._connect, self._live, self.collection, attribute)
+
+    def vacuum(self) -> None:
         if self.path:
             files.vacuum(self.path)
-        return removed
+
+    def pages(self, table: str) -> Iterator[list[dict[str, Any]]]:
+        """Yield every row. The order is by id, since a rewrite of the file may number the rows anew."""
+        query, last = f"SELECT * FROM {table} WHERE id > ? ORDER BY id LIMIT {_PAGE}", ""
+        while page := self._select(query, last):
+            last = page[-1]["id"]
+            yield page
+
+    def rewrite(
+        self, table: str, columns: Sequence[str], changes: Sequence[tuple[dict[str, Any], dict[str, Any]]]
+    ) -> int:
+        """Change these columns of each row that is still as it was, and return how many there were."""
+        if not changes:
+            return 0
+        new, old = (", ".join(f"{e} = ?" for e in columns), " AND ".join(f"{e} IS ?" for e in columns))
+        values = [(*map(now.get, columns), was["id"], *map(was.get, columns)) for was, now in changes]
+        with self._connect() as connection, _writing(connection):
+            if self._residue:  # No later erasure knows the text that this may leave behind.
+                self._residue.owe(connection, None)
+            return connection.executemany(f"UPDATE {table} SET {new} WHERE id = ? AND {old}", values).rowcount
+
+    def remove(self, table: str, ids: Collection[str]) -> None:
+        self._delete(table, f"id {AMONG}", ids, None)
 
     def unclaimed(self, query: SubjectQuery) -> list[UnclaimedRow]:
         """Return what may be the subject's in this collection, and may as well be somebody else's."""
@@ -202,8 +231,8 @@ class History:
         """Remove what these subjects' deleted rows have left, with one search and at most one rewrite."""
         if self._residue and self._zeroes_deletes:
             self._residue.scrub([*map(_traces, queries)])
-        elif self.path:
-            files.vacuum(self.path)
+        else:
+            self.vacuum()
 
     def find_versions(self, query: SubjectQuery) -> ReadResult:
         known = query.ids("memory")

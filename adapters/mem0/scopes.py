@@ -32,3 +32,8 @@ def unescaped_users(scope: str) -> set[str]:
 def users_in(scope: str) -> set[str]:
     """Return the user that each reading of a scope names."""
     return {user for user in (*unescaped_users(scope), escaped_user(scope)) if user}
+
+
+def user_of(scope: str, *, escaped: bool) -> str | None:
+    """Return the one user that a scope most likely names, given how its writer spells scopes."""
+    return (escaped_user(scope) if escaped else None) or min(unescaped_users(scope), key=len, default=None)

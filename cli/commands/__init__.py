@@ -4,5 +4,5 @@
 - Erasing: `erasure`, `retention`, `holds`, `requests`, `stores`.
 - Reading: `records`, `history`, `export`, `drift`.
 - Auditing: `audit`, `evidence`, `anchors`.
-- Operating: `keys`, `backup`, `migrate`.
+- Operating: the package `operating`.
 """

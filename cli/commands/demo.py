@@ -2,9 +2,10 @@
 
 import json
 import logging
+import shutil
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,7 @@ class _Story:
         refusal = self._write_again()
         holders = self._search_bytes()
         forgery = self._verify_offline(erased, left)
+        self._seal()
         self._out.document(
             {
                 "key": self._governor.ledger.verifier_key,
@@ -129,6 +131,27 @@ class _Story:
             return str(error)
         raise _went_wrong("an edited receipt is refused")
 
+    def _seal(self) -> None:
+        self._step("wrap(memory, seal=True): an erasure that reaches the backups")
+        with governor(wrap(self._memory.__wrapped__, ledger=self._governor.ledger, seal=True)) as sealed:
+            sealed.seal()
+            _require(not self._files_with(_BOB), "no file has bob's words once they are sealed")
+            self._out.line(
+                f"No file has bob's words now, and Mem0 still answers: {_said(self._memory, 'bob')}"
+            )
+            shutil.copytree(self._folder / "mem0", self._folder / "backup")
+            receipt = sealed.forget("bob")
+        _require(receipt.complete and receipt.sealing, "bob's key is destroyed")
+        backup = offline_memory(self._folder / "backup")
+        with closing(backup), closing(backup.vector_store.client):
+            rows = len(backup.vector_store.list(filters={"user_id": "bob"})[0])
+            with governor(restored := wrap(backup, ledger=self._governor.ledger, seal=True)):
+                said = _said(restored, "bob")
+        _require(rows and not said, "the backup's rows stay dark")
+        self._out.line(
+            f"Back up, forget bob, and restore. His rows: {rows}. What Mem0 can read of them: {said}"
+        )
+
     def _step(self, title: str) -> None:
         self._steps += 1
         self._out.line()
@@ -152,6 +175,10 @@ class _Story:
         )
         _require(found.returncode <= 1, "grep reads every file")
         return sorted(found.stdout.splitlines())
+
+
+def _said(memory: Any, subject: str) -> list[str]:
+    return [row["memory"] for row in memory.get_all(filters={"user_id": subject})["results"]]
 
 
 def _require(holds: object, claim: str) -> None:

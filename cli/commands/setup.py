@@ -102,7 +102,8 @@ def _write_config(path: Path, folder: Path, ledger: Ledger) -> None:
 
 def _as_document(checkup: Checkup) -> dict[str, Any]:
     receipt = checkup.receipt and checkup.receipt.to_dict()
-    return {"name": checkup.store, "problem": checkup.problem, "receipt": receipt}
+    warning = {"warning": checkup.warning} if checkup.warning else {}
+    return {"name": checkup.store, "problem": checkup.problem, "receipt": receipt} | warning
 
 
 def _show_checkup(out: Output, checkup: Checkup) -> None:
@@ -110,6 +111,8 @@ def _show_checkup(out: Output, checkup: Checkup) -> None:
     out.line(
         styled(f"{checkup.store}: ", "bold"), styled(checkup.problem, "red") if checkup.problem else well
     )
+    if checkup.warning:
+        out.line(styled(f"! {checkup.warning}", "yellow"))
     if checkup.receipt:
         for store in checkup.receipt.stores:
             store_heading(out, store)

@@ -20,6 +20,13 @@ export interface Receipt {
     subjects: number;
     memories: { reference: string | null; state: string; receipt: string | null }[];
   };
+  sealing?: {
+    key: "destroyed" | "held" | "none";
+    root_key: string | null;
+    final: boolean;
+    backups_hold: string[];
+    stores: { name: string; place: string; in_clear: "never" | "unknown" | "yes" }[];
+  };
   request?: { reference: string | null; regulation: string; received: string; due: string };
   certificate: {
     certificate_id: string;
@@ -46,7 +53,7 @@ const sha256 = (prefix: number, ...parts: Buffer[]): Buffer =>
 export function verifyReceipt(receipt: Receipt, verifierKey: string, subject: string): void {
   const signingKey = latestKey(receipt.key_rotations ?? [], verifierKey.trim());
   const entry = openProof<Entry>(receipt.certificate.proof, () => [signingKey]);
-  ok(entry.v === 1 && entry.type === "receipt" && entry.version === 1, "the entry is no receipt");
+  ok(entry.v === 1 && entry.type === "receipt" && [1, 2].includes(entry.version), "the entry is no receipt");
   const { salt, requested_by } = receipt.certificate;
   const opens = (name: string, text: string, commitment: unknown): boolean =>
     createHmac("sha256", bytes(salt ?? "")).update(`${name}\0${text}`).digest("base64") === commitment;
@@ -79,6 +86,7 @@ export function verifyReceipt(receipt: Receipt, verifierKey: string, subject: st
     },
   };
   if (entry.derived) signed.derived = entry.derived;
+  if (entry.sealing) signed.sealing = entry.sealing;
   if (entry.request) {
     const { regulation, received, due } = entry.request;
     signed.request = { reference, regulation, received, due };

@@ -25,6 +25,7 @@ from ..recovery.replay import keep_journal
 from ..requests.processing import Resolver
 from ..requests.resolver import http_resolver
 from ..stores.ephemeral import is_ephemeral
+from ..stores.sealing import ask_to_seal, wants_seal
 from ..validation import require_name
 from .environment import Variables, exported, read_environment
 from .model import TENANT_VARIABLE, AnyStore, Config, ConfigFile, PythonStore, problems, secret_in
@@ -136,6 +137,8 @@ class Deployment:
             with exported({**self._tenant_variables, "QUIETUS_LEDGER": location_text(ledger.location)}):
                 store = call_factory(settings.factory, self.folder, ledger)
             store.ephemeral = store.ephemeral or is_ephemeral(settings.ephemeral)
+            if wants_seal(settings.seal, settings.seal_fields):
+                ask_to_seal(store, settings.seal_fields)
         else:
             store = open_remote(settings, self.folder)
         if settings.backup_retention_days is not None:

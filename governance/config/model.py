@@ -82,6 +82,8 @@ class PythonStore(StoreSettings):
     kind: Literal["python"]
     factory: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
     ephemeral: bool | None = None
+    seal: bool = False
+    seal_fields: list[str] = Field(default_factory=list)
 
 
 class RemoteStore(StoreSettings):

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...adapters.calls import Outcome, Status
-from ...adapters.copies import CopyClass
+from ...adapters.copies import CopyClass, RowForm
 from ...ledger import QuietusError
 from ...ledger.transaction import Transaction
 from ..errors import LegalHoldError, ManifestChangedError
@@ -120,7 +120,9 @@ def _clear_store(run: ErasureRun, share: StoreErasure) -> None:
         # A replica's purge does not wait, since its poller tries again.
         may_run_late = share.delete_called and run.scope.delete is Delete.ALWAYS
     share.residue_held = run.scope.purge is Purge.RESIDUE and run.is_held()
-    if run.scope.purge is Purge.RESIDUE and share.leaves_all_residue:
+    if run.scope.purge is Purge.RESIDUE and run.scope.fenced_at is not None:
+        share.purges_dark_rows = share.forms == {RowForm.DARK} and not share.residue_held
+    if run.scope.purge is Purge.RESIDUE and share.leaves_all_residue and not share.purges_dark_rows:
         return  # Nothing is deleted or purged here, and `conclude` reads back.
     share.read_back(partial(may_purge, run, share), wait_for_delete=may_run_late)
 
@@ -142,7 +144,9 @@ def may_purge(run: ErasureRun, share: StoreErasure, copy: CopyClass) -> bool:
         case Purge.UNLESS_WRITTEN_SINCE:
             return share.delete_ok and (copy.residue or not run.was_written_to())
         case Purge.RESIDUE:
-            return copy.residue and not share.residue_held
+            return (
+                not share.residue_held if copy.residue else share.purges_dark_rows and _is_still_wanted(run)
+            )
         case Purge.NEVER:
             return False
 

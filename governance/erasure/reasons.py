@@ -61,6 +61,8 @@ _SENTENCES = {
     "rows. Use a tested backend",
     ReasonCode.REPLACED_PARTS: "the client's history, vector store or files were replaced or moved after it "
     "was wrapped. Put them back, or wrap the client once its parts are final, then forget again",
+    ReasonCode.UNREADABLE: "a sealed row does not open, so it is given without its text. Restore the ledger "
+    "with its journal, or erase the row",
     ReasonCode.OTHER_ID: "what was written for this subject is stored under another id, as when a subclass's "
     "`add` changes `user_id`. If that id is this person's too, forget again with it as an alias",
 }

@@ -9,7 +9,7 @@
 | `store_delete`   | none       | the caller did | if `on_delete` says so |
 | `recheck`        | must stand | never          | residue only           |
 
-A recheck of a store's own delete has no fence.
+A recheck of a store's own delete has no fence. Behind a fence, a recheck also purges dark rows.
 """
 
 from collections.abc import Collection, Mapping

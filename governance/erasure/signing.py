@@ -13,19 +13,24 @@ from typing import TypeVar
 
 from msgspec import to_builtins
 
+from ...adapters.copies import RowForm
 from ...adapters.http.store import RoutedStore
 from ...adapters.store import InMemory, Store
 from ...ledger.early_view import commit_after_reading
 from ...ledger.transaction import Transaction, View
 from ..log.entries import CitedScrub, ReceiptEntry, ScrubEntry
-from ..log.reports import CopyReport, Derived, Kind, StoreReport, Verdict
+from ..log.reports import CopyReport, Derived, Kind, SealedStore, StoreReport, Verdict
+from ..log.seals import last_key_of
 from ..receipts.filing import file_receipt, receipt_entry, require_signed
 from ..receipts.receipt import Receipt
 from ..state.fence import fence_facts
+from ..state.holds import holds_on
 from ..state.scrubs import last_scrub, shows_rows_gone, was_gone_by
+from ..state.seals import sealed_stores, sealing_report
 from ..state.subject_log import SubjectLog
 from ..state.vendor_ids import keep_vendor_ids
 from ..stores.governed import GovernedStore
+from ..stores.key_cache import destroy_key, refresh_caches
 from ..subjects import ANYBODY
 from .instances import stores_not_read
 from .lineage import Descendant, descendants, remaining
@@ -49,6 +54,7 @@ class _Findings:
     manifest_hash: str
     derived_to_erase: list[Descendant]
     scrubs: dict[GovernedStore, ScrubEntry]
+    sealed_stores: tuple[SealedStore, ...]
 
 
 def sign(run: ErasureRun) -> Receipt:
@@ -61,7 +67,9 @@ def sign_unless_derived(run: ErasureRun) -> Receipt | list[Descendant]:
 
 
 def _commit(run: ErasureRun, work: Callable[[Transaction, _Findings], T]) -> T:
-    return commit_after_reading(run.ledger, [*run.person.refs, ANYBODY], partial(_read_findings, run), work)
+    result = commit_after_reading(run.ledger, [*run.person.refs, ANYBODY], partial(_read_findings, run), work)
+    refresh_caches()
+    return result
 
 
 def _read_findings(run: ErasureRun, view: View) -> _Findings:
@@ -76,7 +84,23 @@ def _read_findings(run: ErasureRun, view: View) -> _Findings:
         run.manifest_hash(log, derived if run.derived_before is None else run.derived_before),
         derived if derived and run.is_fenced(view) else [],
         {} if run.scope.selection else dict(_scrubs(run, view, log, decision)),
+        _sealed_stores(run, view, log) if is_erasure else (),
     )
+
+
+def _sealed_stores(run: ErasureRun, view: View, log: SubjectLog) -> tuple[SealedStore, ...]:
+    in_clear = {share.governed.place for share in run.shares if RowForm.CLEAR in share.forms}
+    untested = {each.place for each in run.stores if each.store.untested}
+    return sealed_stores(view, log, {each.place for each in run.stores}, in_clear, untested)
+
+
+def _destroy_sealing_keys(run: ErasureRun, transaction: Transaction) -> None:
+    """Destroy them whatever the stores said, unless a hold has been placed since the fence."""
+    refs = run.person.refs
+    keys = (last_key_of(transaction, ref) for ref in refs)
+    if any(key and not key.is_end for key in keys) and not holds_on(transaction, refs):
+        for ref in refs:
+            destroy_key(transaction, ref)
 
 
 def _scrubs(
@@ -108,6 +132,8 @@ def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receip
         for ref in person.refs:  # The content key goes. The ids stay, sealed, for the rechecks.
             transaction.vault.shred_content(ref)
             transaction.vault.put_sealed(ref, "aliases", person.ids)
+        _destroy_sealing_keys(run, transaction)
+    sealing = sealing_report(transaction, person.refs, found.sealed_stores) if fenced else None
     receipt = file_receipt(
         run.ledger,
         transaction,
@@ -132,6 +158,7 @@ def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receip
         issued_at=_to_the_second(now),
         manifest_hash=found.manifest_hash,
         **({"derived": to_builtins(seen.derived)} if seen.derived else {}),
+        **({"sealing": to_builtins(sealing)} if sealing else {}),
         **({"scrubs": to_builtins(cited)} if cited else {}),
         **({"deletes": sorted(run.own_writes)} if scope.selection else {}),
         **({"left_alone": sorted(each.place for each in run.left_alone)} if run.left_alone else {}),
@@ -170,11 +197,11 @@ def report_of(store: StoreVerdict | StoreReport) -> StoreReport:
 
 
 def _purged_stores(run: ErasureRun) -> list[str]:
-    """Return the stores in which a replica's purge found data, and not just the bytes of deleted rows."""
+    """Return the stores in which a later purge found data, and not just the bytes of deleted rows."""
     return [
         share.governed.name
         for share in run.rounds[0]
-        if run.scope.delete is Delete.WHILE_FENCED
+        if (run.scope.delete is Delete.WHILE_FENCED or share.purges_dark_rows)
         and any(share.before[copy.name].shows_data for copy in share.classes if not copy.residue)
     ]
 

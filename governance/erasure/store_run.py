@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status, error_class, may_be_reused
-from ...adapters.copies import CopyClass, RateLimited, SubjectQuery
+from ...adapters.copies import CopyClass, RateLimited, RowForm, SubjectQuery
 from ...adapters.http.retries import polling
 from ...ledger.transaction import Transaction
 from ..backoff import backoff_attempts
@@ -51,6 +51,8 @@ class StoreErasure:
         self.kept_out: StoreRebuildingError | StoreFailedError | None = None
         """Why the share got no turn in a store that scrubs rebuild."""
         self.residue_held = False
+        self.purges_dark_rows = False
+        """All that has come back is rows whose key the erasure destroyed, so even a recheck removes them."""
         self.purge_errors: dict[str, str] = {}
         self.cancelled = self._has_turn = False
 
@@ -75,6 +77,11 @@ class StoreErasure:
     @property
     def shows_data(self) -> bool:
         return any(seen.shows_data for seen in self.before.values())
+
+    @property
+    def forms(self) -> set[RowForm]:
+        """In a sealed store: the forms of the person's rows that have been read."""
+        return {form for query in self._queries.values() for form in query.forms.copy()}
 
     @property
     def delete_ok(self) -> bool:

@@ -18,8 +18,9 @@ MANIFEST, LEAVES, CHECKPOINT, ROTATIONS = "manifest", "leaves.jsonl", "checkpoin
 DATA, PAGE = "evidence.json", "EVIDENCE.md"
 FILES = LEAVES, CHECKPOINT, ROTATIONS, DATA, PAGE
 
-LATEST_VERSION = 2
-_TITLE, _VERSIONS = "quietus evidence manifest", {"version 1": 1, "version 2": 2}
+LATEST_VERSION = 3
+_TITLE = "quietus evidence manifest"
+_VERSIONS = {f"version {each}": each for each in range(1, LATEST_VERSION + 1)}
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ class Report(report.Report):
         return 2 if self._erasures.corrected else 1
 
     def finish(self) -> None:
-        if self.version == 2:
+        if self._erasures.corrected:
             self._scratch.execute(_LABEL_PROBES)
         super().finish()
 

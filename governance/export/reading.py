@@ -24,6 +24,7 @@ _UNSOUND = (
     ReasonCode.HIDDEN_ERRORS,
     ReasonCode.NOT_LISTED,
     ReasonCode.REPLACED_PARTS,
+    ReasonCode.UNREADABLE,
 )
 """The read returned, but may have missed rows."""
 

@@ -11,14 +11,17 @@ from typing import Any
 
 from ...adapters.calls import Call, Effect, ObjectId, Status, as_minted
 from ...adapters.http.retries import looking_up
+from ...adapters.sealing import SealState
 from ...ledger import LedgerUnavailableError, QuietusError
 from ...ledger.commit.prefetch import Prefetching
 from ...ledger.early_view import EarlyView
 from ...ledger.errors import CommitInDoubtError
 from ...ledger.transaction import Transaction, View
 from ...ledger.vault.vault import StoredObject
-from ..errors import SubjectForgottenError
+from ..errors import SealedStoreError, SubjectForgottenError
 from ..log.entries import FenceEntry, ReceiptEntry, WriteEntry, parse_as, parse_entry
+from ..log.seals import seal_fact, seal_of
+from ..state.conversions import batch_under_way, conflicts, conversion_fact
 from ..state.declarations import NOTHING, Declared, declared, record_declared
 from ..state.fence import fence_fact, fence_on
 from ..state.holds import EarlyTags, all_holds, holds_on, refuse_under_hold
@@ -26,10 +29,13 @@ from ..state.kept_content import keep_body
 from ..state.rebuilds import catch_up, last_rebuild, rebuild_fact, write_deadline
 from ..state.subject_log import MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore, replaced_instance
+from ..stores.seal_keys import NEEDS_SEAL
+from ..stores.sealing import is_sealing
 from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref, wildcard_refused
 from .outcomes import append_outcome
 from .write import Write
 
+_ERASURES = ("forget", *MEMORY_ERASURES.values())
 _RETRY_WINDOW = 50
 """How many of its subject's entries a retry may come after, and still count as the same write."""
 
@@ -52,7 +58,7 @@ def admit(governed: GovernedStore, call: Call, actor: str | None = None, *, has_
 
 
 def _try_to_admit(governed: GovernedStore, call: Call, actor: str | None, *, has_turn: bool) -> Write | None:
-    """Return None, with nothing recorded, if a rebuild has begun since the client's handles were renewed."""
+    """Return None, with nothing recorded, if the write must first catch up with a rebuild or a conversion."""
     renewed_after = governed.handles.renewed_after  # Before the store is asked who owns the call's objects.
     targets, may_reach_anyone = _targets(governed, call)
     ledger, said = governed.ledger, declared()
@@ -65,12 +71,21 @@ def _try_to_admit(governed: GovernedStore, call: Call, actor: str | None, *, has
         if not has_turn and last_rebuild(transaction, governed.place) != renewed_after:
             answers.append(None)
             return
+        seal = seal_of(transaction, governed.place) if governed.store.sealing else None
+        if seal and seal.state is not SealState.UNSEALED:
+            if not (is_sealing(governed.store) or call.operation in _ERASURES):
+                answers.append(SealedStoreError(NEEDS_SEAL))
+                return
+            if not has_turn and conflicts(batch_under_way(transaction, governed), refs):
+                answers.append(None)
+                return
         if _destroys(governed, call) and not tags and EarlyTags.are_needed(transaction, refs):
             return
         holds = _holds_against(transaction, governed, call, targets, may_reach_anyone, tags)
         answers.append(_append_intent(governed, call, targets, holds, actor, said, transaction))
 
-    work = Prefetching(intend, refs, [rebuild_fact(governed.place), *map(fence_fact, refs)])
+    facts = [fact(governed.place) for fact in (rebuild_fact, seal_fact, conversion_fact)]
+    work = Prefetching(intend, refs, [*facts, *map(fence_fact, refs)])
     try:
         ledger.commit(work)
         if not answers:
@@ -193,7 +208,7 @@ def _append_intent(
     deletes = call.effect in (Effect.DELETE, Effect.DELETE_SUBJECT) or call.selection is not None
     if store.delete_leaves_copies and deletes:
         fields["leaves_copies"] = True
-    if call.operation not in ("forget", *MEMORY_ERASURES.values()) and store.has_moved():
+    if call.operation not in _ERASURES and store.has_moved():
         fields["instance"] = replaced_instance(governed.place)  # No erasure reads where its copies go.
     process = governed.ledger.liveness.name()
     return parse_as(

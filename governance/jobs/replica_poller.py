@@ -1,4 +1,4 @@
-"""Noticing, in the background, the erasures that wait for this process's own copies, and rebuilds.
+"""Noticing, in the background, the erasures that wait for this process's own copies, rebuilds and seals.
 
 Each instance has one thread, so that no tenant waits for another. The thread ends when the instance's
 last store set is closed or its last client is freed, and it holds a client only while it purges. A
@@ -23,7 +23,8 @@ from ..backoff import backoff_pause
 from ..erasure.recheck import purge_replica
 from ..erasure.replicas import owes_purge
 from ..errors import StoreFailedError, StoreRebuildingError, UnsupportedStoreError
-from ..log.entries import RebuildEntry, SurveyEntry, parse_entry, place_of, read_fact
+from ..log.entries import RebuildEntry, SealEntry, SurveyEntry, parse_entry, place_of, read_fact
+from ..log.seals import seal_of
 from ..state.fence import fence_on
 from ..state.holds import holds_on
 from ..state.lease import poller_lease
@@ -32,6 +33,7 @@ from ..stores.ephemeral import retire_freed
 from ..stores.governed import GovernedStore
 from ..stores.handles import Handles
 from ..stores.presence import note_presence
+from ..stores.sealing import follow_seal
 from ..stores.store_set import Policy, StoreSet, as_store
 from ..subjects import SubjectRef
 from ..validation import DEFAULT_TIMEOUT
@@ -56,6 +58,8 @@ class _ReplicaPoller:
         self._own_copies, self._noted = governed.store.keeps_own_copies, time.monotonic()
         self._cursor: int | None = None
         self._rebuild: RebuildEntry | None = None
+        self._seal: SealEntry | None = None
+        self._followed: SealEntry | None = None
         self._reopen_at, self._reopen_failures = 0.0, 0
         self._due: dict[SubjectRef, tuple[float, int]] = {}
         """By subject: when to try, and how many tries there were."""
@@ -107,6 +111,7 @@ class _ReplicaPoller:
             news = self._news(view) if changed else []
             if changed:
                 self._rebuild = last_rebuild(view, place_of(self._instance))
+                self._seal = seal_of(view, place_of(self._instance))
             # The only instance of a ledger has nobody to tell.
             wanted = changed and not self._lease.holder(view) and len(view.facts_under("instance")) > 1
         if wanted:
@@ -116,12 +121,24 @@ class _ReplicaPoller:
             self._reopen_clients()
         for ref in news:
             self._due.setdefault(ref, (0, 0))
+        if self._seal != self._followed:
+            self._follow_seal()
         for ref, (at, tries) in list(self._due.items()):
             if at <= time.monotonic() and not self.stopped.is_set():
                 pause = backoff_pause(tries + 1, _RETRY_SECONDS, _LONGEST_PAUSE)
                 self._due[ref] = time.monotonic() + pause, tries + 1
                 if self._answer(ref, retry=tries > 0):
                     del self._due[ref]
+
+    def _follow_seal(self) -> None:
+        with _registry.lock:
+            store_sets = list(self.store_sets.values())
+        try:
+            for governed in (e for each in store_sets for e in each if e.instance == self._instance):
+                follow_seal(governed)
+        except (StoreFailedError, UnsupportedStoreError) as error:
+            logger.error("this replica's history is not converted, until it is next wrapped: %s", error)
+        self._followed = self._seal
 
     def _reopen_clients(self) -> None:
         """Renew the handles that a rebuild has made stale, since a read does not ask the ledger."""

@@ -11,11 +11,12 @@ from typing import TypeVar
 from msgspec import Struct, ValidationError, convert, field
 
 from ...adapters.calls import Effect, Status
+from ...adapters.sealing import SealState
 from ...adapters.store import InMemory
 from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import View, damaged
 from ..subjects import SubjectRef
-from .reports import OUT_OF_TIME, Derived, Kind, ReasonCode, StoreReport, Verdict
+from .reports import OUT_OF_TIME, Derived, Kind, ReasonCode, SealingReport, StoreReport, Verdict
 
 Texts = tuple[str, ...]
 DIED = "process_died"
@@ -222,6 +223,33 @@ class CitedScrub(Struct, frozen=True):
     """The names that it took off the store's `not_covered`."""
 
 
+class SealEntry(AboutInstance, frozen=True):
+    """How a place is sealed from here on."""
+
+    state: SealState
+    fields: Texts
+    since: int
+    """The index from which writes have been sealed without a break."""
+
+
+class SealKeyEntry(LogEntry, frozen=True):
+    """The making of a subject's sealing key, or its destruction."""
+
+    id: str
+    root: str | None = None
+    """At its destruction: the id of the root key in use."""
+
+    @property
+    def is_end(self) -> bool:
+        return self.type == "seal_key_end"
+
+
+class ConversionEntry(AboutInstance, frozen=True):
+    """Some of these subjects' rows are about to be sealed, or unsealed."""
+
+    process: str
+
+
 class DeleteCall(Struct, frozen=True):
     called: bool
     ok: bool | None
@@ -273,6 +301,7 @@ class ReceiptEntry(LogEntry, frozen=True):
     """The instances that were not read, because their processes had gone."""
     ids: tuple[SignedId, ...] = ()
     scrubs: tuple[CitedScrub, ...] = ()
+    sealing: SealingReport | None = None
 
     @property
     def verified(self) -> bool:
@@ -387,6 +416,7 @@ _TYPES: dict[str, type[LogEntry]] = {
     "callback": CallbackEntry,
     "claim": ClaimEntry,
     "control": ControlEntry,
+    "conversion": ConversionEntry,
     "deleted_by_id": DeletedByIdEntry,
     "ephemeral": EphemeralEntry,
     "fence": FenceEntry,
@@ -412,6 +442,9 @@ _TYPES: dict[str, type[LogEntry]] = {
     "request": RequestEntry,
     "retirement": RetirementEntry,
     "scrub": ScrubEntry,
+    "seal": SealEntry,
+    "seal_key": SealKeyEntry,
+    "seal_key_end": SealKeyEntry,
     "survey": SurveyEntry,
     "write": WriteEntry,
 }

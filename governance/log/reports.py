@@ -63,6 +63,7 @@ class ReasonCode(StrEnum):
     UNSCRUBBED_FILES = "unscrubbed_files"
     REPLACED_PARTS = "replaced_parts"
     OTHER_ID = "other_id"
+    UNREADABLE = "unreadable"
 
 
 OUT_OF_TIME = frozenset({ReasonCode.UNFINISHED, ReasonCode.RATE_LIMITED})
@@ -118,3 +119,40 @@ class Derived:
     subjects: int
     memories: tuple[DerivedMemory, ...]
     """The worst first, and at most 1,000."""
+
+
+class KeyFate(StrEnum):
+    DESTROYED = "destroyed"
+    HELD = "held"
+    """A legal hold keeps it."""
+    NONE = "none"
+    """The person never had one."""
+
+
+class InClear(StrEnum):
+    """Whether a store was ever given a person's words unsealed."""
+
+    NEVER = "never"
+    UNKNOWN = "unknown"
+    YES = "yes"
+
+
+@dataclass(frozen=True)
+class SealedStore:
+    name: str
+    place: str
+    in_clear: InClear
+
+
+@dataclass(frozen=True)
+class SealingReport:
+    """What an erasure has done about the copies that no delete reaches."""
+
+    key: KeyFate
+    root_key: str | None
+    """The root key under which the ledger's backups and journal keep the destroyed key."""
+    final: bool
+    """Whether that root key had been retired."""
+    backups_hold: tuple[str, ...]
+    """What a store's backup keeps of a sealed row."""
+    stores: tuple[SealedStore, ...]

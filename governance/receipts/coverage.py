@@ -1,7 +1,16 @@
 """A receipt's names in words for people: what it does not cover, its kinds of data, and its reasons."""
 
-from ..log.reports import ReasonCode
+from ..log.reports import InClear, KeyFate, ReasonCode, SealingReport
 
+_IN_CLEAR = {
+    InClear.NEVER: "The system “{}” only ever had this person's words encrypted.",
+    InClear.UNKNOWN: "The system “{}” may once have had this person's words unencrypted, so its older "
+    "backups and logs may too.",
+    InClear.YES: "The system “{}” once had this person's words unencrypted, so its older backups and logs "
+    "may still.",
+}
+_FINAL = "That is final: the root key {}, which could open older copies of the key, has been retired."
+_NOT_FINAL = "That is final once the root key {} is retired. Until then it can open older copies of the key."
 _NO_SIGN = "there is no sign that this person was ever in it"
 _WORDS = {
     "rows_declared_to_expire": (
@@ -187,3 +196,18 @@ def in_words(name: str) -> str:
 
 def _spelt_out(name: str) -> str:
     return f"{name[:1].upper()}{name[1:].replace('_', ' ')}"
+
+
+def sealing_in_words(sealing: SealingReport) -> list[str]:
+    """Return what a receipt says of sealing, as sentences."""
+    sentences = [_IN_CLEAR[each.in_clear].format(each.name) for each in sealing.stores]
+    if sealing.key is KeyFate.HELD:
+        sentences.append("The key to this person's encrypted words has not been destroyed.")
+    elif sealing.key is KeyFate.DESTROYED:
+        sentences += [
+            "The key to this person's encrypted words has been destroyed.",
+            "A backup still holds the records' ids, times and labels, the lengths of the texts, and "
+            "scrambled search data, which shows which records are alike and which words repeat.",
+            (_FINAL if sealing.final else _NOT_FINAL).format(sealing.root_key),
+        ]
+    return sentences

@@ -60,7 +60,7 @@ def file_receipt(
     transaction.vault.put_sealed(ref, f"receipt/{certificate_id}", asdict(openings))
     proof = transaction.certify(
         "receipt",
-        version=RECEIPT_VERSION,
+        version=RECEIPT_VERSION if "sealing" in fields else 1,
         id=certificate_id,
         sets=[f"receipt/{certificate_id}", *sets],
         subject_id=salted_hash(salt, "subject_id", subject),

@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from ..validation import require_text
-from .coverage import explained, kind_of_data, why_unconfirmed
+from .coverage import explained, kind_of_data, sealing_in_words, why_unconfirmed
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -52,6 +52,6 @@ def _templates() -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for each in explained, kind_of_data, spelt_out, why_unconfirmed:
+    for each in explained, kind_of_data, sealing_in_words, spelt_out, why_unconfirmed:
         environment.filters[each.__name__] = each
     return environment

@@ -11,11 +11,12 @@ from typing import Any
 
 from ...ledger.tlog.proof import Proof
 from ..log.entries import ReceiptEntry, parse_as
-from ..log.reports import Derived, Kind, StoreReport, Verdict
+from ..log.reports import Derived, Kind, SealingReport, StoreReport, Verdict
 from .ids import IdReport, id_key_in, opens, unseen_ids_warning
 from .vendor import awaits_vendor, vendor_only
 
-RECEIPT_VERSION = 1
+RECEIPT_VERSION = 2
+"""Version 2 adds `sealing`. A receipt without that is version 1."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class ReceiptDocument:
     stores: tuple[StoreReport, ...]
     not_covered: tuple[str, ...]
     derived: Derived | None = None
+    sealing: SealingReport | None = None
     request: AnsweredRequest | None = None
     certificate: Certificate
     key_rotations: tuple[str, ...] = ()
@@ -105,6 +107,8 @@ class Receipt:
         self.scrubs = signed.scrubs
         """The scrubs that came after the subject's data was deleted. It is signed, in the proof's entry."""
         self.derived = signed.derived
+        self.sealing = signed.sealing
+        """What became of the person's sealing key, and whether their words were ever in the clear."""
         asked, delete = signed.request, signed.downstream
         request = (
             AnsweredRequest(openings.reference, asked.regulation, asked.received, asked.due)
@@ -133,6 +137,7 @@ class Receipt:
             stores=self.stores,
             not_covered=self.not_covered,
             derived=self.derived,
+            sealing=self.sealing,
             request=request,
             certificate=self.certificate,
             key_rotations=tuple(map(str, rotations)),
@@ -143,9 +148,10 @@ class Receipt:
         return document
 
     def to_json(self) -> str:
-        # These two are copied as they were signed, with any field that a later release has added.
-        document = vars(self._document) | {name: self._entry.get(name) for name in ("stores", "derived")}
-        for name in ("derived", "request", "key_rotations"):
+        # These three are copied as they were signed, with any field that a later release has added.
+        signed = {name: self._entry.get(name) for name in ("stores", "derived", "sealing")}
+        document = vars(self._document) | signed
+        for name in ("derived", "sealing", "request", "key_rotations"):
             if not document[name]:
                 del document[name]
         return json.dumps(document, indent=2, default=vars)

@@ -5,7 +5,7 @@ has every record, so a second replay finds nothing to do.
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,7 @@ from ...ledger import Ledger, LedgerUnavailableError, NotGenuineError, QuietusEr
 from ...ledger.admin.rotation import change_root, rewrap
 from ...ledger.commit.journal import MARK, PATH, VAULT_STEPS, JournaledTransaction
 from ...ledger.commit.journal_file import Contents, Record
+from ...ledger.schema import SCHEMA_WITH_SEALS
 from ...ledger.tlog.checkpoint import Checkpoint
 from ...ledger.tlog.entry import Entry
 from ...ledger.tlog.note import from_base64
@@ -24,7 +25,9 @@ from ...ledger.transaction import Transaction, View
 from ..actor import actor_fields
 from ..errors import InvalidInputError
 from ..log.reports import Kind, Verdict
+from ..log.seals import seals
 from ..state.fence import presume_lost_writes
+from .lost_keys import count_lost, in_words
 
 WITHOUT_JOURNAL = (
     "erased people could write again, their keys would come back, later holds would be lifted "
@@ -41,10 +44,13 @@ class Restored:
     """`whole`, `partial` or `none`."""
     backup: str
     lost: str | None
+    dark_subjects: int | None = 0
+    """How many subjects' sealing keys were lost. None if some may have been, and nothing says how many."""
 
     @classmethod
     def of(cls, entry: Entry) -> "Restored":
-        return cls(entry.index, entry["records"], entry["journal"], entry["backup"], entry["lost"])
+        dark = entry.get("dark_subjects", 0)
+        return cls(entry.index, entry["records"], entry["journal"], entry["backup"], entry["lost"], dark)
 
 
 def keep_journal(ledger: Ledger, path: Path, *, anew: bool = False) -> None:
@@ -70,12 +76,17 @@ def keep_journal(ledger: Ledger, path: Path, *, anew: bool = False) -> None:
 
 
 def replay(
-    ledger: Ledger, path: Path | None = None, *, accept_loss: bool = False, seen: Sequence[str] | None = None
+    ledger: Ledger,
+    path: Path | None = None,
+    *,
+    accept_loss: bool = False,
+    seen: Sequence[str] | None = None,
+    live_keys: Collection[str] | None = None,
 ) -> Restored:
     """Redo the journal's records that the log lacks, and record the restore.
 
     A caller that has just put a backup in place passes `seen`: the checkpoints of the ledger that it
-    replaced.
+    replaced. `live_keys` are the ids of that ledger's sealing keys, if it could be read.
     """
     if path:
         ledger.journal.local_path = path.resolve()
@@ -85,18 +96,23 @@ def replay(
         assert isinstance(transaction, JournaledTransaction)
         source = ledger.journal.local_path or ledger.journal.path(transaction)
         contents, records, problem = _pending(ledger, transaction, source)
+        dark: dict[str, int | None] = {}
+        if problem and live_keys:
+            dark["dark_subjects"] = count_lost(transaction, live_keys, _steps(ledger, records))
+        elif problem and live_keys is None and seals(transaction):
+            dark["dark_subjects"] = None
         if problem and not accept_loss:
+            loss = "".join(f"{in_words(each)}. " for each in dark.values())
             raise QuietusError(
-                f"{problem}. Without it {WITHOUT_JOURNAL}. Name it with --journal, or pass --accept-loss"
+                f"{problem}. Without it {WITHOUT_JOURNAL}. {loss}"
+                "Name it with --journal, or pass --accept-loss"
             )
         if not records and seen is None and (done := _just_restored(transaction)):
             return done
         size, backup = transaction.frontier.size, transaction.checkpoint()
         lost = _latest(ledger, size, [*(seen or ()), *(record["checkpoint"] for record in records[-1:])])
-        for record in records:
-            sealed = from_base64(record["steps"])
-            for step in orjson.loads(ledger.key_set.root_of(sealed).unwrap(sealed, record["id"])):
-                _redo(ledger, transaction, step)
+        for step in _steps(ledger, records):
+            _redo(ledger, transaction, step)
         transaction.discard_steps()
         if source and (records or not problem):
             transaction.caught_up_to = next(reversed(contents.records))
@@ -112,6 +128,7 @@ def replay(
             journal="whole" if not problem else "partial" if records else "none",
             accepted_loss=bool(problem),
             sets=[f"restore/{secrets.token_hex(8)}"],
+            **dark,
             **by,
         )
 
@@ -138,6 +155,12 @@ def _pending(ledger: Ledger, view: View, path: Path | None) -> tuple[Contents, l
     ended = max((entry["at"] for entry in view.entries(view.size() - 1, 1)), default="")
     later = [record for record in contents.records.values() if record["at"] >= ended]
     return contents, later, f"the journal at {path} began after this backup, or is not its journal"
+
+
+def _steps(ledger: Ledger, records: Sequence[Record]) -> Iterator[list[Any]]:
+    for record in records:
+        sealed = from_base64(record["steps"])
+        yield from orjson.loads(ledger.key_set.root_of(sealed).unwrap(sealed, record["id"]))
 
 
 def _just_restored(view: View) -> Entry | None:
@@ -171,6 +194,8 @@ def _redo(ledger: Ledger, transaction: Transaction, step: list[Any]) -> None:
 
 def _append_again(transaction: Transaction, index: int, first: dict[str, Any]) -> None:
     fields = {"replays": {"index": index, "at": first["at"]}, **first}
+    if first["type"] == "seal":
+        transaction.require_schema(SCHEMA_WITH_SEALS)
     if first["type"] != "receipt":
         transaction.append(first["type"], **fields)
         return

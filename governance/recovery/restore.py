@@ -7,6 +7,7 @@ from ...ledger import Ledger, QuietusError
 from ...ledger.admin.backup import install, last_checkpoint, require_intact, staged
 from ...ledger.backends.sqlite.folder import LOG
 from ...ledger.options import LedgerOptions
+from .lost_keys import live_keys_in
 from .replay import Restored, replay
 
 
@@ -31,6 +32,6 @@ def restore(
     with staged(backup, target, keys, options) as stage:
         with closing(Ledger(stage, create=False, options=options)) as ledger:
             require_intact(ledger.verify(), "the backup")
-            seen = last_checkpoint(target)
-            restored = replay(ledger, journal, accept_loss=accept_loss, seen=[seen] if seen else [])
+            seen, keys_there = list(filter(None, [last_checkpoint(target)])), live_keys_in(target)
+            restored = replay(ledger, journal, accept_loss=accept_loss, seen=seen, live_keys=keys_there)
         return restored, install(stage, target)

@@ -14,6 +14,7 @@ from ...adapters.calls import Status
 from ...ledger.transaction import View
 from ..attention.sequels import objects_of
 from ..log.entries import HoldEntry, ReceiptEntry, ScrubEntry, read_facts
+from ..log.seals import converted_fact
 from ..receipts.filing import newest_receipts
 from ..state.holds import holds_on, tag_holds
 from ..state.scrubs import awaits_scrub, last_scrub, reports_on, row_classes, was_gone_by
@@ -31,6 +32,8 @@ class Backlog:
     holds: list[str]
     read_at: int
     """The log's size when the reading began."""
+    is_due: bool
+    """There are such erasures, or rows have been sealed since, and may have left their words behind."""
 
     @classmethod
     def read(cls, governed: GovernedStore) -> Self:
@@ -38,6 +41,7 @@ class Backlog:
         ledger.flush()
         with ledger.read() as view:
             size, last = view.size(), last_scrub(view, governed)
+            sealed = view.fact(converted_fact(governed.place))
         since = last.since if last else 0
         receipts: dict[_Person, list[ReceiptEntry]] = defaultdict(list)
         for each in takewhile(lambda each: each.index >= since, newest_receipts(ledger)):
@@ -49,8 +53,9 @@ class Backlog:
                 if _is_due(view, governed, last, theirs):
                     due += 1
                     holds += holds_on(view, person)
-        holds += _holds_on_deleted_rows(governed, since) if due else ()
-        return cls(due, list(dict.fromkeys(holds)), size)
+        is_due = bool(due or (sealed and sealed.index >= since))
+        holds += _holds_on_deleted_rows(governed, since) if is_due else ()
+        return cls(due, list(dict.fromkeys(holds)), size, is_due)
 
 
 def _is_due(

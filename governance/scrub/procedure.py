@@ -6,6 +6,7 @@ asking again is always safe. The procedure itself is never cut short: a time-out
 
 import time
 import uuid
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
@@ -59,9 +60,11 @@ class ScrubReport:
         return asdict(replace(self, plan=None)) | {"plan": plan}
 
 
-def scrub(stores: StoreSet, *, dry_run: bool, sole_writer: bool, timeout: float) -> list[ScrubReport]:
-    """Scrub each store in turn, then recheck the erasures that were waiting for that."""
-    reports = {each: _StoreScrub(each, sole_writer, timeout).run(dry_run=dry_run) for each in stores}
+def scrub(
+    stores: StoreSet, chosen: Iterable[GovernedStore], *, dry_run: bool, sole_writer: bool, timeout: float
+) -> list[ScrubReport]:
+    """Scrub each chosen store in turn, then recheck the erasures that were waiting for that."""
+    reports = {each: _StoreScrub(each, sole_writer, timeout).run(dry_run=dry_run) for each in chosen}
     scrubbed = [each for each, report in reports.items() if report.status is ScrubStatus.SCRUBBED]
     for governed, verdicts in recheck_waiting(stores, scrubbed, timeout).items():
         verified = verdicts.count(Verdict.VERIFIED)
@@ -110,9 +113,9 @@ class _StoreScrub:
     def _check(self, plan: ScrubPlan, *, dry_run: bool) -> Backlog | None:
         """Return the backlog if there is one, or raise why it must wait."""
         backlog = Backlog.read(self._governed)
-        status = ScrubStatus.DUE if backlog.erasures else ScrubStatus.NOTHING_DUE
+        status = ScrubStatus.DUE if backlog.is_due else ScrubStatus.NOTHING_DUE
         self._note(status=status, erasures=backlog.erasures)
-        if not backlog.erasures:
+        if not backlog.is_due:
             return None
         if backlog.holds:
             raise self._refusal_under(backlog.holds, record=not dry_run)

@@ -9,12 +9,10 @@ from contextlib import contextmanager, suppress
 
 from ...ledger import QuietusError
 from ..backoff import backoff_attempts
-from ..log.entries import InstanceEntry, WriteEntry, parse_as, place_of, read_facts
+from ..log.entries import WriteEntry, parse_as
 from ..state.rebuilds import end_rebuild, is_in_use, last_rebuild, record_rebuild
 from ..stores.governed import GovernedStore
-from ..stores.presence import sightings
-
-_PAGE = 2000
+from ..stores.older_writers import has_older_writer
 
 
 class NotScrubbedError(QuietusError):
@@ -53,23 +51,11 @@ def writers_held_back(governed: GovernedStore, until: float) -> Iterator[None]:
 
 
 def require_no_older_writer(governed: GovernedStore) -> None:
-    """Raise if a live process has written to the store, and has never noted its presence as ours do."""
-    ledger = governed.ledger
-    strangers = set(ledger.liveness.alive()) - {ledger.liveness.name()}
-    with ledger.read() as view:
-        size = view.size()
-        for known in read_facts(view, "instance", InstanceEntry):
-            strangers -= sightings(view, known.instance).keys()
-    marks = [f'"process":"{name}"'.encode() for name in strangers]
-    for start in range(0, size if marks else 0, _PAGE):
-        with ledger.read() as view:
-            theirs = [at for at, body in view.bodies(start, size, _PAGE) if any(e in body for e in marks)]
-            entries = [entry for index in theirs for entry in view.entries(index, 1)]
-        if any(place_of(each.get("instance", "")) == governed.place for each in entries):
-            raise NotScrubbedError(
-                "a process that runs an older Quietus uses this store, and would write through a rebuild. "
-                "Upgrade or stop it, then scrub again"
-            )
+    if has_older_writer(governed):
+        raise NotScrubbedError(
+            "a process that runs an older Quietus uses this store, and would write through a rebuild. "
+            "Upgrade or stop it, then scrub again"
+        )
 
 
 def count_writes(governed: GovernedStore, start: int, end: int) -> int:

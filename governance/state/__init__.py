@@ -6,4 +6,5 @@
 - `request_links`: the ways from a subject to the requests that name them.
 - `lease`: which process has a job.
 - `rebuilds` hold back a store's writes. `scrubs`: whose deleted rows a scrub has reached.
+- `conversions` hold back a few subjects' writes. `seals`: what a receipt says of sealing.
 """

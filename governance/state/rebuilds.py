@@ -4,6 +4,7 @@ The fact `rebuild/<place>` is set by a `rebuild` entry, and again by the `rebuil
 write is admitted only if that fact is the one after which its client's handles were renewed. Work that is
 no recorded write, such as an erasure's reads and deletes, takes a *turn*: a note in the vault, made in a
 transaction that finds no rebuild under way. A rebuild waits for the unsettled writes and for the turns.
+A turn also keeps a conversion from its next batch, and waits for the one that is under way.
 
 Whoever rebuilds has the place's scrub lease. So a rebuild whose lease is free was cut short, and the next
 process that needs the store takes the lease, has the adapter put the store right, and ends the rebuild.
@@ -23,6 +24,7 @@ from ..backoff import backoff_attempts
 from ..errors import InvalidInputError, StoreRebuildingError
 from ..log.entries import RebuildEntry, WriteEntry, parse_as, read_fact
 from ..stores.governed import GovernedStore
+from .conversions import wait_for_batch
 from .lease import Lease, LeaseTakenError
 
 _WAIT_VARIABLE, _WAIT_SECONDS = "QUIETUS_REBUILD_WAIT", 60.0
@@ -79,6 +81,10 @@ def is_in_use(governed: GovernedStore) -> bool:
     return any(map(ledger.liveness.is_alive, filter(None, users)))
 
 
+def has_turns(view: View, governed: GovernedStore) -> bool:
+    return any(map(governed.ledger.liveness.is_alive, set(_turns(view, governed.place).values())))
+
+
 def end_rebuild(governed: GovernedStore, *, interrupted: bool) -> None:
     """Have the adapter reopen the store, and let writes in again. The caller has the scrub lease.
 
@@ -110,8 +116,9 @@ def _turn(governed: GovernedStore, until: float | None) -> Iterator[None]:
             transaction.vault.put_sealed(rebuild_fact(place), _NOTE, turns | {token: liveness.name()})
         return rebuild
 
+    until = write_deadline() if until is None else until
     with ledger.liveness.kept_alive():
-        for _ in backoff_attempts(write_deadline() if until is None else until):
+        for _ in backoff_attempts(until):
             if _is_under_way(governed):
                 try:
                     with scrub_lease(ledger, place).held(until=0):
@@ -121,6 +128,8 @@ def _turn(governed: GovernedStore, until: float | None) -> Iterator[None]:
             try:
                 if (rebuild := ledger.commit(take)) and rebuild.is_under_way:
                     continue
+                if governed.store.sealing and governed.store.sealing.keys:
+                    wait_for_batch(governed, until)
                 with governed.reporting_failures():
                     governed.handles.renew(governed.store, rebuild)
                 yield

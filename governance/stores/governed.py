@@ -113,7 +113,9 @@ class GovernedStore:
 
     @property
     def may_be_rebuilt(self) -> bool:
-        """Whether the store's scrub copies its live rows, or the store will not say."""
+        """Whether a scrub or a conversion copies the store's live rows, or the store will not say."""
+        if self.store.sealing and self.store.sealing.keys:
+            return True
         if self._rebuilds is None:
             with suppress(Exception):
                 self._rebuilds = bool((plan := self.store.scrub_plan()) and plan.rebuilds)

@@ -37,3 +37,8 @@ class Handles:
 
 
 _handles: dict[tuple[int, str], Handles] = {}
+
+
+def clients_at(place: str) -> int:
+    """Count this process's live clients that have been wrapped at a place."""
+    return sum(each == place for _, each in list(_handles))

@@ -24,6 +24,7 @@ from ..receipts.receipt import Receipt
 from ..subjects import SubjectId, alias_texts, subject_text
 from .governed import GovernedStore
 from .person import Person
+from .sealing import is_sealing, keys_of, open_sealing, refuse_if_marked
 
 logger = logging.getLogger("quietus")
 
@@ -60,6 +61,9 @@ class StoreSet:
         self._callback_loop = HomeLoop()
         self.on_close: set[Callable[[StoreSet], None]] = set()
         """Background jobs put here the functions that stop them."""
+        for store in self.adapters.values():
+            if not is_sealing(store):
+                refuse_if_marked(store)
         if isinstance(ledger, Ledger):
             self._open_on(ledger)
 
@@ -95,10 +99,13 @@ class StoreSet:
         with self._opening.setdefault(os.getpid(), threading.Lock()):
             if self._governed is not None:
                 return
-            self._governed = {
+            opened = {
                 name: GovernedStore(ledger, name, store, self.threads, self.policy.keep_content)
                 for name, store in self.adapters.items()
             }
+            for governed in opened.values():
+                open_sealing(governed)
+            self._governed = opened
             self._ledger = ledger
         if self.on_open:
             self.on_open(self)
@@ -166,6 +173,8 @@ class StoreSet:
         self._callback_loop.close()
         for store in self.adapters.values():
             store.close()
+            if (keys := keys_of(store)) and keys.is_open:
+                keys.cache.clear()
         if self.is_open:
             self.ledger.close()
 

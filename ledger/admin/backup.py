@@ -24,13 +24,15 @@ from ..keys.crypto import RootKey
 from ..keys.keyring import KeyKind, Keyring, supplied_keyrings
 from ..ledger import Ledger
 from ..options import LedgerOptions
-from ..tlog.entry import timestamp
+from ..schema import SEAL_FACTS
+from ..tlog.entry import Entry, timestamp
 from ..tlog.note import Signer
-from ..transaction import View
+from ..transaction import BODY, View
 from ..vault.slots import KeySlots
 from ..vault.vault import Vault
 from ..verify.faults import Verification
 from ..verify.verification import verify_log
+from .rotation import record_backup
 
 MANIFEST = "manifest.json"
 _FORMAT = "quietus-backup-v1"
@@ -47,13 +49,17 @@ def back_up(ledger: Ledger, out: Path) -> dict[str, Any]:
     ledger.flush()
     try:
         _copy_in_use(folder, out)
-        manifest = _checked(ledger, out)
+        manifest, is_rewrapped = _checked(ledger, out)
     except BaseException:
         for name in (LOG, f"{LOG}-wal", f"{LOG}-shm", SLOTS):
             (out / name).unlink(missing_ok=True)
         raise
     manifest["sha256"] = {name: _digest(out / name) for name in (LOG, SLOTS)}
     replace_file(out / MANIFEST, json.dumps(manifest, indent=2).encode())
+    with ledger.read() as view:
+        has_seals = bool(view.facts_under(SEAL_FACTS))
+    if has_seals and is_rewrapped:
+        ledger.commit(lambda transaction: record_backup(transaction, manifest["keys"]["root"]))
     return manifest
 
 
@@ -111,6 +117,17 @@ def last_checkpoint(folder: Path) -> str | None:
         return None
 
 
+def entries_behind(folder: Path, prefix: str) -> list[Entry] | None:
+    """Return a ledger's unverified entries behind the facts `prefix/...`, or None if it cannot be read."""
+    names = "SELECT idx FROM standing WHERE name >= ? AND name < ?"
+    try:
+        with closing(_connect(folder / LOG)) as connection:
+            query = f"SELECT idx, {BODY} FROM entries WHERE idx IN ({names})"
+            return [Entry.parse(*row) for row in connection.execute(query, (f"{prefix}/", f"{prefix}0"))]
+    except (sqlite3.Error, QuietusError):
+        return None
+
+
 def _copy_in_use(folder: Path, out: Path) -> None:
     """Copy the log and the subject keys as one snapshot. Writers wait only while the keys are copied."""
     (out / LOG).touch(mode=0o600)
@@ -126,7 +143,8 @@ def _copy_in_use(folder: Path, out: Path) -> None:
         raise LedgerUnavailableError(f"the ledger at {folder} cannot be copied: {error}") from error
 
 
-def _checked(ledger: Ledger, out: Path) -> dict[str, Any]:
+def _checked(ledger: Ledger, out: Path) -> tuple[dict[str, Any], bool]:
+    """Verify the copy. Return its manifest, and whether it needs no root key but the one that this names."""
     database, slot_storage = SqliteDatabase(out.resolve() / LOG), SlotFile(out / SLOTS)
 
     @contextmanager
@@ -150,7 +168,7 @@ def _checked(ledger: Ledger, out: Path) -> dict[str, Any]:
                     "signing": str(ledger.signer(view).key),
                     "root": view.vault.slots.root_in_use().id.hex(),
                 },
-            }
+            }, view.vault.slots.are_all_rewrapped()
 
 
 def _manifest(backup: Path) -> dict[str, Any]:

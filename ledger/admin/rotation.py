@@ -11,6 +11,7 @@ from ..errors import QuietusError
 from ..keys.crypto import RootKey
 from ..keys.keyring import KeyKind, Keyring
 from ..ledger import Ledger
+from ..schema import SEAL_FACTS
 from ..tlog.note import Signer
 from ..transaction import Transaction, View
 
@@ -65,12 +66,16 @@ def rotate(ledger: Ledger, kind: KeyKind) -> str:
     return new
 
 
-def retire(ledger: Ledger, kind: KeyKind) -> list[str]:
-    """Destroy the keys that were replaced, record their retirement, and return their ids."""
+def retire(ledger: Ledger, kind: KeyKind, *, backed_up: bool = False) -> list[str]:
+    """Destroy the keys that were replaced, record their retirement, and return their ids.
+
+    `backed_up` is the operator's word that other tools have backed the ledger up since the rotation ended.
+    """
     ring = ledger.key_set.rings[kind]
     with ledger.read() as view:
         replaced = _used_keys(ledger, view, kind)[:-1]
     if kind is KeyKind.ROOT:
+        ledger.commit(partial(_require_backup, replaced, backed_up))
         rewrap(ledger)
 
     def work(transaction: Transaction) -> list[str]:
@@ -91,6 +96,28 @@ def retire(ledger: Ledger, kind: KeyKind) -> list[str]:
         return keys
 
     return ledger.commit(work)
+
+
+def record_backup(transaction: Transaction, root: str, *, declared: bool = False) -> None:
+    """Record that a backup exists which needs no earlier root key than this one."""
+    transaction.append("backup", root=root, declared=declared, sets=[f"backup/{root}"])
+
+
+def _require_backup(replaced: list[str], declared: bool, transaction: Transaction) -> None:
+    """Retiring a root key ends every older backup, and with them the only other copy of the sealing keys."""
+    slots = transaction.vault.slots
+    is_due = any(not transaction.fact(f"retired_key/{key}") for key in replaced)
+    root = slots.root_in_use().id.hex()
+    if not is_due or not transaction.facts_under(SEAL_FACTS) or transaction.fact(f"backup/{root}"):
+        return
+    if not slots.are_all_rewrapped():
+        raise QuietusError("the rotation was cut short. Rotate the root key again, back up, and then retire")
+    if not declared:
+        raise QuietusError(
+            "this ledger has the keys to sealed memories, and no backup since the rotation. Run `quietus "
+            "backup` first. If other tools have made one since, as on PostgreSQL, pass --backed-up"
+        )
+    record_backup(transaction, root, declared=True)
 
 
 def change_root(transaction: Transaction, root: RootKey) -> None:

@@ -2,7 +2,7 @@
 
 The log says that there is a journal and where, so every process writes it, configured or not. A
 record is durable before its transaction commits or destroys a key, and a transaction that cannot
-write its record fails. Ordinary writes have no record.
+write its record fails. Ordinary writes have no record, but for the making of a sealing key.
 
 A record's steps hold ids. They are sealed under the root key, so retiring that key ends them
 together with the backups that need them.
@@ -33,6 +33,7 @@ _JOURNALED = frozenset(
     {"fence", "readmission", "abandonment", "inventory", "receipt", "alert", "watch_end", "instance"}
     | {"hold", "release", "grant", "revocation", "request", "list", "request_expiry"}
     | {"key_rotation", "root_rotation", "restore", "journal"}
+    | {"seal", "seal_key", "seal_key_end"}
 )
 VAULT_STEPS: Mapping[str, Callable[..., None]] = {
     "keep": Vault.put_sealed,

@@ -110,6 +110,15 @@ class KeySlots:
             )
         return len(page) == count
 
+    def are_all_rewrapped(self) -> bool:
+        """Return whether no key is still wrapped by an earlier root, as it is during a rotation."""
+        starts, first = (self.root_in_use().id, _NO_ROOT), 1
+        while page := list(self.page(first, _BATCH)):
+            if not all(stored.startswith(starts) for _, stored in page):
+                return False
+            first += len(page)
+        return True
+
     def root_in_use(self) -> RootKey:
         """Return the root key that wraps the lookup key."""
         return self._key_set.root_of(self._sql.execute("SELECT lookup_key FROM ledger").fetchone()[0])

@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from ...governance.scrub.procedure import ScrubReport
+from ...governance.sealing.procedure import SealReport
 from ...governance.stores.roster import Instance
 from .auth import Admin
 from .erasure import RecheckOptions
@@ -22,6 +23,14 @@ class Retirement(Body):
 class ScrubOptions(RecheckOptions):
     dry_run: bool = Field(False, description="Only say what would be done, and what it would lock.")
     sole_writer: bool = Field(False, description="Your word that every writer goes through Quietus.")
+
+
+class UnsealOptions(RecheckOptions):
+    dry_run: bool = Field(False, description="Only count the rows.")
+
+
+class SealOptions(UnsealOptions):
+    sole_writer: bool = Field(False, description="Your word, for the scrub, that no writer passes Quietus.")
 
 
 class StoreCheck(BaseModel):
@@ -65,3 +74,15 @@ async def purge_orphans(actor: Admin, governor: TheGovernor) -> dict[str, int]:
 async def scrub(actor: Admin, governor: TheGovernor, body: ScrubOptions) -> list[ScrubReport]:
     """Have each store rewrite the storage that keeps deleted rows. Each report has its own `status`."""
     return await to_its_end(governor, actor, partial(governor.scrub, **body.model_dump()))
+
+
+@router.post("/v1/wrap/seal")
+async def seal(actor: Admin, governor: TheGovernor, body: SealOptions) -> list[SealReport]:
+    """Seal the older rows of each store that has `seal`, and scrub it. Each report has its own `problem`."""
+    return await to_its_end(governor, actor, partial(governor.seal, **body.model_dump()))
+
+
+@router.post("/v1/wrap/unseal")
+async def unseal(actor: Admin, governor: TheGovernor, body: UnsealOptions) -> list[SealReport]:
+    """Put every row of each sealed store back in the clear."""
+    return await to_its_end(governor, actor, partial(governor.unseal, **body.model_dump()))

@@ -1,14 +1,18 @@
-"""A release's process knows nothing of rebuilds, so a scrub must notice it."""
+"""A release's process knows nothing of rebuilds or seals, so it must be noticed or kept out."""
 
+import os
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from kit import host
+from kit.mem0 import open_mem0
 from kit.segments import REBUILD
 from quietus.adapters.mem0_like import mem0_like
 from quietus.governance import Governor
+from quietus.wrap import wrap
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -42,3 +46,18 @@ def test_a_released_writer_stops_a_rebuild_or_is_reported_and_goes_on_working(re
         (tmp_path / "receipt.json").write_text(receipt.to_json())
         release.run("verify-receipt", tmp_path / "receipt.json", "--key", governor.ledger.verifier_key)
     release.run("verify", "--ledger", ledger)
+
+
+def test_a_release_does_not_open_a_ledger_that_has_sealed_a_store(release, tmp_path):
+    raw, ledger = open_mem0(tmp_path / "mem0"), tmp_path / "ledger"
+    wrap(raw, ledger=ledger)
+    release.run("verify", "--ledger", ledger)
+    wrap(raw, ledger=ledger, seal=True)
+    program = (
+        f"from quietus.wrap import wrap; from kit.stores import Store; wrap(Store(), ledger={str(ledger)!r})"
+    )
+    tests = {**os.environ, "PYTHONPATH": str(Path(host.__file__).parents[1])}
+    done = subprocess.run(
+        [release.programs / "python", "-Pc", program], env=tests, capture_output=True, text=True
+    )
+    assert (done.returncode, "Upgrade Quietus" in done.stderr) == (1, True), done.stderr

@@ -3,7 +3,7 @@
 This class describes a backend that nobody has tested. A tested one overrides what it knows better.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ class Backend:
     """Mem0's own `list` answers here. If not, neither its `delete_all` nor a control row can work."""
     bytes_remedy: str | None = None
     """What an operator must do about the bytes that `purge_bytes` cannot remove."""
+    indexes_text = False
+    """Its keyword search reads a memory's text, and not only its lemmas."""
 
     def __init__(self, client: Any) -> None:
         settings = client.config.vector_store
@@ -42,6 +44,29 @@ class Backend:
         if self.paths is None:
             return None
         return "Quietus cannot search or rewrite this embedded backend's files. Use a tested backend"
+
+    @property
+    def can_be_sealed(self) -> bool:
+        """Whether it stores just what it is given, lists every row, and has `vectors_of` and `replace`."""
+        return self.lists_exactly
+
+    def unfit_metric(self) -> str | None:
+        """Name the index's metric, if an orthogonal transform changes its distances."""
+        return None
+
+    @staticmethod
+    def taking_vectors(vector_store: Any) -> Any:
+        """Return an object with Mem0's `insert`, `update` and `list`, which stores the given vectors."""
+        return vector_store
+
+    def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
+        """Return these rows' vectors as they are stored."""
+        raise NotImplementedError
+
+    def replace(self, vector_store: Any, rows: Mapping[str, vectors.Whole]) -> None:
+        """Give these rows another vector and payload. A kill must leave each one whole, in either form."""
+        for key, (vector, payload) in rows.items():
+            self.taking_vectors(vector_store).update(vector_id=key, vector=vector, payload=payload)
 
     def may_open_entities(self) -> bool:
         """Return False if there are none, and to open their store would do harm."""

@@ -1,13 +1,14 @@
 """FAISS, which a client keeps in memory and saves whole. A delete leaves nothing in the copy it edits."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from ...copies import CopyClass, Doubt, ReadResult, SubjectQuery
-from ..faiss_files import Copy, FaissFiles, drop, vectors_of
+from ..faiss_files import Copy, FaissFiles, drop, overwrite, vectors_of
 from . import traces, vectors
 from .base import Backend
 
@@ -30,6 +31,8 @@ class Faiss(Backend):
 
     def __init__(self, client: Any) -> None:
         super().__init__(client)
+        if any(Path(client.vector_store.path).glob("*.quietus-draft")):
+            self._files()  # A killed edit of the entities must be finished before Mem0 saves over it.
         for store in filter(None, (client.vector_store, client._entity_store)):
             if FaissFiles.of(store).is_mixed_up():
                 self.bytes_remedy = _MIXED_UP
@@ -65,6 +68,13 @@ class Faiss(Backend):
 
     def remove(self, vector_store: Any, ids: Collection[str]) -> None:
         FaissFiles.of(vector_store).edit(lambda copy: drop(copy, ids))
+
+    def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
+        with FaissFiles.of(vector_store).lock:
+            return vectors_of(vector_store, ids)
+
+    def replace(self, vector_store: Any, rows: Mapping[str, vectors.Whole]) -> None:
+        FaissFiles.of(vector_store).edit(lambda copy: overwrite(copy, rows))
 
     def remember(self, vector_store: Any, query: SubjectQuery, rows: vectors.Payloads) -> None:
         if rows := traces.new_rows(query, rows):

@@ -4,11 +4,12 @@ For entities, Mem0 makes a deep copy of the store. One that cannot be copied hol
 that is in memory is copied with the memories that it has at that moment, and Mem0 never deletes those.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any
 
 from ...copies import CopyClass, Doubt, ReadResult, SubjectQuery
@@ -38,6 +39,13 @@ class LangChain(Backend):
     def may_open_entities(self) -> bool:
         """To open them would copy everybody's memories."""
         return not self.lists_exactly or self._entities is not None
+
+    @staticmethod
+    def taking_vectors(vector_store: Any) -> Any:
+        return _InMemoryRows(vector_store.client.store)
+
+    def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
+        return {key: vector_store.client.store[key]["vector"] for key in ids}
 
     def listing(self, vector_store: Any, filters: dict[str, Any] | None) -> vectors.Payloads:
         rows = vectors.listing(vector_store, filters) if self.mem0_lists else self._all(vector_store.client)
@@ -113,6 +121,26 @@ class LangChain(Backend):
         for store in self._stores():
             found = _by_id(store, ids := _uuids(query))
             self.remove(store, ids if found is None else ids & found.keys())
+
+
+class _InMemoryRows:
+    """Writes to the store in memory itself. Through Mem0, it would drop the vector and embed the text."""
+
+    def __init__(self, rows: dict[str, dict[str, Any]]) -> None:
+        self._rows = rows
+
+    def insert(self, vectors: Any, payloads: Any, ids: Any) -> None:
+        for key, vector, payload in zip(ids, vectors, payloads, strict=True):
+            self.update(key, vector, payload)
+
+    def update(self, vector_id: str, vector: Any, payload: dict[str, Any]) -> None:
+        vector = self._rows[vector_id]["vector"] if vector is None else vector
+        row = {"id": vector_id, "vector": vector, "text": payload.get("data", ""), "metadata": payload}
+        self._rows[vector_id] = row
+
+    def list(self, filters: dict[str, Any] | None, top_k: int) -> Any:
+        rows = (SimpleNamespace(id=key, payload=row["metadata"]) for key, row in self._rows.copy().items())
+        return [[row for row in rows if (filters or {}).items() <= row.payload.items()][:top_k]]
 
 
 def _uuids(query: SubjectQuery) -> set[str]:

@@ -7,7 +7,7 @@ which is safe against a kill. No other process can open the folder, so one lock 
 
 import json
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -94,8 +94,10 @@ class MilvusLite(Backend):
 
     def remember(self, vector_store: Any, query: SubjectQuery, rows: vectors.Payloads) -> None:
         rows = traces.new_rows(query, rows)
-        found = {row["id"]: row["vectors"] for row in self._get(vector_store, rows, "vectors")}
-        traces.remember(query, rows, found, normalised=_is_cosine(vector_store))
+        traces.remember(query, rows, self.vectors_of(vector_store, rows), normalised=_is_cosine(vector_store))
+
+    def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
+        return {row["id"]: row["vectors"] for row in self._get(vector_store, ids, "vectors")}
 
     def find_bytes(self, queries: Sequence[SubjectQuery]) -> list[ReadResult]:
         """Parquet is compressed, so those files are read by their ids: there a row is whole or absent."""

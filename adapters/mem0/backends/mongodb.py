@@ -6,7 +6,7 @@ replace what had been written since. An erasure drops the draft that a killed sc
 """
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -59,6 +59,20 @@ class MongoDB(servers.ReadByDriver):
     def remove(self, vector_store: Any, ids: Collection[str]) -> None:
         for page in servers.pages(ids):
             _collection(vector_store).delete_many(_having(page))
+
+    def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
+        found = _collection(vector_store).find(_having(list(ids)), ["embedding"])
+        return {str(each["_id"]): each["embedding"] for each in found}
+
+    def replace(self, vector_store: Any, rows: Mapping[str, vectors.Whole]) -> None:
+        from pymongo import UpdateOne
+
+        changes = [
+            UpdateOne({"_id": key}, {"$set": {"embedding": vector, "payload": payload}})
+            for key, (vector, payload) in rows.items()
+        ]
+        if changes:
+            _collection(vector_store).bulk_write(changes)
 
     def find_bytes(self, queries: Sequence[SubjectQuery]) -> list[ReadResult]:
         return [ReadResult(self._drafts())] * len(queries)

@@ -4,7 +4,7 @@ A delete only marks a document. A merge copies even marked documents for as long
 them to recover, so the scrub waits until each shard has let go of them, and then checks its segments.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -85,6 +85,27 @@ class OpenSearch(servers.ReadByDriver):
             if deletes and vector_store.client.bulk(body=deletes, refresh=True)["errors"]:
                 raise ConnectionError("OpenSearch did not delete every document")
 
+    def unfit_metric(self) -> str | None:
+        store = self.client.vector_store
+        for index in store.client.indices.get_mapping(index=store.collection_name).values():
+            field = index["mappings"].get("properties", {}).get("vector_field", {})
+            if (space := field.get("method", field).get("space_type")) in ("l1", "linf", "hamming"):
+                return str(space)
+        return None
+
+    def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
+        hits = _documents(vector_store, ids, "vector_field")
+        return {_row(hit)[0]: hit["_source"]["vector_field"] for hit in hits}
+
+    def replace(self, vector_store: Any, rows: Mapping[str, vectors.Whole]) -> None:
+        actions: list[dict[str, Any]] = []
+        for hit in _documents(vector_store, rows):
+            vector, payload = rows[key := _row(hit)[0]]
+            actions.append({"index": {"_index": hit["_index"], "_id": hit["_id"]}})
+            actions.append({"id": key, "vector_field": vector, "payload": payload})
+        if actions and vector_store.client.bulk(body=actions, refresh=True)["errors"]:
+            raise ConnectionError("OpenSearch did not replace every document")
+
     def scrub_plan(self) -> ScrubPlan | None:
         return _PLAN if self.lists_exactly else None
 
@@ -123,21 +144,23 @@ def _or_unindexed(field: str, clauses: list[dict[str, Any]]) -> dict[str, Any]:
     return {"bool": {"should": [*clauses, {"bool": {"must_not": {"exists": {"field": field}}}}]}}
 
 
-def _documents(vector_store: Any, ids: Collection[str]) -> list[dict[str, Any]]:
+def _documents(vector_store: Any, ids: Collection[str], field: str = "payload") -> list[dict[str, Any]]:
     """Return the hits for these ids. A phrase matches whether the index maps `id` as a keyword or as text."""
     return [
         hit
         for page in servers.pages(ids)
-        for hit in _search(vector_store, _or_unindexed("id", [{"match_phrase": {"id": key}} for key in page]))
+        for hit in _search(
+            vector_store, _or_unindexed("id", [{"match_phrase": {"id": key}} for key in page]), field
+        )
         if _row(hit)[0] in page
     ]
 
 
-def _search(vector_store: Any, query: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _search(vector_store: Any, query: dict[str, Any], field: str = "payload") -> Iterator[dict[str, Any]]:
     """Yield every hit, as the index is now."""
     _refresh(vector_store)
     client = vector_store.client
-    body = {"query": query, "size": servers.PAGE, "sort": ["_doc"], "_source": ["id", "payload"]}
+    body = {"query": query, "size": servers.PAGE, "sort": ["_doc"], "_source": ["id", field]}
     answer = client.search(index=vector_store.collection_name, body=body, scroll="1m")
     try:
         while hits := _whole(answer)["hits"]["hits"]:

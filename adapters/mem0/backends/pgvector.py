@@ -5,12 +5,13 @@ transaction could still see. So the scrub checks each table's `relfrozenxid`, wh
 oldest transaction whose deletes it had to keep.
 """
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from ...scrub import ScrubPlan
-from . import pgvector_marker, servers
+from . import pgvector_marker, servers, vectors
 from .base import Backend
 from .servers import ScrubIncomplete
 
@@ -63,6 +64,19 @@ class Pgvector(Backend):
     def keeps(self) -> Sequence[str]:
         return servers.ALL_STORAGE
 
+    def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
+        with vector_store._get_cursor() as cursor:
+            query = f"SELECT id::text, vector::text FROM {_name(vector_store)} WHERE id = ANY(%s::uuid[])"
+            cursor.execute(query, (list(ids),))
+            return {key: json.loads(vector) for key, vector in cursor.fetchall()}
+
+    def replace(self, vector_store: Any, rows: Mapping[str, vectors.Whole]) -> None:
+        with vector_store._get_cursor(commit=True) as cursor:
+            cursor.executemany(
+                f"UPDATE {_name(vector_store)} SET vector = %s::vector, payload = %s::jsonb WHERE id = %s",
+                [(json.dumps(vector), json.dumps(payload), key) for key, (vector, payload) in rows.items()],
+            )
+
     def scrub_plan(self) -> ScrubPlan:
         vector_store, is_owner = self.client.vector_store, False
         if pgvector_marker.is_reachable(vector_store):
@@ -112,6 +126,11 @@ def _maintenance(vector_store: Any) -> Iterator[tuple[Any, float]]:
             if not connection.closed:
                 cursor.execute(f"SET lock_timeout = {own}")
                 connection.autocommit = was
+
+
+def _name(vector_store: Any) -> str:
+    """Return the collection's table, quoted for a statement that has parameters."""
+    return '"{}"'.format(vector_store.collection_name.replace('"', '""').replace("%", "%%"))
 
 
 def _table(cursor: Any, collection: str) -> list[str]:

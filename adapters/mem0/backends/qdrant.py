@@ -1,6 +1,6 @@
 """Qdrant, embedded or as a server."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,16 @@ class Qdrant(Backend):
         if (number := vectors.as_number(subject)) is not None:
             rows |= vectors.of_subject(self.listing(vector_store, {"user_id": number}), subject)
         return rows
+
+    def unfit_metric(self) -> str | None:
+        store = self.client.vector_store
+        dense = store.client.get_collection(store.collection_name).config.params.vectors
+        metric = (dense[""] if isinstance(dense, dict) else dense).distance
+        return "Manhattan distance" if metric == "Manhattan" else None
+
+    def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
+        points = vector_store.client.retrieve(vector_store.collection_name, list(ids), with_vectors=True)
+        return {str(e.id): e.vector[""] if isinstance(e.vector, dict) else e.vector for e in points}
 
     def stored_ids(self, ids: set[str]) -> set[str]:
         return set(embedded.stored_by_id(self._collections[0], ids) if (embedded := self._embedded) else ())

@@ -6,11 +6,13 @@ id as a tag: in any letter case, and split at its commas.
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from ...scrub import ScrubPlan
 from . import servers, vectors
@@ -27,6 +29,8 @@ _FIELDS = (
     "updated_at",
     "metadata",
 )
+_OWN_FIELDS = ("data", "hash", "user_id", "agent_id", "run_id", "created_at", "updated_at")
+"""The parts of a payload that Mem0 keeps apart from its metadata."""
 _SAVE_SECONDS = 3600
 _BUSY = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
 _STEPS = {
@@ -70,6 +74,21 @@ class Redis(servers.ReadByDriver):
             for key in page:
                 pipeline.unlink(_prefix(vector_store) + key)
             pipeline.execute()
+
+    def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
+        pipeline = vector_store.client.pipeline(transaction=False)
+        for key in ids:
+            pipeline.hget(_prefix(vector_store) + key, "embedding")
+        return {key: np.frombuffer(each, "<f4") for key, each in zip(ids, pipeline.execute(), strict=True)}
+
+    def replace(self, vector_store: Any, rows: Mapping[str, vectors.Whole]) -> None:
+        pipeline = vector_store.client.pipeline(transaction=False)
+        for key, (vector, payload) in rows.items():
+            metadata = {name: value for name, value in payload.items() if name not in _OWN_FIELDS}
+            fields = {"memory": payload["data"], "hash": payload.get("hash", "")}
+            fields |= {"metadata": json.dumps(metadata), "embedding": np.array(vector, "<f4").tobytes()}
+            pipeline.hset(_prefix(vector_store) + key, mapping=fields)
+        pipeline.execute()
 
     def scrub_plan(self) -> ScrubPlan | None:
         server = self.client.vector_store.client

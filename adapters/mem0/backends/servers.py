@@ -27,13 +27,14 @@ class ScrubIncomplete(UnsupportedStore):
 class ReadByDriver(Backend):
     """A server that Quietus reads through its driver, because Mem0's own reads hide failures or miss rows."""
 
-    lists_exactly = True
+    lists_exactly = indexes_text = True
 
     def purge_bytes(self, queries: Iterable[SubjectQuery]) -> None:
         """Remove the control rows that an earlier release left. Some bear a subject's id."""
         opened = (self.client.vector_store, getattr(self.client, "_entity_store", None))
         for store in filter(None, opened) if self.lists_exactly else ():
             marked = self.listing(store, {"hash": vectors.CONTROL_HASH})
+            marked.pop(vectors.SEAL_MARKER, None)
             self.remove(store, [key for key, row in marked.items() if vectors.is_control(row)])
 
 

@@ -4,13 +4,16 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Collection
+from datetime import datetime
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 Payloads = dict[str, dict[str, Any]]
 
 CONTROL_HASH = "quietus-control"
 """Marks a control row. Every backend keeps `hash`, and Mem0 lets no caller set it."""
+SEAL_MARKER = "5ea1ed00-0000-4000-8000-717569657475"
+"""The id of the control row by which a sealed store names its ledger."""
 
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _FIRST_PAGE = 1000
@@ -20,6 +23,13 @@ _ADDRESS = re.compile(
     r"host|port|ur[il]|path|endpoint|connection_string|contact_points|_name$|^db|namespace|keyspace"
 )
 _SECRET = re.compile(r"(?<=://)[^/]*@|\b(password|user)=('[^']*'|[^\s&]*)")
+
+
+class Whole(NamedTuple):
+    """All that a row holds."""
+
+    vector: list[float]
+    payload: dict[str, Any]
 
 
 def listing(vector_store: Any, filters: dict[str, Any] | None, size: int = _FIRST_PAGE) -> Payloads:
@@ -43,6 +53,16 @@ def of_subject(rows: Payloads, subject: str) -> Payloads:
 def as_number(subject: str) -> int | None:
     """Return a subject id as an integer, if it is one. Older Mem0 stored a numeric id as a number."""
     return int(subject) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", subject) else None
+
+
+def control_payload(user: str, now: datetime) -> dict[str, Any]:
+    return {
+        "user_id": user,
+        "data": "",
+        "hash": CONTROL_HASH,
+        "created_at": now.isoformat(),
+        "expiration_date": "1970-01-01",
+    }
 
 
 def is_control(row: dict[str, Any]) -> bool:

@@ -12,6 +12,7 @@ from ..backends import vectors
 from ..backends.base import Backend
 from ..backends.embedded_qdrant import EmbeddedQdrant
 from ..history import History
+from ..sealing.cipher import key_id_in
 from .controls import Controls
 from .parts import Parts, ReplacedPartsError
 from .version import Version
@@ -130,13 +131,16 @@ class Collections:
         linked = self.linked(query)
         with embedded.unlinking(self._collection("entity"), linked, ids) if embedded else nullcontext():
             for key, row in (self.loaded("entity", linked) if embedded else linked).items():
-                if others := [each for each in row["linked_memory_ids"] if each not in ids]:
-                    vector = self._client.embedding_model.embed(row["data"], "update")
-                    entities.update(
-                        vector_id=key, vector=vector, payload={**row, "linked_memory_ids": others}
-                    )
-                else:
+                others = [each for each in row["linked_memory_ids"] if each not in ids]
+                payload = {**row, "linked_memory_ids": others}
+                if not others:
                     entities.delete(vector_id=key)
+                elif key_id_in(row["data"]):  # The links are in the clear, so this needs no key.
+                    vector = [float(each) for each in self._backend.vectors_of(entities, [key])[key]]
+                    self._backend.replace(entities, {key: vectors.Whole(vector, payload)})
+                else:
+                    vector = self._client.embedding_model.embed(row["data"], "update")
+                    entities.update(vector_id=key, vector=vector, payload=payload)
 
     def listing_works(self, kind: str, query: SubjectQuery | None = None) -> bool:
         if not self._backend.mem0_lists:

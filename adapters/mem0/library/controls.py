@@ -92,13 +92,7 @@ class Controls:
 
     def _insert(self, vector_store: Any, subject: str, key: str) -> None:
         self._vector = self._vector or list(self._embed())
-        payload = {
-            "user_id": subject,
-            "data": "",
-            "hash": vectors.CONTROL_HASH,
-            "created_at": datetime.now(UTC).isoformat(),
-            "expiration_date": "1970-01-01",
-        }
+        payload = vectors.control_payload(subject, datetime.now(UTC))
         vector_store.insert(vectors=[self._vector], ids=[key], payloads=[payload])
 
 

@@ -16,20 +16,26 @@ _SCOPE = ("user_id", "agent_id", "run_id")
 
 Link = Callable[[str, str, dict[str, Any]], object]
 """Has Mem0 extract and link the entities of a memory, given its id, text and scope."""
+Opened = Callable[[vectors.Payloads], vectors.Payloads]
+"""Gives sealed rows their text."""
 
 
-def separate(collections: Collections, query: SubjectQuery, erased: vectors.Payloads, link: Link) -> None:
+def separate(
+    collections: Collections, query: SubjectQuery, erased: vectors.Payloads, link: Link, opened: Opened
+) -> None:
     """Delete each such entity, and give its other memories entities of their own."""
-    for key, entity in collections.linked(query).items() if erased else ():
+    erased = opened(erased)
+    for key, entity in opened(collections.linked(query)).items() if erased else ():
         links = set(entity["linked_memory_ids"])
         if not _names(entity, {each: erased[each] for each in links & erased.keys()}):
             continue
-        others = collections.by_id("memory", set(filter(vectors.UUID.fullmatch, links - erased.keys())))
+        ids = set(filter(vectors.UUID.fullmatch, links - erased.keys()))
+        others = opened(collections.by_id("memory", ids))
         if others and not _names(entity, others):
             query.known.add(ObjectId("entity", key))
             collections.remove("entity", [key])
             for memory_id, row in others.items():
-                link(memory_id, row.get("data", ""), {name: row[name] for name in _SCOPE if row.get(name)})
+                link(memory_id, row.get("data") or "", {name: row[name] for name in _SCOPE if row.get(name)})
 
 
 def _names(entity: dict[str, Any], memories: vectors.Payloads) -> bool:
@@ -37,4 +43,4 @@ def _names(entity: dict[str, Any], memories: vectors.Payloads) -> bool:
 
 
 def _plain(row: dict[str, Any]) -> str:
-    return " ".join(str(row.get("data", "")).lower().split())
+    return " ".join(str(row.get("data") or "").lower().split())

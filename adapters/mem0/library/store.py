@@ -14,7 +14,17 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ...calls import Call, Effect, ObjectId, Outcome, Status, as_minted
-from ...copies import Attribute, CopyClass, Doubt, FetchedRow, ForMany, ReadResult, SubjectQuery, UnclaimedRow
+from ...copies import (
+    Attribute,
+    CopyClass,
+    Doubt,
+    FetchedRow,
+    ForMany,
+    ReadResult,
+    RowForm,
+    SubjectQuery,
+    UnclaimedRow,
+)
 from ...methods import Arguments
 from ...scrub import ScrubPlan
 from ...store import NOT_COVERED, InMemory, Owners, UnsupportedStore
@@ -23,6 +33,8 @@ from ..backends.base import Backend
 from ..backends.embedded_qdrant import EmbeddedQdrant
 from ..backends.known import backend_of
 from ..history import History
+from ..sealing.parts import AsStored
+from ..sealing.store import Mem0Sealing
 from . import merged_entities, overrides, searching, signing_in
 from .calls import Mem0Calls
 from .collections import Collections
@@ -40,19 +52,29 @@ _SURVEY_PAGES = (20, 1000, 8000)
 class Mem0Library(Mem0Calls):
     gets_by_id = deletes_by_id = True
     memory_not_covered = ("raw_chat_turns",)
+    sealing: Mem0Sealing
 
     def __init__(self, client: Any) -> None:
         super().__init__(client)
         if not self._version.is_tested:
             self.untested = f"mem0ai {self.version}"
             _require_known_internals(client, self._version.is_before_2)
-        self._parts = Parts(client, reset_reconnects=bool(self.loop))
+        self._stored = AsStored(client)
+        self._parts = Parts(self._stored, reset_reconnects=bool(self.loop))
         settings, self._backend = client.config.vector_store, self._open_backend()
         # Neither refers to this object: a cycle would keep a dropped client's files locked.
-        connect, live = partial(_own_connection, client), partial(_live, self._backend)
+        connect, live = partial(_own_connection, self._stored), partial(_live, self._backend)
         file = self._parts.history_file
         self._history = History.at(file, live) if file else History(None, connect, live)
         self._vectors = Collections(self._backend, self._parts, self._history, self._version)
+        self.sealing = Mem0Sealing(
+            client,
+            self._backend,
+            self._vectors,
+            self._history,
+            is_before_2=self._version.is_before_2,
+            escapes_scopes=self._version.escapes_scopes,
+        )
         self.lists_completely, self.marker = self._vectors.is_exact, self._vectors.marker
         self.replica, self.volatile = self._history.identity(), not file
         if embedded := self._vectors.embedded:
@@ -79,7 +101,7 @@ class Mem0Library(Mem0Calls):
             return None  # The graph is part of the instance, and outlives the process.
         file, embedded = self._parts.history_file, self._vectors.embedded
         whole = bool(embedded and not embedded.folder)
-        return OwnHistory(file, self.client.db, self._history.collection.id, is_whole_store=whole)
+        return OwnHistory(file, self._stored.db, self._history.collection.id, is_whole_store=whole)
 
     def has_moved(self) -> bool:
         other_graph = graph_store_of(self.client) is not (self._graph and self._graph.store)
@@ -93,9 +115,10 @@ class Mem0Library(Mem0Calls):
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
         if call.effect is Effect.RESET:
-            EmbeddedQdrant.behind(self.client.vector_store)  # A reset may make a new, unlocked client.
+            EmbeddedQdrant.behind(self._stored.vector_store)  # A reset may make a new, unlocked client.
             if not self.has_moved():
                 self._sign_in()
+                self.sealing.restore_marker()
         outcome = super().outcome(call, answer)
         if call.effect is Effect.WRITE and call.subjects and self._is_overridden("add"):
             with suppress(Exception):  # The add has succeeded, and an erasure asks for each id again.
@@ -103,7 +126,7 @@ class Mem0Library(Mem0Calls):
         return outcome
 
     def owners(self, objects: Collection[ObjectId]) -> Owners:
-        rows = self._backend.get(self.client.vector_store, [obj.id for obj in objects])
+        rows = self._backend.get(self._stored.vector_store, [obj.id for obj in objects])
         rows |= self._vectors.stored("memory", [as_minted(obj.id) for obj in objects if obj.id not in rows])
         keys = {obj: obj.id if obj.id in rows else as_minted(obj.id) for obj in objects}
         return {obj: vectors.owner(rows[key]) for obj, key in keys.items() if key in rows}
@@ -113,7 +136,7 @@ class Mem0Library(Mem0Calls):
             return None
         # An untested backend may have left the user out of its answer.
         owner = vectors.owner(row) or ("" if self.lists_completely else None)
-        return FetchedRow({"id": object_id.id, **row}, owner)
+        return FetchedRow(self.sealing.opened(object_id.id, row)[0], owner)
 
     def delete_object(self, object_id: ObjectId) -> bool:
         """Delete from the backend itself, since Mem0's `delete` would copy the text to the history."""
@@ -127,7 +150,7 @@ class Mem0Library(Mem0Calls):
         if not self._vectors.was_reachable:
             return None
         for size in _SURVEY_PAGES:
-            rows = self._backend.page(self.client.vector_store, size)
+            rows = self._backend.page(self._stored.vector_store, size)
             owned = [key for key, row in vectors.without_controls(rows).items() if vectors.owner(row)]
             if owned and attribute("memory", owned).unowned:
                 return True
@@ -150,7 +173,7 @@ class Mem0Library(Mem0Calls):
         scope = call.selection
         if not isinstance(scope, dict) or not scope or not all(scope.values()):
             return {}  # Mem0 will refuse it.
-        rows = vectors.without_controls(self._backend.listing(self.client.vector_store, scope))
+        rows = vectors.without_controls(self._backend.listing(self._stored.vector_store, scope))
         return {ObjectId("memory", key): vectors.owner(row) for key, row in rows.items()}
 
     def made_here(self, objects: Collection[ObjectId]) -> Collection[ObjectId]:
@@ -160,10 +183,10 @@ class Mem0Library(Mem0Calls):
         if self._history.has_rows() or (self._graph and self._graph.has_nodes()):
             return True
         embedded = self._vectors.embedded  # Its folder may be a copy, which no other replica reads.
-        return bool(embedded and embedded.folder and self._backend.page(self.client.vector_store, 1))
+        return bool(embedded and embedded.folder and self._backend.page(self._stored.vector_store, 1))
 
     def places_holding(self, text: str, since: float) -> Sequence[str]:
-        with _own_connection(self.client) as connection:
+        with _own_connection(self._stored) as connection:
             tables = list(searching.tables_holding(connection, text))
         return [
             *tables,
@@ -193,6 +216,12 @@ class Mem0Library(Mem0Calls):
         # Once parts have moved, Mem0's own delete would copy the text to a history that Quietus cannot read.
         if self.has_moved() or not self._backend.mem0_lists:
             self._vectors.purge("memory", query)
+        elif self.sealing.keys:  # Mem0 sees no dark row, and stops at one that fails to open.
+            ids = self._vectors.rows("memory", query) if self._is_overridden("delete_all") else ()
+            try:
+                self._call_override("delete_all", ids, user_id=query.subject)
+            finally:
+                self._vectors.purge("memory", query)
         elif self._version.is_tested and (
             self.lists_completely or self._vectors.filters_exactly(query.subject)
         ):
@@ -225,10 +254,11 @@ class Mem0Library(Mem0Calls):
     def delete_memories(self, query: SubjectQuery) -> Outcome:
         selected = self._vectors.selected_memories(query)
         try:
-            merged_entities.separate(self._vectors, query, selected, self._link_entities)
+            merged_entities.separate(self._vectors, query, selected, self._link_entities, self._opened)
         finally:
-            for memory_id in selected:
-                if self.has_moved() or not self._vectors.loaded("memory", [memory_id]):
+            for memory_id, row in selected.items():
+                opens = self.sealing.opened(memory_id, row)[1] in (RowForm.CLEAR, RowForm.SEALED)
+                if self.has_moved() or not (opens and self._vectors.loaded("memory", [memory_id])):
                     self.delete_object(ObjectId("memory", memory_id))
                 else:
                     self._delete_memory(memory_id)
@@ -244,7 +274,7 @@ class Mem0Library(Mem0Calls):
         return self._history.purge_orphans(attribute)
 
     def unclaimed(self, query: SubjectQuery) -> Sequence[UnclaimedRow]:
-        return self._history.unclaimed(query)
+        return list(map(self.sealing.opened_unclaimed, self._history.unclaimed(query)))
 
     def claim(self, subject: str, rows: Collection[UnclaimedRow], *, ours: bool) -> None:
         self._history.claim(subject, rows, ours=ours)
@@ -263,6 +293,9 @@ class Mem0Library(Mem0Calls):
     def _file_bytes(self) -> CopyClass:
         remedy = self._backend.bytes_remedy
         return CopyClass("file_bytes", self._find_bytes, self._purge_bytes, residue=True, remedy=remedy)
+
+    def _opened(self, rows: vectors.Payloads) -> vectors.Payloads:
+        return {key: self.sealing.opened(key, row)[0] for key, row in rows.items()}
 
     def _is_overridden(self, method: str) -> bool:
         return self.foreign_arguments(method, {}, "mem0") is not None
@@ -306,17 +339,17 @@ class Mem0Library(Mem0Calls):
         collection = signing_in.collection_of(
             self._backend, self.location, embedded=bool(self._vectors.embedded)
         )
-        connect = partial(_own_connection, self.client)
+        connect = partial(_own_connection, self._stored)
         self._history.sign_in(collection, connect, escapes=self._version.escapes_scopes)
 
     def _open_backend(self) -> Backend:
         """Return the backend's description. On a version that it is not tested with, it needs a trial too."""
         if self._version.has_tested_backends:
-            return backend_of(self.client)
+            return backend_of(self._stored)
         try:
-            backend = backend_of(self.client)
+            backend = backend_of(self._stored)
         except (AttributeError, TypeError):  # It does not fit.
-            return Backend(self.client)
+            return Backend(self._stored)
         if type(backend) is not Backend and backend.name not in _TESTED_ON_EVERY_VERSION:
             self.untested = f"mem0ai {self.version} on {backend.name}"
         return backend
@@ -351,7 +384,7 @@ class Mem0Library(Mem0Calls):
 
     def _find_in_place(self, copy: CopyClass, query: SubjectQuery) -> ReadResult:
         try:
-            result = copy.find(query)
+            result = self.sealing.opened_result(copy.find(query), query)
         except ReplacedPartsError:
             return ReadResult(doubt=Doubt.REPLACED_PARTS)
         except Exception:

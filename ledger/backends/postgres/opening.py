@@ -35,6 +35,7 @@ GRANT USAGE ON SCHEMA {schema} TO {role};
 GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {role};
 GRANT INSERT ON entries, checkpoints, mentions TO {role};
 GRANT UPDATE ON head TO {role};
+GRANT UPDATE (version) ON ledger TO {role};
 GRANT INSERT, UPDATE ON subjects, objects, slots TO {role};
 GRANT INSERT, UPDATE, DELETE ON standing, unsettled, sealed, leases TO {role};
 """

@@ -5,7 +5,7 @@ is verified without the folder, on a server too, and nothing before a scrub has 
 """
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -91,6 +91,19 @@ class Chroma(Backend):
     def remove(self, vector_store: Any, ids: Collection[str]) -> None:
         for batch in rows.batches(ids):
             self.collection_of(vector_store).delete(ids=batch)
+
+    def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
+        return dict(rows.vectors_of(self.collection_of(vector_store), ids))
+
+    def replace(self, vector_store: Any, new: Mapping[str, vectors.Whole]) -> None:
+        """An update keeps each field that it does not name, and removes one that it gives as None."""
+        for batch in rows.batches(new):
+            old = self.get(vector_store, batch)
+            self.collection_of(vector_store).update(
+                ids=batch,
+                embeddings=[new[key].vector for key in batch],
+                metadatas=[dict.fromkeys(old.get(key, ())) | new[key].payload for key in batch],
+            )
 
     def remember(self, vector_store: Any, query: SubjectQuery, payloads: vectors.Payloads) -> None:
         if not self._candidates or not (new := traces.new_rows(query, payloads)):

@@ -1,20 +1,22 @@
 """`backup` and `restore`."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict
+from dataclasses import replace as replace_fields
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from ...governance import InvalidInputError
-from ...governance.recovery.replay import WITHOUT_JOURNAL, keep_journal, replay
-from ...governance.recovery.restore import restore as restore_folder
-from ...ledger import Ledger
-from ...ledger.admin.backup import back_up, require_intact
-from ...ledger.location import resolve
-from ..command import Target, command
-from ..output import Output
+from ....governance import InvalidInputError
+from ....governance.recovery.lost_keys import in_words
+from ....governance.recovery.replay import WITHOUT_JOURNAL, keep_journal, replay
+from ....governance.recovery.restore import restore as restore_folder
+from ....ledger import Ledger, QuietusError
+from ....ledger.admin.backup import back_up, require_intact
+from ....ledger.location import resolve
+from ...command import Target, command
+from ...output import Output
 
 commands = Typer()
 
@@ -78,12 +80,24 @@ def restore(
             )
         else:
             raise InvalidInputError("restore a database with its own tools, then use --replay-only")
+    if done.dark_subjects is None:
+        done = replace_fields(done, dark_subjects=_unreadable_subjects(out, target))
     out.document({**asdict(done), "moved_aside": aside and str(aside)})
     out.line(f"Restored, as entry {done.entry} records. Journal records replayed: {done.replayed:,}.")
     if done.journal != "whole":
         out.note("The journal was not whole. Repeat the erasures, holds and revocations since the backup.")
+    if done.dark_subjects != 0:
+        out.line(f"{in_words(done.dark_subjects)}.")
     if aside:
         out.note(
             f"The replaced files are in {aside}. Delete them when you are sure: they hold subjects' keys."
         )
     out.note("Restart every process on this ledger, then back up and take a new anchor.")
+
+
+def _unreadable_subjects(out: Output, target: Target) -> int | None:
+    """Ask the configured stores, since the ledger that was replaced could not say."""
+    with suppress(QuietusError), target.with_stores() as governor, out.progress("Reading the sealed rows"):
+        reports = governor.seal(dry_run=True)
+        return None if any(each.problem for each in reports) else sum(e.unreadable_subjects for e in reports)
+    return None

@@ -7,13 +7,13 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from ...governance import InvalidInputError
-from ...ledger import Ledger, LedgerUnavailableError
-from ...ledger.keys.keyring import KeyKind
-from ...ledger.location import PostgresUrl
-from ...ledger.tlog.note import to_base64
-from ..command import Target, command
-from ..output import Output
+from ....governance import InvalidInputError
+from ....ledger import Ledger, LedgerUnavailableError
+from ....ledger.keys.keyring import KeyKind
+from ....ledger.location import PostgresUrl
+from ....ledger.tlog.note import to_base64
+from ...command import Target, command
+from ...output import Output
 
 commands = Typer()
 
@@ -31,7 +31,7 @@ def migrate(
         raise InvalidInputError(f"--to must be a postgresql:// URL: {error}") from None
     if not (find_spec("psycopg") and find_spec("psycopg_pool")):
         raise InvalidInputError("this needs more packages: install Quietus with its `postgres` extra")
-    from ...ledger.admin.migration import migrate as move
+    from ....ledger.admin.migration import migrate as move
 
     deployment = target.deployment
     with closing(deployment.ledger()) as source:

@@ -7,10 +7,10 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from ...ledger.admin import rotation
-from ...ledger.keys.keyring import KeyKind, Keyring, make_keys
-from ..command import Target, command
-from ..output import Output
+from ....ledger.admin import rotation
+from ....ledger.keys.keyring import KeyKind, Keyring, make_keys
+from ...command import Target, command
+from ...output import Output
 
 commands = Typer(help="List, rotate and retire the ledger's keys.")
 keygen_command = Typer()
@@ -58,11 +58,18 @@ def rotate(out: Output, target: Target, kind: Kind) -> None:
 
 
 @command(commands)
-def retire(out: Output, target: Target, kind: Kind) -> None:
+def retire(
+    out: Output,
+    target: Target,
+    kind: Kind,
+    backed_up: Annotated[
+        bool, Option("--backed-up", help="Your word that other tools have made a backup since the rotation.")
+    ] = False,
+) -> None:
     """Destroy the replaced keys. Backups from before their rotation can then not be restored."""
     with closing(target.deployment.ledger()) as opened:
         with out.progress("Retiring"):
-            keys = rotation.retire(opened, kind)
+            keys = rotation.retire(opened, kind, backed_up=backed_up)
         out.document({"kind": kind, "retired": keys})
         for key in keys:
             out.line(f"Retired {key}")

@@ -1,0 +1,1 @@
+"""The commands that look after a ledger and its keys: `keys`, `backup`, `migrate` and `sealing`."""
