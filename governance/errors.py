@@ -84,7 +84,7 @@ class SealedStoreError(InvalidInputError):
     code = "sealed_store"
 
 
-class UnreadableRowError(QuietusError):
+class UnreadableRowError(StoreFailedError):
     """A sealed row fails to open, and no erasure has destroyed its key. The message names the row."""
 
     code = "unreadable_row"

@@ -66,7 +66,8 @@ class _Story:
         refusal = self._write_again()
         holders = self._search_bytes()
         forgery = self._verify_offline(erased, left)
-        self._seal()
+        if not Version.of(self._memory.__wrapped__).is_before_2:
+            self._seal()
         self._out.document(
             {
                 "key": self._governor.ledger.verifier_key,
