@@ -13,6 +13,7 @@ STATUS = {
     "invalid_subject": 422,
     "invalid_input": 422,
     "unsupported_store": 422,
+    "sealed_store": 422,
     "idempotency_key_reused": 422,
     "unauthenticated": 401,
     "forbidden": 403,
@@ -22,6 +23,7 @@ STATUS = {
     "manifest_changed": 412,
     "legal_hold": 423,
     "store_failed": 502,
+    "unreadable_row": 502,
     "ledger_unavailable": 503,
     "store_rebuilding": 503,
 }

@@ -138,7 +138,7 @@ class Deployment:
                 store = call_factory(settings.factory, self.folder, ledger)
             store.ephemeral = store.ephemeral or is_ephemeral(settings.ephemeral)
             if wants_seal(settings.seal, settings.seal_fields):
-                ask_to_seal(store, settings.seal_fields)
+                ask_to_seal(store, settings.seal_fields or ())
         else:
             store = open_remote(settings, self.folder)
         if settings.backup_retention_days is not None:

@@ -83,7 +83,7 @@ class PythonStore(StoreSettings):
     factory: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
     ephemeral: bool | None = None
     seal: bool = False
-    seal_fields: list[str] = Field(default_factory=list)
+    seal_fields: list[str] | None = None
 
 
 class RemoteStore(StoreSettings):

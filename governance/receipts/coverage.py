@@ -167,6 +167,7 @@ _REASONS: dict[str, str] = {
     ReasonCode.ORPHANS: _NOT_SURELY_THEIRS,
     ReasonCode.UNCLAIMED: _NOT_SURELY_THEIRS,
     ReasonCode.OTHER_ID: "Some of the data is held under another id, and was left.",
+    ReasonCode.UNREADABLE: "An encrypted record could not be opened.",
     ReasonCode.UNSCRUBBED_FILES: "The system's files may keep traces of the deleted data.",
 }
 

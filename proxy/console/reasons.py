@@ -161,6 +161,9 @@ EXPLANATIONS = {
         "is theirs too, erase the person under both.",
         (_LOOK,),
     ),
+    ReasonCode.UNREADABLE: Explanation(
+        "The store {} has an encrypted record that cannot be opened. Ask whoever runs Quietus.", (_LOOK,)
+    ),
 }
 _OF_A_LATER_RELEASE = Explanation("Nothing is proved about the store {}. Ask whoever runs Quietus.", (_LOOK,))
 _COPIES = {

@@ -91,7 +91,7 @@ def test_making_a_ledger_keeps_other_files(tmp_path):
 
 def test_a_newer_ledger_is_refused(folder):
     with closing(sqlite3.connect(folder / "ledger.db")) as connection, connection:
-        connection.execute("UPDATE ledger SET version = version + 1")
+        connection.execute("UPDATE ledger SET version = 3")
     with pytest.raises(LedgerUnavailableError, match="newer Quietus"):
         Ledger(folder)
 

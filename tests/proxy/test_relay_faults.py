@@ -73,7 +73,10 @@ def test_a_failing_store_gets_each_write_once_and_is_not_verified(start, fault):
     assert forget(proxy)["verdict"] == "unknown"
 
 
-@pytest.mark.parametrize("fault", [name for name in FAULTS if name != "silent"])
+@pytest.mark.parametrize(
+    "fault",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name == "429")) for name in FAULTS if name != "silent"],
+)
 def test_a_delete_that_cannot_be_read_back_is_not_verified(start, fault):
     notes = Notes()
     proxy, upstream = start(lambda seen: notes(seen) if notes.rows else FAULTS[fault][0](seen))

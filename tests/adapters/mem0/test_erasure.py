@@ -237,6 +237,7 @@ def test_a_dry_run_changes_no_row(memory, tmp_path):
     assert memory.forget(ADA, expected_manifest=preview.manifest_hash).complete
 
 
+@pytest.mark.slow
 def test_go_accepts_a_real_receipt_and_refuses_an_altered_one(raw, ledger):
     raw.delete(add(raw))
     memory = wrap(raw, ledger=ledger)
