@@ -13,7 +13,7 @@ from ..loop import HomeLoop
 from .connections import send_on_new_connection
 from .own_clients import OwnClients
 from .pacing import Rate, account_at
-from .retries import heed, send_within_limit
+from .retries import answer_due, heed, send_within_limit
 
 TIMEOUT = 30.0
 CREDENTIALS = ("authorization", "x-api-key")
@@ -112,6 +112,7 @@ class Api:
 
     def _send(self, request: httpx.Request, deadline: float | None) -> httpx.Response:
         assert self._client
+        deadline = answer_due(deadline)
         seconds = TIMEOUT if deadline is None else max(deadline - time.monotonic(), _MIN_TIMEOUT)
         request.extensions["timeout"] = httpx.Timeout(seconds).as_dict()
         if self.loop and not self.loop.within_reach() and isinstance(self._client, httpx.AsyncClient):

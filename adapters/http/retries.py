@@ -4,6 +4,7 @@
 |---|---|---|
 | with a deadline: an erasure, an export | yes | until the deadline |
 | inside `polling()` | to half of it, unless an erasure is waiting | never: its caller asks again later |
+| inside `ahead_of_reads()` | yes | until the deadline of the reads that follow |
 | a look-up: a GET, or inside `looking_up()` | no, since a user's call is waiting | `_PATIENCE` |
 | any other, which may be a user's write | no | never, and it is sent once |
 """
@@ -28,6 +29,7 @@ _BACKOFF = wait_exponential(0.25, max=30)
 
 _Purpose = Literal["poll", "erasure's poll", "look-up"]
 _purpose: ContextVar[_Purpose | None] = ContextVar("purpose", default=None)
+_reads_deadline: ContextVar[float | None] = ContextVar("reads_deadline", default=None)
 
 
 def polling(*, for_erasure: bool = False) -> AbstractContextManager[None]:
@@ -38,6 +40,24 @@ def polling(*, for_erasure: bool = False) -> AbstractContextManager[None]:
 def looking_up() -> AbstractContextManager[None]:
     """Mark the calls inside as reads, which may be sent again whatever their method."""
     return _marked("look-up")
+
+
+@contextmanager
+def ahead_of_reads(deadline: float) -> Iterator[None]:
+    """Let the calls inside wait for their turn as long as the reads after them, which would take it."""
+    token = _reads_deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _reads_deadline.reset(token)
+
+
+def answer_due(deadline: float | None) -> float | None:
+    """Return when to give up on a call that is sent now. One ahead of reads leaves them most of the time."""
+    if (reads_deadline := _reads_deadline.get()) is None:
+        return deadline
+    now = time.monotonic()
+    return now + (reads_deadline - now) / 4
 
 
 @contextmanager
@@ -53,6 +73,8 @@ def send_within_limit(
     send: Callable[[], httpx.Response], method: str, deadline: float | None, account: Account, rate: Rate
 ) -> httpx.Response:
     """Send a call as the table above says. Raise `RateLimited` as soon as a wait is known not to fit."""
+    if deadline is None:
+        deadline = _reads_deadline.get()
     if deadline is not None:
         return _send_until(deadline, send, account, rate)
     if _purpose.get() == "erasure's poll":

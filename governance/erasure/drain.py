@@ -5,20 +5,26 @@ is settled by its outcome, or by a probe that followed it through the store's qu
 settled once the store's `settle_after` has passed, and the receipt says so.
 
 A write may land where no read shows it. So a probe counts only if a delete comes after it.
+
+Nothing that is read beside an unsettled write is kept. So a poll or probe that the rate limit has turned
+away takes the store's next turn: otherwise every attempt could spend it on the same reads.
 """
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
 from ...adapters.calls import Effect, Status
+from ...adapters.copies import RateLimited
+from ...adapters.http.retries import ahead_of_reads
 from ...ledger.tlog.entry import timestamp
 from ...ledger.transaction import Transaction, View
 from ..backoff import backoff_attempts
 from ..concurrency import wait_for_all
 from ..gate.outcomes import append_outcome
-from ..gate.queued import follow
+from ..gate.queued import Poll, poll
 from ..log.entries import (
     DIED,
     OutcomeEntry,
@@ -37,6 +43,8 @@ from ..tracing import traced
 from .instances import RECENT_OF_ANYBODY
 
 _OVERDUE_TASKS = 20
+_POLLS_BEFORE_A_DELETE = 20
+"""No fewer than `_OVERDUE_TASKS`, which a wait may have reopened."""
 _FOLLOW_SECONDS = 1.0
 _PROBE_FAILURES = 3
 
@@ -56,6 +64,9 @@ class Drain:
             if not ignore_adds and (queue := each.store.queue())
         }
         self._failures = Counter[Probes]()
+        self._turned_away: dict[int | Probes, bool] = {}
+        """By a write's index or a queue: whether the rate limit stopped the last question about it."""
+        self._lock = threading.Lock()
         self.unsettled: list[WriteEntry | Probes] = []
         """The writes that no wait has seen settled before a round, and the queues not seen to pass."""
         self.relies_on_time = False
@@ -81,7 +92,8 @@ class Drain:
             queued = [write.intent for write in timed if write.open_until > now]
             unsettled: list[WriteEntry | Probes] = [*in_flight, *queued, *behind]
             if not unsettled or first:  # A later wait that fails is followed by no new read.
-                self._drained_at, self.unsettled = size, unsettled
+                with self._lock:
+                    self._drained_at, self.unsettled = size, unsettled
                 self.relies_on_time = len(timed) > len(queued)
             if not unsettled:
                 return True
@@ -94,6 +106,32 @@ class Drain:
             if not (busy or probed):
                 break
         return False
+
+    def catch_up(self, governed: GovernedStore, deadline: float, *, delete_follows: bool) -> None:
+        """Ask what the rate limit kept `wait` from asking. Call it before the round's first read of a store.
+
+        It runs on that store's thread, so the others do not wait for this one's limit.
+        """
+        unsettled = [each for each in self.unsettled if each.place == governed.place]
+        writes = [each for each in unsettled if isinstance(each, WriteEntry)]
+        unasked = [write for write in writes if self._turned_away.get(write.index)]
+        queue = self._queues.get(governed.place)
+        probes = queue if delete_follows and not writes and queue in unsettled else None
+        if not (unasked or (probes and self._turned_away.get(probes))):
+            return
+        with ahead_of_reads(deadline):
+            for write in unasked[: _POLLS_BEFORE_A_DELETE if delete_follows else None]:
+                if poll(governed, write) is not Poll.NO_MORE_TO_ASK:
+                    break
+            if probes:
+                self._step(probes, deadline)
+        with self._ledger.read() as view:
+            log = self._log(view)
+            has_passed = probes and self._has_passed(view, log, probes, delete_follows=True)
+        logged = (log.writes[write.index] for write in unasked if write.index in log.writes)
+        settled = [probes] if has_passed else [each.intent for each in logged if not each.open_until]
+        with self._lock:
+            self.unsettled = [each for each in self.unsettled if each not in settled]
 
     def pass_queues(self, until: float) -> None:
         """Probe the stores' queues until they have passed the writes that have ended."""
@@ -183,20 +221,22 @@ class Drain:
 
     def _advance(self, queues: Sequence[Probes], until: float, *, at_once: bool = False) -> bool:
         """Take the next step with each queue's probes. Return False if none is left that answers."""
-
-        def advance(queue: Probes) -> None:
-            try:
-                queue.advance(until, at_once=at_once)
-            except Exception:  # The queue has not been seen to pass, so nothing is verified.
-                self._failures[queue] += 1
-
         steps = {
-            each: each.governed.pool.start(partial(advance, each))
+            each: each.governed.pool.start(partial(self._step, each, until, at_once=at_once))
             for each in queues
             if self._failures[each] < _PROBE_FAILURES
         }
         wait_for_all(steps, max(until, time.monotonic() + _FOLLOW_SECONDS))
         return bool(steps)
+
+    def _step(self, queue: Probes, until: float, *, at_once: bool = False) -> None:
+        self._turned_away[queue] = False
+        try:
+            queue.advance(until, at_once=at_once)
+        except RateLimited:
+            self._turned_away[queue] = True
+        except Exception:  # The queue has not been seen to pass, so nothing is verified.
+            self._failures[queue] += 1
 
     def _abandon(self, writes: list[WriteEntry]) -> None:
         """Settle the writes of a process that is taken for dead."""
@@ -219,7 +259,8 @@ class Drain:
         def follow_all(governed: GovernedStore) -> None:
             for write in due + overdue:
                 if write.intent.place == governed.place:
-                    follow(governed, write.intent, reopen=write.open_until <= now)
+                    result = poll(governed, write.intent, reopen=write.open_until <= now)
+                    self._turned_away[write.intent.index] = result is Poll.RATE_LIMITED
 
         if due or overdue:
             until = max(until, time.monotonic() + _FOLLOW_SECONDS)

@@ -114,6 +114,7 @@ def _clear_store(run: ErasureRun, share: StoreErasure) -> None:
         share.inventory_failure = run.rounds[0][0].unlisted_ids
         may_run_late = outcome.status is Status.ACCEPTED
     else:
+        run.drain.catch_up(share.governed, run.deadline, delete_follows=run.scope.raises_fence)
         share.take_inventory(run.scope.of)
         if _may_delete(run, share):
             share.delete(run.actor.get("actor"))

@@ -4,6 +4,8 @@ The write path follows each in the background, which a restart can cut short. So
 ask again about any that are left.
 """
 
+from enum import Enum, auto
+
 from ...adapters.calls import Outcome, Status
 from ...adapters.copies import RateLimited
 from ...adapters.http.retries import polling
@@ -13,8 +15,20 @@ from ..stores.governed import GovernedStore
 from .outcomes import append_outcome, outcome_fields, task_name
 
 
-def follow(governed: GovernedStore, intent: WriteEntry, *, reopen: bool = False) -> bool:
-    """Ask the store about a queued write, and record its end. Return whether there is no more to ask.
+class Poll(Enum):
+    NO_MORE_TO_ASK = auto()
+    RUNNING = auto()
+    RATE_LIMITED = auto()
+    FAILED = auto()
+
+
+def follow(governed: GovernedStore, intent: WriteEntry) -> bool:
+    """Poll a queued write, and return whether there is no more to ask."""
+    return poll(governed, intent) is Poll.NO_MORE_TO_ASK
+
+
+def poll(governed: GovernedStore, intent: WriteEntry, *, reopen: bool = False) -> Poll:
+    """Ask the store about a queued write, and record its end.
 
     With `reopen`, a write that is still running gets another `settle_after`.
     """
@@ -23,14 +37,15 @@ def follow(governed: GovernedStore, intent: WriteEntry, *, reopen: bool = False)
     with ledger.read() as view:
         task = view.vault.get_sealed(ref, name)
     if task is None:
-        return True
+        return Poll.NO_MORE_TO_ASK
     try:
         with polling(for_erasure=reopen):
             outcome = governed.store.follow(task)
+        result = Poll.RUNNING if outcome.status is Status.ACCEPTED else Poll.NO_MORE_TO_ASK
     except RateLimited:  # The store can answer later, so time alone must not settle the write.
-        outcome = Outcome(Status.ACCEPTED)
+        outcome, result = Outcome(Status.ACCEPTED), Poll.RATE_LIMITED
     except Exception:  # Without an answer, `settle_after` decides.
-        return False
+        return Poll.FAILED
     running = outcome.status is Status.ACCEPTED
 
     def record(transaction: Transaction) -> None:
@@ -45,4 +60,4 @@ def follow(governed: GovernedStore, intent: WriteEntry, *, reopen: bool = False)
 
     if reopen or not running:
         ledger.commit(record)
-    return not running
+    return result

@@ -62,8 +62,7 @@ def test_150_threads_at_600_calls_a_window_end_deleted_with_the_true_verdict(acc
     while receipts[-1].stores[0].reason_codes & {"rate_limited", "unfinished", "timed_out"}:
         calls = sum(limit.admitted)
         assert calls < 6000  # About three times what it takes if no work is repeated.
-        # Every other recheck starts in a new window. In a spent one, it cannot ask if the delete has ended.
-        time.sleep(0.3 if len(receipts) % 2 else limit.window)
+        time.sleep(0.3)
         with account.new_governor() as restarted:
             receipts.append(restarted.recheck("u1", timeout=timeout))
         if sum(limit.admitted) - calls < 100 and limit.admitted[-1] < 300:
@@ -74,6 +73,28 @@ def test_150_threads_at_600_calls_a_window_end_deleted_with_the_true_verdict(acc
     assert account.zep.holds("Berlin") == bool(kept)
     assert limit.refused == 0
     assert max(limit.admitted) <= 305  # Half, and the look-ups of each restart.
+
+
+def leave_turns_for_reads_but_not_for_polls(account):
+    """Spend half of Quietus's share of a window that outlasts the test."""
+    account.zep.rate_limit = limit = RateLimit(800, window=3000)
+    while sum(limit.admitted) < 220:
+        account.keeper.export("nobody")
+
+
+@slow
+@pytest.mark.parametrize("has_landed", [True, False])
+def test_a_poll_that_the_limit_turned_away_goes_ahead_of_the_reads(account, has_landed):
+    account.govern()
+    user = account.user("u1")
+    account.stop_ingesting()
+    account.episode(user, "Berlin")
+    leave_turns_for_reads_but_not_for_polls(account)
+    account.stop_ingesting(not has_landed)
+    receipt = account.keeper.forget("u1", timeout=4)
+    assert ("unsettled_write" in receipt.stores[0].reason_codes) == (not has_landed)
+    assert account.all("users") == []
+    assert has_landed or not receipt.complete
 
 
 @slow
