@@ -16,7 +16,7 @@ from quietus.adapters.copies import RateLimited
 from quietus.adapters.http.api import Api
 from quietus.adapters.http.generic import GenericStore, Paths
 from quietus.adapters.http.pacing import Rate
-from quietus.adapters.http.retries import looking_up, polling
+from quietus.adapters.http.retries import ahead_of_reads, looking_up, polling
 from quietus.governance import InvalidInputError
 from quietus.governance.config.deployment import Deployment
 from quietus.wrap import governor, wrap
@@ -179,6 +179,13 @@ def test_polls_never_wait_and_leave_half_of_the_share_to_erasures(api, store, pa
     for _ in range(10):
         api("GET /rows", deadline=within(1))
     assert (store.call_count, pauses) == (20, [])
+
+
+def test_a_poll_ahead_of_reads_waits_as_they_would_and_leaves_them_most_of_the_time(api, store, pauses):
+    store.side_effect = [refusal("6"), OK]
+    with ahead_of_reads(within(14)), polling():
+        api("GET /tasks/1")
+    assert (pauses, store.calls.last.request.extensions["timeout"]["read"]) == ([6], 2)
 
 
 def from_the_file(folder, kind="zep-ce", **settings):
