@@ -56,7 +56,11 @@ _templates = Environment(
 )
 _templates.globals.update(url=url, OBSTACLES=OBSTACLES)
 _templates.filters.update(
-    plain=plain, explained=explained, copy_words=copy_words, not_covered=coverage.explained
+    plain=plain,
+    explained=explained,
+    copy_words=copy_words,
+    not_covered=coverage.explained,
+    sealing_in_words=coverage.sealing_in_words,
 )
 
 
