@@ -84,14 +84,20 @@ def _read_findings(run: ErasureRun, view: View) -> _Findings:
         run.manifest_hash(log, derived if run.derived_before is None else run.derived_before),
         derived if derived and run.is_fenced(view) else [],
         {} if run.scope.selection else dict(_scrubs(run, view, log, decision)),
-        _sealed_stores(run, view, log) if is_erasure else (),
+        _sealed_stores(run, view, log, decision) if is_erasure else (),
     )
 
 
-def _sealed_stores(run: ErasureRun, view: View, log: SubjectLog) -> tuple[SealedStore, ...]:
+def _sealed_stores(
+    run: ErasureRun, view: View, log: SubjectLog, decision: Decision
+) -> tuple[SealedStore, ...]:
     in_clear = {share.governed.place for share in run.shares if RowForm.CLEAR in share.forms}
-    untested = {each.place for each in run.stores if each.store.untested}
-    return sealed_stores(view, log, {each.place for each in run.stores}, in_clear, untested)
+    surely_read = {
+        governed.place
+        for governed, verdict in zip(run.stores, decision.stores, strict=True)
+        if not governed.store.untested and all(copy.verdict is not Verdict.UNKNOWN for copy in verdict.copies)
+    }
+    return sealed_stores(view, log, {each.place for each in run.stores}, in_clear, surely_read)
 
 
 def _destroy_sealing_keys(run: ErasureRun, transaction: Transaction) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from ...adapters.sealing import SealState
+from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import View
 from ..log.entries import (
     ConversionEntry,
@@ -26,11 +27,11 @@ def sealed_stores(
     log: SubjectLog,
     read: Collection[str],
     seen_in_clear: Collection[str],
-    untested: Collection[str],
+    surely_read: Collection[str],
 ) -> tuple[SealedStore, ...]:
     """Report on each place that has been sealed, if it is among those read or the person was written there.
 
-    The last two arguments name the places where the erasure saw a clear row, and where it knows too little.
+    The last two arguments name the places where the erasure saw a clear row, and where it would have.
     """
     if not (entries := seals(view)):
         return ()
@@ -41,7 +42,7 @@ def sealed_stores(
         here = [each for each in instances if each.place == entry.place]
         if entry.place in seen_in_clear or _was_in_clear(entry, log):
             in_clear = InClear.YES
-        elif entry.place not in untested and _was_sealed_throughout(view, entry, log, here):
+        elif entry.place in surely_read and _was_sealed_throughout(view, entry, log, here):
             in_clear = InClear.NEVER
         else:
             in_clear = InClear.UNKNOWN
@@ -88,5 +89,11 @@ def _was_sealed_throughout(
         entry.state is SealState.SEALED
         and bool(survey and not survey.older_rows)
         and not any(each.older_copies for each in instances)
+        and not any(_may_hide_clear_writes(each, entry) for each in view.facts_under("restore"))
         and all(each.index > entry.index for each in intents)
     )
+
+
+def _may_hide_clear_writes(restore: Entry, seal: SealEntry) -> bool:
+    """A restore loses the writes since its backup. They were sealed only if the place was so all along."""
+    return bool(restore["journal"] != "whole" or seal.index >= restore["size"])

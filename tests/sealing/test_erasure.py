@@ -122,3 +122,13 @@ def test_only_the_erasure_of_the_person_destroys_their_key(memory):
         memory.forget("ada")
     assert memory.forget("bob").sealing.key == "none"
     assert texts(memory, "ada") == ["Likes rum"]
+
+
+@pytest.mark.slow
+def test_a_history_that_may_be_theirs_counts_against_never_in_the_clear(raw, ledger):
+    remember(wrap(raw, ledger=ledger), "bob", "Likes rum")
+    raw.delete(remember(raw, "ada", "Written and deleted past the gate"))
+    memory = wrap(raw, ledger=ledger, seal=True)
+    governor(memory).seal()
+    remember(memory, "ada", "Likes tea")
+    assert memory.forget("ada").sealing.stores[0].in_clear == "unknown"

@@ -10,6 +10,7 @@ import pytest
 from kit.mem0 import open_mem0, shut
 from kit.sealing import found, remember, texts
 from quietus.governance import Governor
+from quietus.governance.recovery.replay import keep_journal
 from quietus.governance.recovery.restore import restore
 from quietus.ledger import QuietusError
 from quietus.ledger.admin.backup import back_up
@@ -119,3 +120,21 @@ def test_only_a_ledger_with_seals_has_a_new_version(raw, ledger):
     assert version() == 1
     wrap(raw, ledger=ledger, seal=True)
     assert version() == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("sealed_first", "in_clear"), [(False, "unknown"), (True, "never")])
+def test_a_restore_that_may_have_lost_a_write_in_the_clear_says_so(tmp_path, ledger, sealed_first, in_clear):
+    raw = open_mem0(tmp_path / "mem0")
+    memory = wrap(raw, ledger=ledger, seal=sealed_first)
+    keep_journal(governor(memory).ledger, tmp_path / "journal")
+    remember(memory, "bob", "Likes rum")
+    back_up(governor(memory).ledger, tmp_path / "backup")
+    remember(memory, "ada", "Likes tea")
+    keeper = governor(wrap(raw, ledger=ledger, seal=True))
+    keeper.seal()
+    keeper.close()
+    governor(memory).close()
+    shut(raw)
+    restore(tmp_path / "backup", tmp_path / "new", keys=ledger)
+    assert reopened(tmp_path, tmp_path / "new").forget("ada").sealing.stores[0].in_clear == in_clear

@@ -127,3 +127,11 @@ def test_nothing_is_proved_while_inference_does_not_work(memory, raw):
     raw.llm = None
     assert "models" in problem_of(memory)
     assert "untested_version" in memory.forget("ada").downstream_error
+
+
+def test_a_sealed_store_works_and_its_receipt_claims_nothing(raw, tmp_path):
+    memory = wrap(raw, ledger=tmp_path / "ledger", seal=True)
+    memory.add("Zanzibar", user_id="ada")
+    assert (texts_of(memory, "ada"), files_holding(tmp_path, "Zanzibar")) == (["Zanzibar"], [])
+    receipt = memory.forget("ada")
+    assert (receipt.verdict, receipt.sealing.stores[0].in_clear) == ("unknown", "unknown")

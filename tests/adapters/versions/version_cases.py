@@ -17,7 +17,9 @@ from kit import needs
 from kit.backends.base import kits
 from kit.mem0 import files_holding, open_mem0, payloads_in, pgvector
 from kit.mem0_platform import KEY, Platform
+from kit.sealing import EVERY_WORD, WORDS, found, populate, remember, texts
 from kit.stores_table import check_row
+from kit.traces import DenseVectors
 from quietus.adapters.mem0.library.calls import EFFECTS
 from quietus.wrap import LegalHoldError, SubjectForgottenError, governor, wrap
 
@@ -307,6 +309,29 @@ def test_a_graph_in_a_kuzu_file_is_erased_and_never_verified(folder, ledger, cap
     assert files_holding(folder, "zanzibar")
     assert (receipt.verdict, classes(receipt)["graph_bytes"].verdict) == ("unknown", "unknown")
     check_row("Mem0 before 2, with a graph in a Kuzu file", [receipt.verdict], "bytes in Kuzu's file", ())
+
+
+@kinds
+@pytest.mark.skipif(VERSION != "2.0.0", reason="the oldest version that can be sealed")
+def test_a_store_is_sealed_searched_erased_and_unsealed(folder, ledger, table, kind):
+    raw = open_mem0(folder, kind, vectors=pgvector(*table))
+    raw.embedding_model = DenseVectors()
+    key, word = populate(wrap(raw, ledger=ledger), raw)["ada"][0], WORDS["bob"][0]
+
+    def answers():
+        return texts(raw, "ada"), found(raw, "ada", "keeps"), done(raw.history(key))
+
+    assert all(before := answers())
+    memory = wrap(raw, ledger=ledger, seal=True)
+    assert answers() == before
+    assert governor(memory).seal()[0].problem is None
+    done(memory.update(remember(memory, "bob", "Keeps a cat"), f"Keeps {word} again"))
+    assert not [e for e in EVERY_WORD if e in "".join(payloads_in(*table)) or files_holding(folder, e)]
+    assert answers() == before
+    receipt = done(memory.forget("bob"))
+    assert (receipt.verdict, receipt.sealing.key) == ("verified", "destroyed")
+    assert governor(memory).unseal()[0].state == "unsealed"
+    assert answers() == before
 
 
 OTHER_PROCESS = """
