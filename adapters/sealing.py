@@ -119,6 +119,10 @@ class Sealing(ABC):
         """Have every read and write of the client pass through these keys from now on."""
 
     @abstractmethod
+    def detach(self) -> None:
+        """Leave the client as it was before `attach`."""
+
+    @abstractmethod
     def marker(self) -> str | None:
         """Return the id of the ledger that the store says has sealed it."""
 

@@ -20,7 +20,15 @@ from ..adapters.inference import known_classes
 from ..governance import Governor, InvalidInputError
 from ..governance.stores.governed import GovernedStore
 from .in_place import govern_in_place
-from .wrapping import Options, lazily, require_options, warn_of_another_ledger, wrap
+from .wrapping import (
+    Options,
+    lazily,
+    refuse_more_sealing,
+    require_options,
+    sealed_fields,
+    warn_of_another_ledger,
+    wrap,
+)
 
 _POLICY = ("on_delete", "on_receipt", "watch_days")
 _CLIENT_MODULES = ("", ".client", ".base_client")  # Zep's packages do not load their clients themselves.
@@ -39,6 +47,7 @@ def install(**options: Unpack[Options]) -> "Installation":
     with _lock:
         if _active:
             clients = _active[0]._clients
+            refuse_more_sealing(options, clients.sealed, "Quietus is already installed", "install")
             warn_of_another_ledger(
                 clients.ledger.location, options.get("ledger"), "Quietus is already installed"
             )
@@ -80,7 +89,7 @@ class _Clients:
 
     def __init__(self, options: Options) -> None:
         self._policy: dict[str, Any] = {key: value for key, value in options.items() if key in _POLICY}
-        self.ledger = lazily(options.get("ledger"))
+        self.ledger, self.sealed = lazily(options.get("ledger")), sealed_fields(options)
         Governor(self.ledger, **self._policy).store_set.open_if_up()  # Refuses bad options, or a wrong key.
         pinned: Options = {**options, "ledger": self.ledger}
         self._wrap = functools.partial(wrap, **pinned)

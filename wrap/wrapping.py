@@ -20,7 +20,16 @@ from ..governance.jobs.replica_poller import start_polling
 from ..governance.recovery.replay import keep_journal
 from ..governance.stores.ephemeral import is_ephemeral
 from ..governance.stores.opening import open_soon
-from ..governance.stores.sealing import ask_to_seal, is_sealing, journal_warning, refuse_if_marked, wants_seal
+from ..governance.stores.sealing import (
+    ask_to_seal,
+    field_names,
+    is_sealing,
+    journal_warning,
+    keys_of,
+    refuse_if_marked,
+    unasked_if_refused,
+    wants_seal,
+)
 from ..governance.stores.store_set import StoreSet, as_store
 from ..governance.validation import require_number
 from ..ledger import Ledger, LedgerUnavailableError
@@ -70,10 +79,9 @@ def wrap(client: Any = _NO_CLIENT, **options: Unpack[Options]) -> Any:
         return rewrap
     if (wrapped := wrapper_of(client)) is not None:
         warn_of_another_ledger(wrapped._self_stores.location, options.get("ledger"))
-        if options.get("seal") and not is_sealing(wrapped._self_store):
-            raise InvalidInputError(
-                "this client is already wrapped without `seal`: pass it to the first wrap()"
-            )
+        keys = keys_of(wrapped._self_store)
+        sealed = keys.fields if keys and keys.is_wanted else None
+        refuse_more_sealing(options, sealed, "this client is already wrapped", "wrap")
         _use_again(wrapped._self_stores)
         return client
     if isinstance(client, type):
@@ -95,6 +103,19 @@ def governor(client: object) -> Governor:
 def require_options(function: str, options: Options) -> None:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")
+
+
+def sealed_fields(options: Options) -> frozenset[str] | None:
+    """Return the metadata that these options seal, or None if they do not ask for sealing."""
+    fields = options.get("seal_fields", ())
+    return field_names(fields) if wants_seal(options.get("seal", False), fields) else None
+
+
+def refuse_more_sealing(options: Options, sealed: frozenset[str] | None, why: str, function: str) -> None:
+    """Raise if options that will be ignored ask to seal more than is sealed: it would stay in the clear."""
+    if (asked := sealed_fields(options)) is not None and (sealed is None or not asked <= sealed):
+        missing = "`seal`" if sealed is None else f"`{min(asked - sealed)}` in `seal_fields`"
+        raise InvalidInputError(f"{why} without {missing}: pass it to the first {function}()")
 
 
 def warn_of_another_ledger(
@@ -137,17 +158,10 @@ def _governor_for(
     **policy: Any,
 ) -> Governor:
     store, lazy = as_store(client, adapter), lazily(ledger)
-    if wants_seal(seal, seal_fields):
-        if not lazy.is_named:
-            raise InvalidInputError(
-                "whoever loses a sealed store's ledger loses its memories, so `seal` needs a ledger that you "
-                "have chosen and back up: pass `ledger`, or set QUIETUS_LEDGER"
-            )
-        ask_to_seal(store, seal_fields)
-    elif is_sealing(store):
+    if not wants_seal(seal, seal_fields) and is_sealing(store):
         refuse_if_marked(store)
     slots = store.slots if isinstance(store, RoutedStore) else ()
-    if slots and (earlier := governor_under(slots)):
+    if slots and not seal and (earlier := governor_under(slots)):
         warn_of_another_ledger(earlier.store_set.location, ledger)
         return earlier
     if settle_after is not None and store.settle_after is not None:
@@ -161,10 +175,13 @@ def _governor_for(
         store.api.rate = rate
     store.ephemeral = is_ephemeral(ephemeral)
     name = store.default_name if name is None else name
-    made = Governor(lazy, {name: store}, **policy)
-    warn_if_never_verified(name, store)
-    made.store_set.on_open = _start_sealed if seal else start_polling
-    open_soon(made.store_set)
+    with unasked_if_refused(store):
+        if seal:
+            ask_to_seal(store, seal_fields, ledger_is_named=lazy.is_named)
+        made = Governor(lazy, {name: store}, **policy)
+        warn_if_never_verified(name, store)
+        made.store_set.on_open = _start_sealed if seal else start_polling
+        open_soon(made.store_set)
     if slots:
         govern_transport(slots, made)
     return made

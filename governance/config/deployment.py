@@ -138,7 +138,9 @@ class Deployment:
                 store = call_factory(settings.factory, self.folder, ledger)
             store.ephemeral = store.ephemeral or is_ephemeral(settings.ephemeral)
             if wants_seal(settings.seal, settings.seal_fields):
-                ask_to_seal(store, settings.seal_fields or ())
+                # A command that only reads must not shut out an application which runs without `seal`.
+                fields, is_named = settings.seal_fields or (), bool(self.location)
+                ask_to_seal(store, fields, ledger_is_named=is_named, begins=False)
         else:
             store = open_remote(settings, self.folder)
         if settings.backup_retention_days is not None:

@@ -88,16 +88,14 @@ class _Conversion:
         assert keys
         self._governed, self._ledger, self._sealing, self._keys = governed, governed.ledger, sealing, keys
         self._seal, self._timeout, self._progress = seal, timeout, progress
-        self._turned = self._entry()
-        """The entry since which new writes have been in the new form."""
-        self._report = SealReport(governed.name, self._turned.state)
+        self._report = SealReport(governed.name, self._state())
 
     def run(self, *, dry_run: bool) -> SealReport:
         """Return the report, whatever the store does."""
         try:
             if dry_run:
                 self._survey()
-            else:
+            elif self._seal or self._entry_if_any():
                 self._run()
         except LeaseTakenError:
             self._note(problem="a scrub or another conversion of this store is still running")
@@ -105,7 +103,7 @@ class _Conversion:
             raise
         except QuietusError as error:
             self._note(problem=str(error))
-        return replace(self._report, state=self._entry().state, other_instances=self._instances_behind())
+        return replace(self._report, state=self._state(), other_instances=self._instances_behind())
 
     def _run(self) -> None:
         governed, until = self._governed, time.monotonic() + self._timeout
@@ -113,16 +111,16 @@ class _Conversion:
         catch_up(governed, until)
         with scrub_lease(self._ledger, governed.place).held(until):
             end_if_cut_short(governed)
-            self._turn_writes()
+            turned = self._turn_writes()
             survey = self._convert_rows()
             history = convert_own_copies(governed, self._keys, seal=self._seal)
             self._note(history_converted=history.rows, history_left=history.left)
             self._require_finished(survey)
-            self._finish(history)
+            self._finish(turned, history)
 
-    def _turn_writes(self) -> None:
-        """Have new writes take the new form, and wait for those that may still have the old one."""
-        governed, state = self._governed, self._entry().state
+    def _turn_writes(self) -> SealEntry:
+        """Have new writes take the new form, wait for those that may have the old, and return the entry."""
+        governed, state = self._governed, self._state()
         if self._seal:
             with governed.reporting_failures():
                 has_marker = bool(self._sealing.marker())
@@ -131,8 +129,9 @@ class _Conversion:
         elif state.seals_writes:
             self._ledger.commit(lambda transaction: record_state(transaction, governed, SealState.UNSEALING))
             let_others_notice(governed)
-        self._turned = turned = self._entry()
+        turned = self._entry()
         wait_for_writes(governed, lambda write: write.index < turned.index, time.monotonic() + self._timeout)
+        return turned
 
     def _convert_rows(self) -> Survey:
         """Convert what a listing shows, until one shows nothing more. Return that last survey."""
@@ -180,14 +179,13 @@ class _Conversion:
         with self._governed.reporting_failures():
             self._sealing.remove(list(survey.dark))
 
-    def _finish(self, history: Converted) -> None:
+    def _finish(self, before: SealEntry, history: Converted) -> None:
         governed, final = self._governed, SealState.SEALED if self._seal else SealState.UNSEALED
         with governed.reporting_failures():
             if self._seal:
                 self._sealing.remove_old_bytes()
             else:
                 self._sealing.set_marker(None)
-        before = self._turned
 
         def record(transaction: Transaction) -> None:
             if seal_of(transaction, governed.place) != before:
@@ -204,15 +202,24 @@ class _Conversion:
         if before.state is not final and self._instances_behind():
             let_others_notice(governed)
 
+    def _state(self) -> SealState:
+        return entry.state if (entry := self._entry_if_any()) else SealState.UNSEALED
+
     def _entry(self) -> SealEntry:
+        entry = self._entry_if_any()
+        assert entry
+        return entry
+
+    def _entry_if_any(self) -> SealEntry | None:
         with self._ledger.read() as view:
             entry = seal_of(view, self._governed.place)
-        assert entry
         self._keys.cache.note(entry)
         return entry
 
     def _instances_behind(self) -> tuple[str, ...]:
-        governed, since = self._governed, self._entry().index
+        if not (entry := self._entry_if_any()):
+            return ()
+        governed, since = self._governed, entry.index
         with self._ledger.read() as view:
             known = (
                 e.instance for e in read_facts(view, "instance", InstanceEntry) if e.place == governed.place

@@ -30,7 +30,7 @@ class KeyCache:
     """The log's size when the thread last looked. None while there is no thread."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self._stop = ledger, threading.Event()
+        self.ledger, self._stop, self._lock = ledger, threading.Event(), threading.RLock()
         self._reset()
 
     @classmethod
@@ -89,7 +89,8 @@ class KeyCache:
 
     def refresh(self) -> None:
         """Drop the keys that have been destroyed, and renew the settings."""
-        if (cursor := self._cursor) is None:
+        stop, cursor = self._stop, self._cursor
+        if cursor is None:
             return
         with self.ledger.read() as view:
             if (size := view.size()) == cursor:
@@ -105,15 +106,17 @@ class KeyCache:
                 self._drop(entry.id)
         for each in entries:
             self.note(each)
-        self._cursor = size
+        with self._lock:
+            if not stop.is_set():  # After `clear`, a cursor would keep the next thread from starting.
+                self._cursor = size
 
     def clear(self) -> None:
         """Drop everything, and end the thread. The next use starts again."""
-        self._stop.set()
-        self._reset()
+        with self._lock:
+            self._stop.set()
+            self._reset()
 
     def _reset(self) -> None:
-        self._lock = threading.RLock()
         self._cursor = None
         self._settings: dict[str, tuple[int, SealSettings]] = {}
         self._keys: dict[str, tuple[SubjectRef, SealKey]] = {}
@@ -197,7 +200,7 @@ def _make_key(transaction: Transaction, ref: SubjectRef) -> None:
 def _after_fork() -> None:
     """A child has no thread to tell it of an erasure, so it keeps none of its parent's keys."""
     for cache in list(_caches.values()):
-        cache._stop = threading.Event()
+        cache._stop, cache._lock = threading.Event(), threading.RLock()
         cache.clear()
 
 

@@ -20,11 +20,13 @@ def ledger_id(ledger: Ledger) -> str:
 
 
 class StoreKeys:
-    def __init__(self, fields: Collection[str] | None) -> None:
+    def __init__(self, fields: Collection[str] | None, *, begins: bool = True) -> None:
         """`fields` is None for a client that was wrapped without `seal`. These keys then only stop it."""
         self.is_wanted, self.fields = fields is not None, frozenset(fields or ())
         self.is_new = self.is_wanted
         """Nothing has acted yet on the request to seal."""
+        self.begins = begins
+        """To open a store that is not sealed begins sealing it. Otherwise that waits for `seal`."""
         self._opened: tuple[KeyCache, str] | None = None
 
     def open(self, ledger: Ledger, place: str) -> None:
@@ -45,6 +47,8 @@ class StoreKeys:
     def settings(self) -> SealSettings:
         cache, place = self._where
         if not (settings := cache.settings(place)):
+            if not self.begins:
+                return SealSettings(SealState.UNSEALED, self.fields)
             raise LedgerUnavailableError("the ledger does not say that this store is sealed: wrap it again")
         if not self.is_wanted and settings.state is not SealState.UNSEALED:
             raise SealedStoreError(NEEDS_SEAL)
@@ -57,8 +61,9 @@ class StoreKeys:
         return self.cache.by_id(key_id)
 
     def for_writing(self, subject: str | None) -> SealKey | None:
+        cache, place = self._where
         self.settings()
-        return self.cache.for_writing(self._where[1], self._ref(subject))
+        return cache.for_writing(place, self._ref(subject)) if cache.settings(place) else None
 
     def of_memories(self, ids: Collection[str]) -> Mapping[str, SealKey]:
         cache, place = self._where

@@ -6,8 +6,8 @@ the store stops those on any other, and one whose ledger is down.
 
 import logging
 import time
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from ...adapters.sealing import Converted, Sealing, SealState
 from ...adapters.store import Store
@@ -43,12 +43,22 @@ def wants_seal(seal: object, fields: object) -> bool:
     return seal
 
 
-def ask_to_seal(store: Store, fields: Iterable[str]) -> None:
-    """Have the store's client seal what it writes. It can do nothing until a store set has opened it."""
+def field_names(fields: Iterable[str]) -> frozenset[str]:
     if isinstance(fields, str) or not isinstance(fields, Iterable):
         raise InvalidInputError("seal_fields is a list of names, even if there is only one")
     if len(names := [require_text("a sealed field's name", each) for each in fields]) > _MOST_FIELDS:
         raise InvalidInputError(f"seal_fields has at most {_MOST_FIELDS} names")
+    return frozenset(names)
+
+
+def ask_to_seal(store: Store, fields: Iterable[str], *, ledger_is_named: bool, begins: bool = True) -> None:
+    """Have the store's client seal what it writes. It can do nothing until a store set has opened it."""
+    if not ledger_is_named:
+        raise InvalidInputError(
+            "whoever loses a sealed store's ledger loses its memories, so `seal` needs a ledger that you "
+            "have chosen and back up: give `ledger`, or set QUIETUS_LEDGER"
+        )
+    names = field_names(fields)
     if not (sealing := store.sealing):
         raise UnsupportedStoreError(
             "only the Mem0 library's `Memory` and `AsyncMemory` can be sealed. Other stores need the words"
@@ -56,9 +66,25 @@ def ask_to_seal(store: Store, fields: Iterable[str]) -> None:
     if why := sealing.why_not(names):
         raise UnsupportedStoreError(f"this store cannot be sealed: {why}")
     if keys := keys_of(store):
-        keys.fields, keys.is_wanted, keys.is_new = keys.fields.union(names), True, True
+        keys.begins = begins or (keys.is_wanted and keys.begins)
+        keys.fields, keys.is_wanted, keys.is_new = keys.fields | names, True, True
     else:
-        sealing.attach(StoreKeys(names))
+        sealing.attach(StoreKeys(names, begins=begins))
+
+
+@contextmanager
+def unasked_if_refused(store: Store) -> Iterator[None]:
+    """Take back a request to seal if the block raises, or the client's next `wrap()` would act on it."""
+    keys = keys_of(store)
+    before = keys and (keys.fields, keys.is_wanted, keys.is_new, keys.begins)
+    try:
+        yield
+    except BaseException:
+        if keys and before:
+            keys.fields, keys.is_wanted, keys.is_new, keys.begins = before
+        elif store.sealing and (new := keys_of(store)) and not new.is_open:
+            store.sealing.detach()
+        raise
 
 
 def keys_of(store: Store) -> StoreKeys | None:
@@ -215,19 +241,23 @@ def _open(governed: GovernedStore, sealing: Sealing, keys: StoreKeys) -> None:
         marker = ledger_id(ledger)  # The application may start before its database.
     if marker not in (None, ledger_id(ledger)):
         raise SealedStoreError(_OTHER_LEDGER)
-    if not entry or (keys.is_new and _falls_short(entry, keys, has_marker=bool(marker))):
+    if _falls_short(entry, keys, has_marker=bool(marker)):
         begin_sealing(governed, keys, has_marker=bool(marker))
-    elif keys.is_new and entry.state is SealState.UNSEALING:
+    elif entry and keys.is_new and entry.state is SealState.UNSEALING:
         logger.warning("This store is being unsealed, so it is written in the clear. Finish with `unseal`")
     keys.open(ledger, governed.place)
     keys.is_new = False
 
 
-def _falls_short(entry: SealEntry, keys: StoreKeys, *, has_marker: bool) -> bool:
+def _falls_short(entry: SealEntry | None, keys: StoreKeys, *, has_marker: bool) -> bool:
     """Whether a place is less sealed than a client has just asked. An unsealing is left to go on."""
+    if not entry:
+        return keys.begins or has_marker
+    if not keys.is_new:
+        return False
     if entry.state.seals_writes:  # Without its marker, it may be a backup from before it was sealed.
         return not (has_marker and keys.fields <= set(entry.fields))
-    return entry.state is SealState.UNSEALED
+    return keys.begins and entry.state is SealState.UNSEALED
 
 
 def _is_written_to(view: View, governed: GovernedStore, since: int | None = None) -> bool:

@@ -148,9 +148,15 @@ def test_the_commands_seal_unseal_and_count_what_a_restore_has_lost(tmp_path, mo
 
     quietus("init")
     remember(sealed_app.client(), "ada", "Likes tea")
+    assert [(each["state"], each["remaining"]) for each in quietus("seal", "--dry-run")[1]] == [
+        ("unsealed", 1)
+    ]
+    assert quietus("unseal")[1][0]["state"] == "unsealed"
+    assert quietus("doctor")[0] == 0
     status, [report] = quietus("seal")
     assert (status, report["state"], report["converted"]) == (0, "sealed", 1)
     assert quietus("unseal")[1][0]["state"] == "unsealed"
+    assert quietus("seal", "--dry-run")[1][0]["state"] == "unsealed"
     quietus("seal")
     quietus("backup", "--out", "backup")
     remember(sealed_app.client(), "bob", "Likes rum")

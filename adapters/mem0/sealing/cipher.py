@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from msgspec import to_builtins
 
 from ...sealing import SealKey
 
@@ -62,7 +63,9 @@ class Cipher:
     def seal(self, value: Any, context: str) -> str:
         """Return an envelope. It opens only in the same `context`, so it cannot be moved to another row."""
         nonce = os.urandom(_NONCE_SIZE)
-        sealed = self._envelopes.encrypt(nonce, json.dumps(value).encode(), _bytes(context))
+        sealed = self._envelopes.encrypt(
+            nonce, json.dumps(value, default=to_builtins).encode(), _bytes(context)
+        )
         return self._head + binascii.b2a_base64(nonce + sealed, newline=False).decode()
 
     def open(self, envelope: str, context: str) -> Any:

@@ -56,6 +56,12 @@ def attach(client: Any, sealer: Sealer) -> None:
         client.__class__ = _sealed_class(own_class)
 
 
+def detach(client: Any) -> None:
+    if sealer_of(client):
+        [client.__class__] = type(client).__bases__
+        del vars(client)[_SEALER]
+
+
 class AsStored:
     """A client with its real parts, whether or not it is sealed. Erasures read and delete through this."""
 
@@ -140,12 +146,14 @@ class _SealedVectors(_Proxy):
     def _self_best(self, ask: searches.Ask, count: int, filters: Any) -> Any:
         sealer, filters = self._self_sealer, filters or {}
         searches.require_clear_fields(sealer.keys, filters)
-        if sealer.keys.settings().state is SealState.UNSEALED:
+        if (state := sealer.keys.settings().state) is SealState.UNSEALED:
             answer = ask(None, count)
             return answer and [row for row in answer if self._self_opened(row)]
         subject = searches.only_subject(sealer.keys, filters, sealer.backend.taking_vectors(self.__wrapped__))
-        search = searches.Search(sealer.keys, subject, ask, self._self_opened, is_named="user_id" in filters)
-        return search.best(count)
+        is_named = "user_id" in filters
+        return searches.Search(sealer.keys, state, subject, ask, self._self_opened, is_named=is_named).best(
+            count
+        )
 
     def _self_stored(self, cipher: Cipher | None, row_id: Any, vector: Any, payload: Row) -> tuple[Any, Row]:
         sealer = self._self_sealer

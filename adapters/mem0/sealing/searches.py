@@ -55,11 +55,13 @@ def only_subject(keys: Keys, filters: Mapping[str, Any], vector_store: Any) -> s
 
 
 class Search:
-    def __init__(self, keys: Keys, subject: str | None, ask: Ask, opened: Opened, *, is_named: bool) -> None:
+    def __init__(
+        self, keys: Keys, state: SealState, subject: str | None, ask: Ask, opened: Opened, *, is_named: bool
+    ) -> None:
         """`is_named`: the filter names the subject, so the backend has kept other people's rows out."""
         self._keys, self._subject, self._ask, self._opened = keys, subject, ask, opened
         self._is_named = is_named
-        self._queries = _SEALED_QUERIES[keys.settings().state]
+        self._queries = _SEALED_QUERIES[state]
         self._must_repeat = False
 
     def best(self, count: int) -> list[Any] | None:

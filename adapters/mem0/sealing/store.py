@@ -72,6 +72,9 @@ class Mem0Sealing(Sealing):
         sealer = parts.Sealer(keys, type(self._backend), escapes_scopes=self._escapes_scopes)
         parts.attach(self._client, sealer)
 
+    def detach(self) -> None:
+        parts.detach(self._client)
+
     def marker(self) -> str | None:
         if not self._backend.can_be_sealed:
             return None

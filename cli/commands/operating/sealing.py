@@ -45,7 +45,7 @@ def unseal(
         reports = governor.unseal(dry_run=dry_run, timeout=timeout, progress=progress)
     _show(out, reports, "unsealed")
     if any(each.state is SealState.UNSEALED for each in reports):
-        out.note("Now take `seal` out of the application and of quietus.toml. To wrap with it seals again.")
+        out.note("Now take `seal` out of the application. To wrap with it seals again.")
 
 
 def _show(out: Output, reports: Sequence[SealReport], done: str) -> None:
