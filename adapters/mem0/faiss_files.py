@@ -151,7 +151,10 @@ class FaissFiles:
     def _read(self) -> Copy | None:
         if not (self._index.exists() or self._docstore.exists()):
             return None
-        rows, index = json.loads(self._docstore.read_bytes()), self._mem0.faiss.read_index(str(self._index))
+        text, index = self._docstore.read_bytes(), self._mem0.faiss.read_index(str(self._index))
+        if not (text or index.ntotal):  # Mem0 was killed while it made the collection.
+            return SimpleNamespace(docstore={}, index_to_id={}, index=index)
+        rows = json.loads(text)
         places = {int(at): key for at, key in rows["index_to_id"].items()}
         if max(places, default=-1) >= index.ntotal:
             raise ValueError("the FAISS index and its docstore do not match")
@@ -176,6 +179,15 @@ def drop(copy: Copy, ids: Collection[str]) -> bool:
         copy.index.remove_ids(np.setdiff1d(np.arange(copy.index.ntotal), list(places)))
         places = dict(enumerate(places.values()))
     copy.docstore, copy.index_to_id = docstore, places
+    return True
+
+
+def append(copy: Copy, key: str, vector: list[float], payload: dict[str, Any]) -> bool:
+    """Add a row to a copy that has an index. Return whether the copy lacked it."""
+    if copy.index is None or key in copy.docstore:
+        return False
+    copy.docstore[key], copy.index_to_id[copy.index.ntotal] = dict(payload), key
+    copy.index.add(np.array([vector], np.float32))
     return True
 
 

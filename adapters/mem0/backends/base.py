@@ -63,6 +63,10 @@ class Backend:
         """Return these rows' vectors as they are stored."""
         raise NotImplementedError
 
+    def add(self, vector_store: Any, key: str, row: vectors.Whole) -> None:
+        """Store a row of Quietus's own. A kill must leave the other rows whole."""
+        self.taking_vectors(vector_store).insert(vectors=[row.vector], ids=[key], payloads=[row.payload])
+
     def replace(self, vector_store: Any, rows: Mapping[str, vectors.Whole]) -> None:
         """Give these rows another vector and payload. A kill must leave each one whole, in either form."""
         for key, (vector, payload) in rows.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...copies import CopyClass, Doubt, ReadResult, SubjectQuery
-from ..faiss_files import Copy, FaissFiles, drop, overwrite, vectors_of
+from ..faiss_files import Copy, FaissFiles, append, drop, overwrite, vectors_of
 from . import traces, vectors
 from .base import Backend
 
@@ -72,6 +72,10 @@ class Faiss(Backend):
     def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
         with FaissFiles.of(vector_store).lock:
             return vectors_of(vector_store, ids)
+
+    def add(self, vector_store: Any, key: str, row: vectors.Whole) -> None:
+        """A kill in Mem0's own save would lose the whole collection."""
+        FaissFiles.of(vector_store).edit(lambda copy: append(copy, key, *row))
 
     def replace(self, vector_store: Any, rows: Mapping[str, vectors.Whole]) -> None:
         FaissFiles.of(vector_store).edit(lambda copy: overwrite(copy, rows))

@@ -18,6 +18,8 @@ from .servers import ScrubIncomplete
 _PATIENCE_SECONDS = 10
 """For a lock, or for older transactions to end, unless the login has a `lock_timeout` of its own."""
 _LOCK_NOT_AVAILABLE = "55P03"
+_MADE_MEANWHILE = ("23505", "42P07", "42710")
+"""What `CREATE TABLE IF NOT EXISTS` raises in the slower of two transactions."""
 _STATISTICS = ("pg_catalog.pg_statistic", "pg_catalog.pg_statistic_ext_data")
 
 _COLLECTION = "SELECT oid::regclass::text, relkind FROM pg_class WHERE oid = to_regclass(quote_ident(%s))"
@@ -63,6 +65,15 @@ class Pgvector(Backend):
     @property
     def keeps(self) -> Sequence[str]:
         return servers.ALL_STORAGE
+
+    def listing(self, vector_store: Any, filters: dict[str, Any] | None) -> vectors.Payloads:
+        """Mem0 makes a table at its first use, and the application may be doing so too."""
+        try:
+            return super().listing(vector_store, filters)
+        except Exception as error:
+            if _code_of(error) not in _MADE_MEANWHILE:
+                raise
+        return super().listing(vector_store, filters)
 
     def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
         with vector_store._get_cursor() as cursor:
@@ -117,7 +128,7 @@ def _maintenance(vector_store: Any) -> Iterator[tuple[Any, float]]:
             cursor.execute(f"SET lock_timeout = {own or _PATIENCE_SECONDS * 1000}")
             yield cursor, own / 1000 or _PATIENCE_SECONDS
         except Exception as error:
-            if _LOCK_NOT_AVAILABLE in (getattr(error, "sqlstate", None), getattr(error, "pgcode", None)):
+            if _code_of(error) == _LOCK_NOT_AVAILABLE:
                 raise ScrubIncomplete(
                     "another transaction kept a table locked. End it (see pg_locks), and scrub again"
                 ) from None
@@ -126,6 +137,10 @@ def _maintenance(vector_store: Any) -> Iterator[tuple[Any, float]]:
             if not connection.closed:
                 cursor.execute(f"SET lock_timeout = {own}")
                 connection.autocommit = was
+
+
+def _code_of(error: Exception) -> str | None:
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
 
 
 def _name(vector_store: Any) -> str:

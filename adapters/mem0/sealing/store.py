@@ -91,8 +91,8 @@ class Mem0Sealing(Sealing):
         payload = vectors.control_payload("quietus-seal", datetime.now(UTC)) | {"ledger": ledger_id}
         vector = list(self._client.embedding_model.embed("quietus", "add"))
         try:
-            writer = self._backend.taking_vectors(self._backend.client.vector_store)
-            writer.insert(vectors=[vector], ids=[vectors.SEAL_MARKER], payloads=[payload])
+            marker = vectors.Whole(vector, payload)
+            self._backend.add(self._backend.client.vector_store, vectors.SEAL_MARKER, marker)
         except Exception:
             if not self.marker():  # Otherwise another replica was first.
                 raise
