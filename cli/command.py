@@ -33,10 +33,10 @@ class Target:
         self._stack.close()
 
     @contextmanager
-    def with_stores(self) -> Iterator[Governor]:
+    def with_stores(self, *, serves: bool = False) -> Iterator[Governor]:
         deployment = self.deployment
         with self._out.progress("Opening the stores"):
-            governor = deployment.governor()
+            governor = deployment.governor(serves=serves)
         with governor:
             yield governor
 

@@ -137,7 +137,13 @@ def _work(
     from ...proxy.server import work
 
     with deployment.tenant_environment():
-        work(partial(deployment.governor, create=True), settings, settings.config.ports, listeners, on_start)
+        work(
+            partial(deployment.governor, create=True, serves=True),
+            settings,
+            settings.config.ports,
+            listeners,
+            on_start,
+        )
 
 
 def _port(config: Config, named: int | None) -> int:
@@ -192,7 +198,7 @@ class _Demo:
     def ledger(self, *, create: bool = False) -> Ledger:
         return Ledger(self._folder, create=create, options=self._options)
 
-    def governor(self, *, create: bool, on_receipt: Callable[[Receipt], object]) -> Governor:
+    def governor(self, *, create: bool, serves: bool, on_receipt: Callable[[Receipt], object]) -> Governor:
         ledger, mem0 = self.ledger(create=create), offline_memory(self._folder / "demo-mem0")
         self._stack.callback(mem0.vector_store.client.close)
         self._stack.callback(mem0.db.close)  # Older versions of `Memory` have no `close`.

@@ -45,7 +45,7 @@ def mcp(
         raise InvalidInputError(f"say who acts, in one way: set {setting}, or pass --name and --role")
     if evidence_dir is not None and not os.path.isdir(evidence_dir):
         raise InvalidInputError("--evidence-dir must be a folder that exists")
-    with target.with_stores() as governor:
+    with target.with_stores(serves=True) as governor:
         access, granted = Access(governor.ledger, target.deployment.admin_token), role or Role.READ
 
         def authorize(needed: Role, tool: str) -> str:

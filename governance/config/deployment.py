@@ -109,12 +109,18 @@ class Deployment:
         *,
         stores: bool = True,
         create: bool = False,
+        serves: bool = False,
         on_receipt: Callable[[Receipt], object] | None = None,
     ) -> Governor:
-        """Open the ledger and the stores. Work that needs only the ledger passes `stores=False`."""
+        """Open the ledger and the stores. Work that needs only the ledger passes `stores=False`.
+
+        A process that `serves` callers takes their writes, so it begins to seal the stores that ask for it.
+        """
         config, ledger = self.config, self.ledger(create=create)
         chosen = config.stores if stores else {}
-        opened = {require_name("a store", name): self._open(each, ledger) for name, each in chosen.items()}
+        opened = {
+            require_name("a store", name): self._open(each, ledger, serves) for name, each in chosen.items()
+        }
         return Governor(
             ledger,
             opened,
@@ -132,7 +138,7 @@ class Deployment:
         has_factory = any(isinstance(each, PythonStore) for each in self.config.stores.values())
         return exported(self._tenant_variables) if self.tenant and has_factory else nullcontext()
 
-    def _open(self, settings: AnyStore, ledger: Ledger) -> Store:
+    def _open(self, settings: AnyStore, ledger: Ledger, serves: bool) -> Store:
         if isinstance(settings, PythonStore):
             with exported({**self._tenant_variables, "QUIETUS_LEDGER": location_text(ledger.location)}):
                 store = call_factory(settings.factory, self.folder, ledger)
@@ -140,7 +146,7 @@ class Deployment:
             if wants_seal(settings.seal, settings.seal_fields):
                 # A command that only reads must not shut out an application which runs without `seal`.
                 fields, is_named = settings.seal_fields or (), bool(self.location)
-                ask_to_seal(store, fields, ledger_is_named=is_named, begins=False)
+                ask_to_seal(store, fields, ledger_is_named=is_named, begins=serves)
         else:
             store = open_remote(settings, self.folder)
         if settings.backup_retention_days is not None:

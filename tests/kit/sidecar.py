@@ -54,7 +54,7 @@ def sidecar(folder, stores, **config):
     path = Path(folder) / "quietus.toml"
     path.write_text(tomli_w.dumps({"ledger": "ledger", **config, "stores": stores}))
     deployment, metrics = Deployment(path), Metrics()
-    with deployment.governor(create=True, on_receipt=metrics.count_receipt) as governor:
+    with deployment.governor(create=True, serves=True, on_receipt=metrics.count_receipt) as governor:
         token = Access(governor.ledger).bootstrap()
         app = Sidecar(governor, replace(settings, config=deployment.config), deployment.config.ports, metrics)
         with _running(http_server(app), bind("127.0.0.1", [0, *deployment.config.ports])) as url:

@@ -2,16 +2,19 @@
 
 import json
 import shutil
+import uuid
 
 import pytest
 
+from kit.backends.langchain import InMemory
 from kit.mem0 import open_mem0, shut
 from kit.sealing import WORDS, found, populate, remember, texts
+from quietus.cli.offline import DIMENSIONS
 from quietus.governance.evidence import verify_evidence, write_evidence
 from quietus.ledger.admin.backup import back_up
 from quietus.ledger.admin.rotation import retire, rotate
 from quietus.ledger.keys.keyring import KeyKind
-from quietus.wrap import LegalHoldError, NotGenuineError, governor, verify_receipt, wrap
+from quietus.wrap import LegalHoldError, NotGenuineError, SealedStoreError, governor, verify_receipt, wrap
 
 
 @pytest.fixture
@@ -132,3 +135,20 @@ def test_a_history_that_may_be_theirs_counts_against_never_in_the_clear(raw, led
     governor(memory).seal()
     remember(memory, "ada", "Likes tea")
     assert memory.forget("ada").sealing.stores[0].in_clear == "unknown"
+
+
+@pytest.mark.slow
+def test_a_search_that_dark_rows_crowd_out_is_refused_and_not_cut_short(tmp_path, ledger):
+    with InMemory(tmp_path / "backend") as kit:
+        raw, count = kit.open(), 4100
+        memory, ids = wrap(raw, ledger=ledger, seal=True), [str(uuid.uuid4()) for _ in range(count)]
+        raw.vector_store.insert(
+            [[1.0] * DIMENSIONS] * count, [{"user_id": "ada", "data": "old"}] * count, ids
+        )
+        backup = dict(raw.vector_store.client.store)
+        memory.forget("ada")
+        governor(memory).readmit("ada")
+        remember(memory, "ada", "Likes rum")
+        raw.vector_store.client.store.update(backup)
+        with pytest.raises(SealedStoreError, match="could miss"):
+            found(memory, "ada", "rum")

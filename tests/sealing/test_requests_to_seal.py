@@ -1,11 +1,16 @@
 """A request to seal is carried out whole or refused, and a refused one leaves nothing behind."""
 
 import datetime
+import sys
+import types
 
+import httpx
 import pytest
 from mem0 import Memory
 
-from kit.sealing import remember, texts
+from kit.mem0 import files_holding
+from kit.sealing import WORDS, remember, texts
+from kit.sidecar import sidecar
 from quietus.governance.config.deployment import Deployment
 from quietus.wrap import InvalidInputError, install, wrap
 
@@ -58,3 +63,14 @@ def test_a_sealed_field_takes_a_date_as_one_in_the_clear_does(raw, ledger):
     key = remember(memory, "ada", "Likes tea", metadata={"born": day, "seen": day})
     assert memory.get(key)["metadata"] == {"born": "1990-05-17", "seen": "1990-05-17"}
     assert texts(memory, "ada") == ["Likes tea"]
+
+
+def test_a_sidecar_seals_the_first_write_that_it_takes(raw, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "served_app", types.SimpleNamespace(open=lambda: raw))
+    with sidecar(
+        tmp_path, {"main": {"kind": "python", "factory": "served_app:open", "seal": True}}
+    ) as running:
+        body = {"subject_id": "ada", "text": WORDS["ada"][0]}
+        assert httpx.post(f"{running.url}/v1/wrap/add", json=body, headers=running.admin).is_success
+        assert texts(raw, "ada") == [WORDS["ada"][0]]
+    assert not files_holding(tmp_path, WORDS["ada"][0])

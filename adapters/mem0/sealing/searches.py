@@ -17,11 +17,16 @@ Ask = Callable[[Cipher | None, int], Any]
 Opened = Callable[[Any], bool]
 """Opens a result's payload in place, and returns False if the row is to be left out."""
 
-WIDENING, LONGEST_ANSWER = 4, 4000
+WIDENING = 4
+_LONGEST_ANSWER, _MOST_REPEATS = 4000, 2
 _SCOPES = ("agent_id", "run_id")
 _MANY_USERS = (
     "a search cannot span several users, or a user and rows without one, since each has a key of its own. "
     "Name one `user_id`. `get_all` can still list them all"
+)
+_CROWDED_OUT = (
+    "so many of this user's rows are dark, or not yet converted, that a search could miss the others. "
+    "Finish `seal` or `unseal`, which also removes dark rows"
 )
 _SEALED_QUERIES = {
     SealState.SEALED: (True,),
@@ -66,7 +71,7 @@ class Search:
 
     def best(self, count: int) -> list[Any] | None:
         """Return the best rows, or None if the backend has no such search."""
-        size = count
+        size, repeats = count, 0
         while True:
             found: dict[str, Any] = {}
             answers, self._must_repeat = [], False
@@ -77,9 +82,13 @@ class Search:
                 answers.append(answer)
                 found.update((str(row.id), row) for row in answer if self._keep(row, cipher))
             best, is_complete = _merged(list(found.values()), answers, count, size)
-            if (is_complete and not self._must_repeat) or not 0 < size < LONGEST_ANSWER:
+            if self._must_repeat and (repeats := repeats + 1) <= _MOST_REPEATS:
+                continue
+            if is_complete or size <= 0:
                 return best
-            size = min(size * WIDENING, LONGEST_ANSWER)
+            if size >= _LONGEST_ANSWER:
+                raise self._keys.refusal(_CROWDED_OUT)
+            size = min(size * WIDENING, _LONGEST_ANSWER)
 
     def _cipher(self) -> Cipher:
         key = self._keys.of_subject(self._subject)
