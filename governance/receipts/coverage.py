@@ -208,7 +208,7 @@ def sealing_in_words(sealing: SealingReport) -> list[str]:
         sentences += [
             "The key to this person's encrypted words has been destroyed.",
             "A backup still holds the records' ids, times and labels, the lengths of the texts, and "
-            "scrambled search data, which shows which records are alike and which words repeat.",
+            "scrambled search data. From that, an expert could confirm a guess at what was said.",
             (_FINAL if sealing.final else _NOT_FINAL).format(sealing.root_key),
         ]
     return sentences

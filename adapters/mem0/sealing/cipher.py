@@ -1,7 +1,7 @@
 """Version 1 of the sealed format: envelopes, word tokens and turned vectors. It is frozen.
 
 The manual's page on formats specifies it. Only an envelope is encryption. Tokens and turned vectors keep
-what a search needs, and give away as much.
+what a search needs, which is enough to confirm a guessed text.
 """
 
 import binascii
