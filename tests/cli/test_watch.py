@@ -13,7 +13,7 @@ from kit.mem0 import files_holding, open_mem0, shut
 from kit.stores import Store
 from quietus.governance import Governor
 from quietus.ledger import Ledger
-from quietus.wrap import wrap
+from quietus.wrap import governor, wrap
 
 
 @pytest.fixture
@@ -37,7 +37,10 @@ def verdicts(ran):
 def test_restoring_mem0s_files_is_caught_by_the_next_recheck(quietus, app, wrapped):
     folder, backup = Path("mem0").resolve(), Path("backup")
     memory = open_mem0(folder)
-    (wrap(memory, ledger="ledger") if wrapped else memory).add("keeps bees", user_id="u1", infer=False)
+    client = wrap(memory, ledger="ledger") if wrapped else memory
+    client.add("keeps bees", user_id="u1", infer=False)
+    if wrapped:  # As the end of its process would: else it answers the later erasures with closed files.
+        governor(client).close()
     shut(memory)
     shutil.copytree(folder, backup)
     app.store = open_mem0(folder)
