@@ -184,6 +184,7 @@ def test_with_no_journal_backup_warns_and_restore_needs_a_flag_that_is_recorded(
     assert [(e["journal"], e["accepted_loss"]) for e in entries(quietus, "restore")] == [("none", True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("erased_before", [False, True])
 def test_a_store_that_only_lost_writes_reached_keeps_the_verdict_unknown(site, quietus, erased_before):
     other = Other()

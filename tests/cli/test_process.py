@@ -8,6 +8,8 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
+import pytest
+
 from kit import manual
 
 NOISY = """
@@ -31,6 +33,7 @@ def spawn(*arguments, **environment):
     return subprocess.run(command, env={**os.environ, **environment}, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_help_imports_no_vendor_sdk_or_web_framework():
     ran = spawn("--help", PYTHONPROFILEIMPORTTIME="1")
     imported = set(re.findall(r"\| +([\w.]+)$", ran.stderr, re.MULTILINE))
@@ -46,6 +49,7 @@ def test_version_is_the_installed_one(quietus):
     assert quietus("--version") == (0, f"quietus {metadata.version('quietus')}\n", "")
 
 
+@pytest.mark.slow
 def test_noise_and_progress_go_to_stderr(app):
     Path("myapp.py").write_text(NOISY)
     ran = spawn("forget", "u1", "--json")
@@ -53,6 +57,7 @@ def test_noise_and_progress_go_to_stderr(app):
     assert all(words in ran.stderr for words in ("at exit", "below Python", "Erasing and reading back..."))
 
 
+@pytest.mark.slow
 def test_the_demo_is_quiet_and_leaves_nothing_behind(tmp_path):
     folder = str(tmp_path)
     ran = spawn("demo", HOME=folder, TMPDIR=folder, MEM0_DIR="", QUIETUS_LEDGER="", QUIETUS_EXPECT_KEY="mine")

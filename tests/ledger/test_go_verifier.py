@@ -14,6 +14,7 @@ def certify(ledger, count):
     ]
 
 
+@pytest.mark.slow
 def test_go_accepts_every_checkpoint_and_certificate(ledger):
     assert accepts_checkpoint(ledger.verifier_key, ledger.checkpoint())
     for proof in certify(ledger, 18):

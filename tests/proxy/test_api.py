@@ -166,6 +166,7 @@ def test_with_several_stores_a_write_names_one_and_an_erasure_covers_all(tmp_pat
         assert not texts(stores["b"])
 
 
+@pytest.mark.slow
 def test_one_key_is_one_erasure_across_workers_and_restarts(tmp_path):
     store = Store(hang=["delete_all"])
     with (
@@ -186,6 +187,7 @@ def test_one_key_is_one_erasure_across_workers_and_restarts(tmp_path):
         assert "ticket-secret" not in str(list(api.governor.ledger.entries()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subject", ["u1", "alias"])
 @pytest.mark.parametrize("since", ["readmit", "recheck"])
 def test_a_replay_is_not_verified_once_the_log_says_otherwise(api, store, since, subject):
@@ -203,6 +205,7 @@ def test_a_replay_is_not_verified_once_the_log_says_otherwise(api, store, since,
     assert refusal(api.post(**request)) == (410, "receipt_superseded")
 
 
+@pytest.mark.slow
 def test_a_key_whose_process_died_is_taken_over(tmp_path, api, store):
     program = """
 import os, sys

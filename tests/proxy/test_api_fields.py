@@ -7,6 +7,7 @@ import types
 from datetime import date
 
 import httpx
+import pytest
 
 from kit.mem0 import open_mem0, shut
 from kit.sidecar import sidecar
@@ -105,6 +106,7 @@ def call_every_route(api, memory):
     post("unseal")
 
 
+@pytest.mark.slow
 def test_no_response_has_a_field_that_its_schema_lacks(tmp_path, monkeypatch):
     memory, replies = open_mem0(tmp_path / "mem0"), []
     monkeypatch.setitem(sys.modules, "fields_app", types.SimpleNamespace(open=lambda: memory))

@@ -65,6 +65,7 @@ def test_a_store_that_lists_earns_verified_and_sees_only_its_own_key(before, und
     assert set(service.seen) == {(verb, "Bearer ours") for verb in ["add", "find", "delete", "get_all"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answers", "table", "verdict"),
     [
@@ -80,6 +81,7 @@ def test_a_store_that_cannot_show_the_data_gone_is_not_verified(before, answers,
         assert forget(api) == (409, verdict)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [302, 307])
 def test_our_credentials_never_follow_a_redirect(before, status):
     with serve_asgi((elsewhere := Service()).app) as url:

@@ -190,6 +190,7 @@ def test_a_timelines_link_names_the_person_after_the_watch(tmp_path):
         assert "ada-1" in browser.get(link[1]).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wanted", ["//elsewhere.invalid", f"{ROOT}/../docs", f"{ROOT}.invalid", "/healthz"])
 def test_signing_in_leads_only_to_the_console(tmp_path, wanted):
     with worker(tmp_path, Store()) as browser:

@@ -63,6 +63,7 @@ def eventually(look):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_failing_store_gets_each_write_once_and_is_not_verified(start, fault):
     script, status = FAULTS[fault]
@@ -73,6 +74,7 @@ def test_a_failing_store_gets_each_write_once_and_is_not_verified(start, fault):
     assert forget(proxy)["verdict"] == "unknown"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [pytest.param(name, marks=[pytest.mark.slow] * (name == "429")) for name in FAULTS if name != "silent"],
@@ -92,6 +94,7 @@ def test_a_store_that_is_down_is_not_verified(tmp_path):
         assert forget(proxy)["verdict"] == "unknown"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["silent", "hangs up", "cut off"])
 def test_a_write_that_may_still_land_keeps_an_empty_store_from_being_verified(start, fault):
     script = FAULTS[fault][0]
@@ -102,6 +105,7 @@ def test_a_write_that_may_still_land_keeps_an_empty_store_from_being_verified(st
     assert "unsettled_write" in forget(proxy)["downstream"]["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["POST", "PUT", "DELETE"])
 def test_a_write_that_meets_a_stale_connection_is_not_sent_again(start, method):
     proxy, upstream = start(lambda seen: reply(body=[]) if seen.target == "/first" else None)
@@ -116,6 +120,7 @@ def test_a_read_that_is_cut_off_is_cut_off_for_the_caller_too(start, fault):
         ask(proxy.url, "POST /search", U1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["/delete", "/v1/wrap/forget"])
 def test_a_caller_that_hangs_up_does_not_abandon_an_erasure(start, path):
     notes, caller_left = Notes(), threading.Event()
@@ -136,6 +141,7 @@ def test_half_a_request_is_not_forwarded(start):
     assert [seen.target for seen in upstream.seen] == ["/later"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [401, 403, 404, 429, 500, 307, 302])
 def test_a_delete_that_the_store_does_not_accept_fences_nobody(start, status):
     notes = Notes()

@@ -104,6 +104,7 @@ def total(running, name, **labels):
     return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("workers", "stop", "path", "kind"),
     [
@@ -194,6 +195,7 @@ def test_the_curl_walk_through_runs_against_the_demo(serve):
     assert "alice" not in running.log.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -260,6 +262,7 @@ def test_without_tokens_only_local_callers_are_served(tmp_path, store):
             assert client.post("/v1/wrap/add", json=ALICE, headers=headers).status_code == 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["/add", "/v1/wrap/add"])
 def test_a_body_that_is_too_large_or_too_slow_is_refused(tmp_path, store, path):
     with sidecar(tmp_path, {"a": store.table}, max_body_bytes=100, body_timeout=0.3) as running:
@@ -271,6 +274,7 @@ def test_a_body_that_is_too_large_or_too_slow_is_refused(tmp_path, store, path):
             assert b" 408 " in caller.recv(100)
 
 
+@pytest.mark.slow
 def test_a_sidecar_whose_ledger_cannot_record_is_alive_but_not_ready(tmp_path, store):
     with sidecar(tmp_path, {"a": store.table}) as running:
         assert httpx.get(f"{running.url}/v1/wrap/ready").status_code == 200

@@ -29,6 +29,7 @@ def at(url):
     return {"main": {"kind": "http", "url": url}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exempt", [False, True])
 def test_every_call_follows_the_proxy_variables_and_none_reads_netrc(tmp_path, monkeypatch, exempt):
     (tmp_path / "netrc").write_text("default login someone password secret\n")

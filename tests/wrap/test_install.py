@@ -103,6 +103,7 @@ def test_zeps_sub_clients_are_governed(installed, monkeypatch):
             client.user.add(user_id="u1")
 
 
+@pytest.mark.slow
 def test_a_dropped_client_is_freed_at_once_and_its_store_is_unknown(installed, tmp_path):
     kept, dropped = open_mem0(tmp_path / "a"), open_mem0(tmp_path / "b")
     dropped.add("Lives in Berlin.", user_id="u1")

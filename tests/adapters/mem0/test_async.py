@@ -41,6 +41,7 @@ def test_a_cancelled_add_is_unknown_until_it_has_landed_and_is_then_erased(memor
     assert files_holding(tmp_path, SECRET) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reset_first", [False, True])
 def test_concurrent_calls_leave_nothing_that_a_restart_brings_back(memory, tmp_path, reset_first):
     def adds(user_id, word):

@@ -235,6 +235,7 @@ def test_a_host_in_the_settings_does_not_put_a_backend_on_a_server(on, ledger, p
     assert "database_server_storage" not in receipt.not_covered
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("url", "verdict"), [(None, "still_present"), ("http://127.0.0.1:9", "verified")])
 def test_the_live_client_says_whether_there_are_files_to_search(on, ledger, tmp_path, url, verdict):
     raw = on(Honest, "chroma")

@@ -68,6 +68,7 @@ def add_wrapped(memory, user_id="ada", text=SECRET, **options):
     return memory.add(text, user_id=user_id, infer=False, **options)["results"][0]["id"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "user", [Name.ADA, Masked(" ada "), Number.ADA, IntEnum("Plain", {"ADA": 7}).ADA, UUID(int=7)], ids=repr
 )

@@ -137,6 +137,7 @@ IDS = [
 ]
 
 
+@pytest.mark.slow
 def test_an_id_never_reaches_the_data_of_one_that_resembles_it(memory, tmp_path):
     for n, user_id in enumerate(IDS):
         add(memory, f"{SECRET}{n}.", user_id, agent_id="user_id=u1", run_id="&user_id=u1&")
@@ -188,6 +189,7 @@ def test_orphans_are_unknown_until_they_are_purged(raw, ledger, tmp_path):
     assert kept_for(memory, BOB) == others
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_be_rewritten_is_never_verified(memory, tmp_path):
     memory.db.connection.execute("PRAGMA journal_mode = WAL")
     add(memory)

@@ -55,6 +55,7 @@ def history(memory):
     return memory.db.connection.execute("SELECT count(*) FROM history").fetchone()[0]
 
 
+@pytest.mark.slow
 def test_a_worker_that_has_not_answered_keeps_the_receipt_unknown(memory, tmp_path):
     add(memory)
     with worker(memory=memory) as first, worker(memory=memory) as second:
@@ -68,6 +69,7 @@ def test_a_worker_that_has_not_answered_keeps_the_receipt_unknown(memory, tmp_pa
     assert files_holding(tmp_path, SECRET) == []
 
 
+@pytest.mark.slow
 def test_workers_that_have_written_purge_their_own_copies(memory, tmp_path):
     with worker(memory=memory) as first, worker(memory=memory) as second:
         first("add(memory)"), second("add(memory)")

@@ -60,6 +60,7 @@ def quiet(tmp_path):
     return raw
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("others", [0, 1])
 @pytest.mark.parametrize("fault", [{"down": True}, {"longest": 100}], ids=["down", "refuses a long page"])
 def test_a_backend_that_hides_a_failed_read_is_unknown_until_it_works(quiet, ledger, tmp_path, fault, others):
@@ -85,6 +86,7 @@ def test_a_listing_that_fails_only_past_its_first_page_is_not_empty(quiet, ledge
     assert not memory.forget("ada", timeout=0.5).complete
 
 
+@pytest.mark.slow
 def test_live_memories_are_not_purged_as_orphans_while_reads_fail(quiet, ledger):
     [added] = quiet.add("hello", user_id="bob", infer=False)["results"]
     memory = wrap(quiet, ledger=ledger)

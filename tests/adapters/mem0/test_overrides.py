@@ -80,6 +80,7 @@ def test_an_async_override_is_called_and_reaches_nobody_else(tmp_path, ledger):
     assert files_holding(tmp_path, SECRET) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", ["a memory", "its turn", "a turn with no memory"])
 def test_data_stored_under_another_id_is_unknown_until_that_id_is_an_alias(opened, ledger, tmp_path, left):
     memory = wrap(raw := opened(Lowers), ledger=ledger)

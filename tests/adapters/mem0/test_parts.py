@@ -102,6 +102,7 @@ def test_a_write_to_a_replaced_part_is_remembered_after_a_restart(raw, memory, l
     assert governor(memory).ledger.verify().ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("history", [None, ":memory:"])
 @pytest.mark.parametrize("kind", [mem0.Memory, mem0.AsyncMemory])
 def test_mem0s_own_reset_replaces_nothing(ledger, tmp_path, kind, history):

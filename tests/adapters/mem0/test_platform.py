@@ -151,6 +151,7 @@ def test_the_sdk_sees_what_it_sees_without_quietus(connect, door, sdk):
     assert [receipt.kind for receipt in keeper.receipts("u1")] == ["store_delete"]
 
 
+@pytest.mark.slow
 @sdks
 @doors
 def test_forget_waits_for_a_queued_add_and_then_fences(connect, platform, door, sdk):
@@ -265,6 +266,7 @@ def test_a_failed_or_strange_read_is_never_empty(connect, platform, line, answer
     assert receipt.verdict == verdict
 
 
+@pytest.mark.slow
 @doors
 @pytest.mark.parametrize(
     ("mode", "kind", "left"),
@@ -287,6 +289,7 @@ def filed(keeper):
     return receipt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lag", [0, 2.3])
 def test_a_receipt_is_named_in_headers_or_else_filed_later(connect, platform, lag):
     client, keeper = connect("sidecar")
@@ -299,6 +302,7 @@ def test_a_receipt_is_named_in_headers_or_else_filed_later(connect, platform, la
     assert named == ((None, None) if lag else (receipt.certificate.certificate_id, "verified"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("key", "status"), [("m0-wrong", 401), (OTHER_KEY, 200), (SECOND_KEY, 200)])
 def test_only_a_key_to_our_project_has_a_say_over_it(connect, platform, key, status):
     client, keeper = connect("sidecar", on_delete="forget")

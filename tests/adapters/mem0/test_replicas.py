@@ -79,6 +79,7 @@ def never_wrapped_and_deleted_here(first, second, ledger):
     first.delete(add(second))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "use",
     [

@@ -104,6 +104,7 @@ def test_a_missing_history_file_is_unknown_and_is_not_made(start, tmp_path):
     assert not (tmp_path / "absent.db").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["user", "assistant"], ids=["with a memory", "with chat turns only"])
 def test_a_copy_of_the_history_file_is_neither_verified_nor_purged(server, start, tmp_path, role):
     server.memory.add([{"role": role, "content": SECRET}], user_id="u1")
@@ -133,6 +134,7 @@ def test_more_memories_than_a_list_gives_are_all_erased(server, start):
     assert not in_history_file(server)
 
 
+@pytest.mark.slow
 def test_a_server_that_keeps_the_memories_is_still_present(server, start):
     governor, client = start()
     add(client)
@@ -163,6 +165,7 @@ def test_the_servers_own_delete_gets_a_receipt(server, start, target, on_delete,
     assert add(start()[1]).status_code == next_add
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "headers", "status"),
     [

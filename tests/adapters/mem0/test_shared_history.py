@@ -107,6 +107,7 @@ def test_older_turns_under_an_escaped_scope_are_erased_in_one_call(collection, f
     assert turns(file) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("their_ledger", ["theirs", "ours"])
 def test_a_tenant_is_erased_from_a_shared_file_and_the_other_keeps_all(
     collection, file, tmp_path, their_ledger

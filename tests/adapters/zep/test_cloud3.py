@@ -87,6 +87,7 @@ def test_every_page_is_counted_and_what_the_delete_left_is_purged(zep, keeper):
     assert [len(rows) for rows in zep.rows.values()] == [1] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kept", "left"),
     [

@@ -209,6 +209,7 @@ def test_two_tables_in_one_database_are_two_stores():
     assert Governor(stores={kind: bound(kind, table) for kind, table in tables.items()}).forget("u1").complete
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("apart", ["path", "key", None])
 def test_two_services_at_one_url_are_two_stores_if_their_data_is(tmp_path, monkeypatch, apart):
     app, rows = FastAPI(), {}

@@ -101,6 +101,7 @@ def test_a_recheck_sends_the_delete_that_a_long_inventory_held_back(governor, st
     assert store.calls == ["page 0", "page 1", "page 2", "delete"]
 
 
+@pytest.mark.slow
 def test_a_recheck_finishes_a_purge_although_rows_were_seen_to_remain(governor, store):
     store.allowance = PAGES
     assert governor.forget("ada").complete

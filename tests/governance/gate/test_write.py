@@ -42,6 +42,7 @@ def add_through_the_relay(served):
     MemoryClient(KEY, served.url).add(MESSAGES, user_id="u1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("add", [add_over_http, add_over_mcp, add_through_the_relay])
 def test_a_queued_add_is_followed_to_its_memory_and_retention_erases_that(platform, tmp_path, add):
     store = {"kind": "mem0-platform", "url": platform.url, "api_key_env": "PLATFORM_KEY"}

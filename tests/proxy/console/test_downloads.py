@@ -63,6 +63,7 @@ def test_the_api_reviews_an_export_and_fetches_what_was_reviewed(browser):
     assert "Acme Ltd" in browser.post("/v1/wrap/export", json={"subject_id": "u1", "format": "page"}).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [f"{ROOT}/certificates.zip", "/v1/wrap/certificates"])
 def test_an_archive_is_filtered_by_its_query(browser, path):
     browser.governor.requests.submit("R-1", "u1")

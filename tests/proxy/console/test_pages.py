@@ -233,6 +233,7 @@ def test_both_web_doors_name_the_key_that_signed_an_old_certificate(tmp_path):
             assert verify_receipt(pages["/certificate.json"].text, key).complete
 
 
+@pytest.mark.slow
 def test_each_page_of_a_receipt_explains_what_is_not_covered(tmp_path):
     with worker(tmp_path, Store()) as browser:
         wrap(Store(), ledger=browser.governor.ledger, name="crm").add("milk", user_id="u2")
