@@ -16,6 +16,7 @@ from pathlib import Path
 
 import time_machine
 from rig import outages, tally
+from rig.postgres import own_postgres
 from rig.witness import Witness, audit, governed, rows_of, standing
 
 from quietus.governance.config.model import ScheduleSettings
@@ -202,7 +203,7 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that its server and its mount are removed.
     rng, counts, violations = random.Random(options.seed), Counter(), []
     with ExitStack() as stack:
-        server = cache(lambda: stack.enter_context(outages.own_server()))
+        server = cache(lambda: stack.enter_context(own_postgres("faults")))
         for name in options.fault or FAULTS:
             for _ in range(options.runs):
                 violations += run(name, server, rng, options.bypass, counts)

@@ -21,7 +21,8 @@ from typing import NamedTuple
 import numpy as np
 import psycopg
 from rig import matching, sentences, tally
-from rig.real_mem0 import open_mem0, own_postgres, workspace
+from rig.postgres import own_postgres
+from rig.real_mem0 import open_mem0, workspace
 
 from quietus.wrap import governor, wrap
 
@@ -252,7 +253,7 @@ def main():
     # An add with inference embeds the whole chat too, to look for related memories.
     ready |= {f"user: {text}\n": ready[text] for text in texts[: 8 * sizes.pairs]}
     people = {user: [texts.pop() for _ in range(count)] for user, count in counts.items()}
-    with workspace() as folder, own_postgres() as url:
+    with workspace() as folder, own_postgres("sealing") as url:
         sql(url, "CREATE EXTENSION vector")
         for dimensions in [options.dimensions] if options.dimensions else (384, 1536):
             embedder = sentences.Embedder(model, ready, dimensions)

@@ -24,7 +24,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from rig import tally
-from rig.real_mem0 import open_mem0, own_postgres, workspace
+from rig.postgres import own_postgres
+from rig.real_mem0 import open_mem0, workspace
 
 from quietus.governance.recovery.restore import restore
 from quietus.ledger.admin.backup import back_up
@@ -305,7 +306,7 @@ def main():
     logging.disable(logging.WARNING)
     with ExitStack() as stack:
         folder = stack.enter_context(workspace())
-        url = stack.enter_context(own_postgres()) if backend == "pgvector" else None
+        url = stack.enter_context(own_postgres("sealing")) if backend == "pgvector" else None
         preload(backend)
         seconds = durations(Store(folder, backend, url))
         for first in range(0, options.runs, KILLS_PER_STORE):

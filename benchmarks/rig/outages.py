@@ -19,8 +19,6 @@ import psycopg
 from quietus.ledger.keys.keyring import make_keys
 from quietus.ledger.location import PostgresUrl
 
-_POSTGRES = Path(__file__).parents[2] / ".ci" / "postgres"
-
 
 @contextmanager
 def tenant(server, folder):
@@ -32,15 +30,6 @@ def tenant(server, folder):
     finally:
         with psycopg.connect(url.conninfo, autocommit=True) as connection:
             connection.execute(f'DROP SCHEMA IF EXISTS "{url.schema}" CASCADE')
-
-
-@contextmanager
-def own_server():
-    environment = os.environ | {"TEST_POSTGRES_NAME": f"faults-{secrets.token_hex(4)}"}
-    try:
-        yield subprocess.check_output([_POSTGRES, "start"], env=environment, text=True).strip()
-    finally:
-        subprocess.run([_POSTGRES, "stop"], env=environment, check=True)
 
 
 @contextmanager

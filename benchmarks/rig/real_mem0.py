@@ -1,15 +1,11 @@
 """Real Mem0 on a local backend, with its reporting off and a stand-in for its language model."""
 
 import os
-import secrets
-import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 from quietus.cli.offline import EchoModel, offline_config
-
-_SCRIPT = Path(__file__).resolve().parents[2] / ".ci" / "postgres"
 
 
 @contextmanager
@@ -22,16 +18,6 @@ def workspace():
         import mem0.llms.openai  # noqa: F401  Mem0 reads those variables on import.
 
         yield Path(folder)
-
-
-@contextmanager
-def own_postgres():
-    """Yield the URL of a throwaway PostgreSQL with pgvector."""
-    environment = os.environ | {"TEST_POSTGRES_NAME": f"sealing-{secrets.token_hex(4)}"}
-    try:
-        yield subprocess.check_output([_SCRIPT, "start"], env=environment, text=True).strip()
-    finally:
-        subprocess.run([_SCRIPT, "stop"], env=environment, check=True)
 
 
 def open_mem0(folder, backend, embedder, *, url=None, hnsw=False):
