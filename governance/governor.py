@@ -50,6 +50,7 @@ from .subjects import SubjectId
 from .validation import (
     DEFAULT_TIMEOUT,
     memory_id_text,
+    require_flags,
     require_name,
     require_number,
     require_text,
@@ -293,8 +294,7 @@ class Governor:
 
         `sole_writer` is your word that every writer of the stores goes through Quietus.
         """
-        if not (isinstance(dry_run, bool) and isinstance(sole_writer, bool)):
-            raise InvalidInputError("dry_run and sole_writer must be True or False")
+        require_flags(dry_run=dry_run, sole_writer=sole_writer)
         stores = self._readable(timeout)
         return scrub(stores, stores, dry_run=dry_run, sole_writer=sole_writer, timeout=timeout)
 

@@ -46,6 +46,11 @@ def require_name(what: str, name: str) -> str:
     return name
 
 
+def require_flags(**flags: object) -> None:
+    if not all(isinstance(each, bool) for each in flags.values()):
+        raise InvalidInputError(f"{' and '.join(flags)} must be True or False")
+
+
 def require_timeout(seconds: float) -> float:
     return require_number("timeout", seconds, MAX_TIMEOUT)
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 import httpx
 from tenacity import RetryCallState, Retrying, retry_if_result, wait_exponential
@@ -22,6 +22,8 @@ from tenacity import RetryCallState, Retrying, retry_if_result, wait_exponential
 from ..copies import RateLimited
 from .pacing import Account, Rate
 from .retry_after import retry_after
+
+T = TypeVar("T")
 
 _PATIENCE = 2.0
 _BACKOFF = wait_exponential(0.25, max=30)
@@ -34,22 +36,17 @@ _reads_deadline: ContextVar[float | None] = ContextVar("reads_deadline", default
 
 def polling(*, for_erasure: bool = False) -> AbstractContextManager[None]:
     """Mark the calls inside as polls of queued work."""
-    return _marked("erasure's poll" if for_erasure else "poll")
+    return _setting(_purpose, "erasure's poll" if for_erasure else "poll")
 
 
 def looking_up() -> AbstractContextManager[None]:
     """Mark the calls inside as reads, which may be sent again whatever their method."""
-    return _marked("look-up")
+    return _setting(_purpose, "look-up")
 
 
-@contextmanager
-def ahead_of_reads(deadline: float) -> Iterator[None]:
+def ahead_of_reads(deadline: float) -> AbstractContextManager[None]:
     """Let the calls inside wait for their turn as long as the reads after them, which would take it."""
-    token = _reads_deadline.set(deadline)
-    try:
-        yield
-    finally:
-        _reads_deadline.reset(token)
+    return _setting(_reads_deadline, deadline)
 
 
 def answer_due(deadline: float | None) -> float | None:
@@ -61,12 +58,12 @@ def answer_due(deadline: float | None) -> float | None:
 
 
 @contextmanager
-def _marked(purpose: _Purpose) -> Iterator[None]:
-    token = _purpose.set(purpose)
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _purpose.reset(token)
+        variable.reset(token)
 
 
 def send_within_limit(

@@ -7,6 +7,8 @@ each value, but up to 2.0.17 it did not, and those rows outlive an upgrade. Only
 import re
 from urllib.parse import unquote
 
+SCOPE_FIELDS = ("user_id", "agent_id", "run_id")
+
 _VALUE = r"(?:[^%&=]|%25|%26|%3D)+"
 _ESCAPED = re.compile(rf"(?:agent_id={_VALUE}(?:&|\Z))?(?:run_id={_VALUE}(?:&|\Z))?(?:user_id=({_VALUE}))?")
 _USER = re.compile("&user_id=")

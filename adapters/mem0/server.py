@@ -25,10 +25,10 @@ from ..store import NOT_COVERED, Owners
 from . import files
 from .history import History
 from .marks import Mem0Collection, digest
+from .scopes import SCOPE_FIELDS
 
 LONGEST_LIST = 1000
 _MOST_SCANNED = 10_000  # `GET /entities` looks at no more memories than this.
-_SCOPE = ("user_id", "agent_id", "run_id")
 _BY_ID = {"path.memory_id": "memory"}
 _PROBE = "quietus-probe-"
 _CROSS_CHECKS = 100  # A sample is enough, because the file is already shown to be the server's.
@@ -56,13 +56,13 @@ def _no_wildcard(call: Call, reading: Reading) -> Call:
 
 def _by_query(call: Call, reading: Reading) -> Call:
     """Refine a delete by query as the server reads it: a parameter's last value counts, unless empty."""
-    last = {key: reading.query[key][-1] for key in _SCOPE if key in reading.query}
+    last = {key: reading.query[key][-1] for key in SCOPE_FIELDS if key in reading.query}
     return _deleting(call, {key: value for key, value in last.items() if value})
 
 
 def _by_entity(call: Call, reading: Reading) -> Call:
     key = f"{reading.path['type']}_id"
-    return _deleting(call, {key: reading.path["id"]} if key in _SCOPE else {})
+    return _deleting(call, {key: reading.path["id"]} if key in SCOPE_FIELDS else {})
 
 
 def _deleting(call: Call, scope: Mapping[str, str]) -> Call:

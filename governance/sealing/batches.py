@@ -11,7 +11,7 @@ from ..backoff import backoff_attempts
 from ..log.entries import ConversionEntry, WriteEntry, parse_as
 from ..log.seals import converted_fact
 from ..state.conversions import conflicts, conversion_fact
-from ..state.rebuilds import has_turns
+from ..state.rebuilds import has_turns, unsettled_writes
 from ..stores.governed import GovernedStore
 from ..subjects import NOBODY, subject_ref
 
@@ -70,8 +70,8 @@ def wait_for_writes(governed: GovernedStore, chosen: Callable[[WriteEntry], bool
     for _ in backoff_attempts(until):
         ledger.flush()
         with ledger.read() as view:
-            writes = [parse_as(each, WriteEntry) for each in view.unsettled()]
-        processes = {each.process for each in writes if each.place == governed.place and chosen(each)}
+            writes = unsettled_writes(view, governed.place)
+        processes = {each.process for each in writes if chosen(each)}
         if not any(map(ledger.liveness.is_alive, filter(None, processes))):
             return
     raise StoreBusyError

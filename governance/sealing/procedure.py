@@ -31,6 +31,7 @@ from ..stores.sealing import (
     record_state,
 )
 from ..stores.store_set import StoreSet
+from ..validation import require_flags
 from .batches import Batch, batches, held_back, wait_for_writes
 
 Progress = Callable[[int, int], object] | None
@@ -64,8 +65,7 @@ def convert(
     stores: StoreSet, *, seal: bool, dry_run: bool, sole_writer: bool, timeout: float, progress: Progress
 ) -> list[SealReport]:
     """Convert each store that was wrapped with `seal`. After sealing, scrub those stores."""
-    if not (isinstance(dry_run, bool) and isinstance(sole_writer, bool)):
-        raise InvalidInputError("dry_run and sole_writer must be True or False")
+    require_flags(dry_run=dry_run, sole_writer=sole_writer)
     if not (chosen := [each for each in stores if is_sealing(each.store)]):
         raise InvalidInputError(
             "no store has sealing turned on: wrap it with `seal=True`, or set `seal = true` in quietus.toml"

@@ -70,13 +70,17 @@ def record_rebuild(transaction: Transaction, governed: GovernedStore) -> Rebuild
     return parse_as(entry, RebuildEntry)
 
 
+def unsettled_writes(view: View, place: str) -> list[WriteEntry]:
+    writes = (parse_as(each, WriteEntry) for each in view.unsettled())
+    return [each for each in writes if each.place == place]
+
+
 def is_in_use(governed: GovernedStore) -> bool:
     """Whether a live process has a write or a turn at the place that has not ended."""
     ledger = governed.ledger
     ledger.flush()
     with ledger.read() as view:
-        writes = [parse_as(each, WriteEntry) for each in view.unsettled()]
-        users = {each.process for each in writes if each.place == governed.place}
+        users = {each.process for each in unsettled_writes(view, governed.place)}
         users.update(_turns(view, governed.place).values())
     return any(map(ledger.liveness.is_alive, filter(None, users)))
 

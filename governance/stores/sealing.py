@@ -204,7 +204,7 @@ def begin_sealing(governed: GovernedStore, keys: StoreKeys, *, has_marker: bool)
         last = seal_of(transaction, governed.place)
         if last and last != before and last.state.seals_writes and keys.fields <= set(last.fields):
             return last  # Another replica was first.
-        has_new_fields = bool(last) and not keys.fields <= set(last.fields if last else ())
+        has_new_fields = last is not None and not keys.fields <= set(last.fields)
         mixed = is_mixed or has_new_fields or _is_written_to(transaction, governed, size)
         return record_state(
             transaction, governed, SealState.SEALING if mixed else SealState.SEALED, keys.fields

@@ -14,7 +14,7 @@ import tempfile
 import threading
 import uuid
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
@@ -23,6 +23,7 @@ from typing import Any
 from ...internals import require_attributes, unsupported
 from ...store import UnsupportedStore
 from .. import files
+from ..guarding import guard
 from . import vectors
 from .traces import LiveRows
 
@@ -273,19 +274,8 @@ def _live_rows(path: Path) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _guard(local: Any) -> None:
-    lock = local._quietus_lock = threading.RLock()
-
-    def locked(method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with lock:
-                return method(*args, **kwargs)
-
-        return call
-
-    for name, member in vars(type(local)).items():
-        if callable(member) and not name.startswith("_"):
-            setattr(local, name, locked(getattr(local, name)))
+    members = vars(type(local)).items()
+    guard(local, [name for name, member in members if callable(member) and not name.startswith("_")])
 
     # The client's `__del__` calls `close`, whose import fails with a traceback once Python is shutting
     # down. Skipping it loses nothing: each write is committed, and the exit releases the folder.

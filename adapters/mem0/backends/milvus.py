@@ -17,7 +17,7 @@ import numpy as np
 
 from ...copies import Doubt, ReadResult, SubjectQuery
 from ..guarding import guard
-from . import traces, vectors
+from . import servers, traces, vectors
 from .base import Backend, sought_ids
 
 _METHODS = ("insert", "upsert", "delete", "flush", "get", "query", "search")
@@ -41,7 +41,7 @@ class Milvus(Backend):
     @property
     def keeps(self) -> Sequence[str]:
         """A server only marks a deleted row, until it compacts the segment and its log's retention ends."""
-        on_server = ("database_dead_rows", "database_write_ahead_log", "database_index_files")
+        on_server = (servers.DEAD_ROWS, servers.WRITE_AHEAD_LOG, servers.INDEX_FILES)
         return (*super().keeps, *on_server) if self.paths is None else ()
 
     @property

@@ -1,7 +1,7 @@
 """What the descriptions of database servers share: their names for what is kept, and waiting for a server."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ...copies import SubjectQuery
@@ -42,9 +42,9 @@ def collection_names(client: Any) -> list[str]:
     return [client.collection_name, f"{client.collection_name}_entities"]
 
 
-def pages(keys: Iterable[str]) -> Iterator[Sequence[str]]:
+def pages(keys: Iterable[str], size: int = PAGE) -> Iterator[list[str]]:
     listed = list(keys)
-    return (listed[start : start + PAGE] for start in range(0, len(listed), PAGE))
+    return (listed[start : start + size] for start in range(0, len(listed), size))
 
 
 def wait_until(is_done: Callable[[], object], seconds: float, otherwise: str) -> None:

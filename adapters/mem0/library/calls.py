@@ -8,10 +8,9 @@ from ...calls import Call, Effect, ObjectId, as_minted
 from ...loop import HomeLoop
 from ...methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id, takes
 from ..backends import vectors
+from ..scopes import SCOPE_FIELDS
 from .overrides import mem0s_class
 from .version import Version
-
-_SCOPE = ("user_id", "agent_id", "run_id")
 
 EFFECTS = {
     **dict.fromkeys(("get", "get_all", "search", "history", "close", "from_config", "chat"), Effect.READ),
@@ -68,13 +67,15 @@ class Mem0Calls(MethodStore):
 def _as_tested(method: str, given: Arguments, foreign: set[str] | None) -> tuple[Arguments, set[str] | None]:
     """Read an untested version's call. It may have moved its ids into `filters`, or somewhere unknown."""
     if isinstance(filters := given.get("filters"), Mapping):
-        ids = {key: filters[key] for key in _SCOPE if is_id(filters.get(key)) and given.get(key) is None}
+        ids = {
+            key: filters[key] for key in SCOPE_FIELDS if is_id(filters.get(key)) and given.get(key) is None
+        }
         given = {**given, **ids}
         if ids.keys() == filters.keys():
             del given["filters"]
-    if method == "delete_all" and (unknown := given.keys() - _SCOPE):
+    if method == "delete_all" and (unknown := given.keys() - SCOPE_FIELDS):
         return given, unknown
-    if method in ("add", "delete_all") and all(given.get(key) is None for key in _SCOPE):
+    if method in ("add", "delete_all") and all(given.get(key) is None for key in SCOPE_FIELDS):
         return given, foreign or set()
     return given, foreign
 
@@ -87,7 +88,7 @@ def _describe(
     # Before version 2, Mem0 takes any false id for none, and compares a number as a number.
     named = {
         key: arguments[key] if version.is_before_2 else _as_stored(arguments[key])
-        for key in _SCOPE
+        for key in SCOPE_FIELDS
         if (arguments.get(key) if version.is_before_2 else arguments.get(key) is not None)
     }
     subjects = (id_text(named["user_id"]),) if named.get("user_id") else ()

@@ -10,9 +10,8 @@ from typing import Any
 from ...calls import ObjectId
 from ...copies import SubjectQuery
 from ..backends import vectors
+from ..scopes import SCOPE_FIELDS
 from .collections import Collections
-
-_SCOPE = ("user_id", "agent_id", "run_id")
 
 Link = Callable[[str, str, dict[str, Any]], object]
 """Has Mem0 extract and link the entities of a memory, given its id, text and scope."""
@@ -35,7 +34,11 @@ def separate(
             query.known.add(ObjectId("entity", key))
             collections.remove("entity", [key])
             for memory_id, row in others.items():
-                link(memory_id, row.get("data") or "", {name: row[name] for name in _SCOPE if row.get(name)})
+                link(
+                    memory_id,
+                    row.get("data") or "",
+                    {name: row[name] for name in SCOPE_FIELDS if row.get(name)},
+                )
 
 
 def _names(entity: dict[str, Any], memories: vectors.Payloads) -> bool:

@@ -216,21 +216,17 @@ class Mem0Library(Mem0Calls):
         # Once parts have moved, Mem0's own delete would copy the text to a history that Quietus cannot read.
         if self.has_moved() or not self._backend.mem0_lists:
             self._vectors.purge("memory", query)
-        elif self.sealing.keys:  # Mem0 sees no dark row, and stops at one that fails to open.
-            ids = self._vectors.rows("memory", query) if self._is_overridden("delete_all") else ()
-            try:
-                self._call_override("delete_all", ids, user_id=query.subject)
-            finally:
-                self._vectors.purge("memory", query)
-        elif self._version.is_tested and (
-            self.lists_completely or self._vectors.filters_exactly(query.subject)
+        elif (is_sealed := bool(self.sealing.keys)) or (
+            self._version.is_tested
+            and (self.lists_completely or self._vectors.filters_exactly(query.subject))
         ):
             ids = self._vectors.rows("memory", query) if self._is_overridden("delete_all") else ()
             try:
                 self._call_override("delete_all", ids, user_id=query.subject)
             finally:
                 falls_short = self.lists_completely and not self._backend.mem0_deletes_all
-                if falls_short or not self._version.deletes_every_page:
+                # In a sealed store, Mem0 sees no dark row, and stops at one that fails to open.
+                if is_sealed or falls_short or not self._version.deletes_every_page:
                     self._vectors.purge("memory", query)
                 else:
                     self.resolve(overrides.mem0s_own(self.client, "delete_all")(user_id=query.subject))

@@ -15,7 +15,7 @@ from typing import Any
 from ....calls import ObjectId
 from ....copies import CopyClass, Doubt, ReadResult, SubjectQuery
 from ....scrub import ScrubPlan
-from .. import traces, vectors
+from .. import servers, traces, vectors
 from ..base import Backend, sought_ids
 from . import folder as folders
 from . import rebuild, rows
@@ -37,9 +37,9 @@ _NO_FILES = (
     "queue. Use Chroma 1.x with a `path`"
 )
 _REMAINS = {
-    "database_index_files": "Restart the server before a scrub. Until then its memory has deleted "
+    servers.INDEX_FILES: "Restart the server before a scrub. Until then its memory has deleted "
     "text, of which Chroma may write scraps into an index file.",
-    "database_snapshots": "Delete the copies of the server's folder that are older than the scrub.",
+    servers.SNAPSHOTS: "Delete the copies of the server's folder that are older than the scrub.",
 }
 
 

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ..servers import pages
 from ..vectors import Payloads
 
 NO_OP = "quietus-no-op-"
@@ -12,8 +13,7 @@ _BATCH = 250
 
 
 def batches(ids: Iterable[str]) -> Iterator[list[str]]:
-    listed = list(ids)
-    return (listed[at : at + _BATCH] for at in range(0, len(listed), _BATCH))
+    return pages(ids, _BATCH)
 
 
 def ids_of(collection: Any, where: dict[str, Any] | None = None) -> list[str]:
