@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import sqlite3
+import subprocess
 import sys
 import types
 from contextlib import closing
@@ -13,7 +15,19 @@ from kit.mem0 import files_holding, open_mem0, shut
 from kit.stores import Store
 from quietus.governance import Governor
 from quietus.ledger import Ledger
-from quietus.wrap import governor, wrap
+from quietus.wrap import wrap
+
+# In a process of its own: once this one has forked, a client's copy counts as unread until its process ends.
+APPLICATION = """
+import sys
+from pathlib import Path
+from kit.mem0 import open_mem0
+from quietus.wrap import wrap
+
+memory = open_mem0(Path(sys.argv[1]))
+client = wrap(memory, ledger="ledger") if sys.argv[2] == "True" else memory
+client.add("keeps bees", user_id="u1", infer=False)
+"""
 
 
 @pytest.fixture
@@ -36,12 +50,8 @@ def verdicts(ran):
 @pytest.mark.parametrize("wrapped", [True, False], ids=["after wrapping", "before wrapping"])
 def test_restoring_mem0s_files_is_caught_by_the_next_recheck(quietus, app, wrapped):
     folder, backup = Path("mem0").resolve(), Path("backup")
-    memory = open_mem0(folder)
-    client = wrap(memory, ledger="ledger") if wrapped else memory
-    client.add("keeps bees", user_id="u1", infer=False)
-    if wrapped:  # As the end of its process would: else it answers the later erasures with closed files.
-        governor(client).close()
-    shut(memory)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", APPLICATION, folder, str(wrapped)], env=environment, check=True)
     shutil.copytree(folder, backup)
     app.store = open_mem0(folder)
     assert quietus("forget", "u1").status == quietus("recheck").status == 0

@@ -1,6 +1,7 @@
 """Chroma, embedded and under `chroma run`."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -76,6 +77,8 @@ class ChromaServer(EmbeddedChroma):
         )
         for each in client.list_collections():
             client.delete_collection(each.name)
+        for index in filter(Path.is_dir, self.data.iterdir()):  # Chroma leaves them for the next test.
+            shutil.rmtree(index)
 
     def folders(self):
         return [self.folder, self.data.parent]
