@@ -2,6 +2,7 @@
 
 - Setting up: `demo`, `setup`, `serve`, `tokens`.
 - Erasing: `erasure`, `retention`, `holds`, `requests`, `stores`.
+- Other requests: the package `rights`.
 - Reading: `records`, `history`, `export`, `drift`.
 - Auditing: `audit`, `evidence`, `anchors`.
 - Operating: the package `operating`.

@@ -2,6 +2,7 @@
 
 - `memories`, `erasure`, `receipts`, `requests`, `request_batch`, `request_lists`, `documents`, `holds`,
   `subjects`, `retention`, `stores`, `audit`: the topics.
+- `rights`: a package of more topics, for the other requests that people make.
 - `door`: what happens before FastAPI sees a request.
 - `auth`, `inputs`, `errors`: checking a caller, parsing a request, and reporting a refusal.
 - `schemas`: response models that are derived from governance's types.

@@ -1,0 +1,1 @@
+"""The commands for the requests that are neither a whole erasure nor access."""

@@ -1,0 +1,1 @@
+"""The routes for the requests that are neither a whole erasure nor access."""
