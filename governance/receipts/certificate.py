@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ...ledger import Ledger
 from ..log.entries import ReceiptEntry
+from .features import wordings
 from .filing import key_that_signed
 from .printing import Issuer, render
 from .receipt import Receipt
@@ -37,5 +38,10 @@ def printable(
     """Return what the page shows, without its proof."""
     setting = setting or Setting(asker=receipt.certificate.requested_by)
     return render(
-        "receipts/certificate.html", receipt=receipt, key=verifier_key, setting=setting, issuer=issuer
+        "receipts/certificate.html",
+        receipt=receipt,
+        features=wordings(receipt.features, receipt.verdict),
+        key=verifier_key,
+        setting=setting,
+        issuer=issuer,
     )

@@ -27,7 +27,7 @@ from ..log.reports import Verdict
 from ..subjects import SubjectRef, subject_ref
 from ..validation import require_page
 from .ids import opens, salted_hash, signed_id, with_id_key
-from .receipt import RECEIPT_VERSION, Openings, Receipt
+from .receipt import Openings, Receipt, version_for
 
 _PAGE = 500
 _VERDICTS: dict[str, tuple[Verdict, ...]] = {
@@ -60,7 +60,7 @@ def file_receipt(
     transaction.vault.put_sealed(ref, f"receipt/{certificate_id}", asdict(openings))
     proof = transaction.certify(
         "receipt",
-        version=RECEIPT_VERSION if "sealing" in fields else 1,
+        version=version_for(fields),
         id=certificate_id,
         sets=[f"receipt/{certificate_id}", *sets],
         subject_id=salted_hash(salt, "subject_id", subject),

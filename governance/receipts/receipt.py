@@ -12,11 +12,18 @@ from typing import Any
 from ...ledger.tlog.proof import Proof
 from ..log.entries import ReceiptEntry, parse_as
 from ..log.reports import Derived, Kind, SealingReport, StoreReport, Verdict
+from .features import blocks_in
 from .ids import IdReport, id_key_in, opens, unseen_ids_warning
 from .vendor import awaits_vendor, vendor_only
 
-RECEIPT_VERSION = 2
-"""Version 2 adds `sealing`. A receipt without that is version 1."""
+RECEIPT_VERSION = 4
+
+
+def version_for(fields: Mapping[str, Any]) -> int:
+    """Return the oldest version that has these signed fields, so that older verifiers accept all they can."""
+    if blocks_in(fields):
+        return RECEIPT_VERSION
+    return 2 if "sealing" in fields else 1
 
 
 @dataclass(frozen=True)
@@ -109,6 +116,8 @@ class Receipt:
         self.derived = signed.derived
         self.sealing = signed.sealing
         """What became of the person's sealing key, and whether their words were ever in the clear."""
+        self.features = blocks_in(self._entry.fields)
+        """The signed block of each feature that the receipt is about, such as `correction`, by name."""
         asked, delete = signed.request, signed.downstream
         request = (
             AnsweredRequest(openings.reference, asked.regulation, asked.received, asked.due)
@@ -150,7 +159,7 @@ class Receipt:
     def to_json(self) -> str:
         # These three are copied as they were signed, with any field that a later release has added.
         signed = {name: self._entry.get(name) for name in ("stores", "derived", "sealing")}
-        document = vars(self._document) | signed
+        document = vars(self._document) | signed | self.features
         for name in ("derived", "sealing", "request", "key_rotations"):
             if not document[name]:
                 del document[name]
