@@ -375,6 +375,7 @@ class RequestEntry(LogEntry, frozen=True):
     list_id: str | None = field(default=None, name="list")
     step: str | None = None
     ids_fixed: bool | None = None
+    scope: str | None = None
 
     @property
     def has_fixed_ids(self) -> bool:

@@ -26,6 +26,13 @@ class Obstacle(StrEnum):
     NOT_VERIFIED = "not_verified"
     EXPORT_INCOMPLETE = "export_incomplete"
     EXPORT_WAITS = "export_waits"
+    NEEDS_CORRECTION = "needs_correction"
+    NEEDS_MEMORIES = "needs_memories"
+    NEEDS_REVIEW = "needs_review"
+    """Of the mentions."""
+    NEEDS_INFERRED_REVIEW = "needs_inferred_review"
+    READS_NOT_LOGGED = "reads_not_logged"
+    UNSUPPORTED = "unsupported"
 
 
 _OPEN, _UNKNOWN, _UNMATCHED = RequestStatus.OPEN, RequestStatus.UNKNOWN, RequestStatus.UNMATCHED
@@ -47,6 +54,21 @@ _MEANINGS: dict[Obstacle, tuple[RequestStatus | None, str]] = {
     Obstacle.NOT_VERIFIED: (None, "{}"),
     Obstacle.EXPORT_INCOMPLETE: (_UNKNOWN, "a store could not be read in full"),
     Obstacle.EXPORT_WAITS: (_OPEN, "its export waits to be fetched"),
+    Obstacle.NEEDS_CORRECTION: (
+        None,
+        "somebody must say which memory is wrong, and what is right: `quietus requests answer correction`",
+    ),
+    Obstacle.NEEDS_MEMORIES: (None, "somebody must choose the memories: `quietus requests answer memories`"),
+    Obstacle.NEEDS_REVIEW: (None, "somebody must review the mentions: `quietus requests answer mentions`"),
+    Obstacle.NEEDS_INFERRED_REVIEW: (
+        None,
+        "somebody must review what was inferred from the person's words: `quietus requests answer inferred`",
+    ),
+    Obstacle.READS_NOT_LOGGED: (
+        _OPEN,
+        "no reads are recorded here: run it where `log_reads` is on, or refuse it with that reason",
+    ),
+    Obstacle.UNSUPPORTED: (_OPEN, "it cannot be answered here: {}"),
 }
 """The status in which each obstacle leaves a request, if it sets one, and its sentence."""
 

@@ -11,7 +11,7 @@ from ..state.fence import fence_has_stood
 from ..state.subject_log import SubjectLog
 from ..stores.person import Person
 from ..subjects import SubjectRef
-from .model import Regulation, Request, RequestKind, RequestStatus, Step
+from .model import Regulation, Request, RequestKind, RequestStatus, Step, kind_and_scope
 from .register import Register
 
 Changes = dict[str, Any]
@@ -59,10 +59,12 @@ class Decision:
             return {}
         if request.extension:
             raise RequestConflictError("this request has had its extension")
+        if not request.regulation.allows_extension(request.kind):
+            raise RequestConflictError(f"the {request.regulation} allows no extension of a {request.kind}")
         if request.overdue:
             raise RequestConflictError("an extension must be made before the due date has passed")
         self.transaction.vault.put_sealed(self.entry.request, "extension", reason)
-        due = request.regulation.due(request.received, extended=True)
+        due = request.regulation.due(request.received, extended=True, kind=request.kind)
         return {"step": Step.EXTENDED, "due": due.isoformat()}
 
     def close_unmatched(self) -> Changes:
@@ -91,19 +93,28 @@ class Decision:
         return {"step": Step.REOPENED, "scheduled": False, **self._afresh()}
 
     def correct(
-        self, received: date | None, kind: RequestKind | None, regulation: Regulation | None
+        self,
+        received: date | None,
+        kind: RequestKind | None,
+        regulation: Regulation | None,
+        scope: str | None,
     ) -> Changes:
         was = self.request
         self._require_open()
-        now = (received or was.received, kind or was.kind, regulation or was.regulation)
-        if now == (was.received, was.kind, was.regulation):
+        kind = kind or was.kind
+        kind, scope = kind_and_scope(kind, was.scope if scope is None and kind is was.kind else scope)
+        received, regulation = received or was.received, regulation or was.regulation
+        if (received, kind, scope, regulation) == (was.received, was.kind, was.scope, was.regulation):
             return {}
-        received, kind, regulation = now
-        changes: Changes = {"step": Step.CORRECTED, "kind": kind, "regulation": regulation}
-        if kind is not was.kind:
+        changes: Changes = {"step": Step.CORRECTED, "kind": kind, "scope": scope, "regulation": regulation}
+        if scope != was.scope:  # Its ids now name something else.
+            if not was.subject_ids:
+                raise RequestConflictError("this request has no id yet: resolve it first")
+            changes["who"] = self.register.who(self.transaction, self.entry)
+        if (kind, scope) != (was.kind, was.scope):
             self._require_not_begun()
             changes |= {"scheduled": False, "receipts": [], **self._afresh()}
-        due = regulation.due(received, extended=bool(was.extension))
+        due = regulation.due(received, extended=bool(was.extension), kind=kind)
         return {**changes, "received": received.isoformat(), "due": due.isoformat()}
 
     def _afresh(self) -> Changes:

@@ -73,10 +73,12 @@ class Desk:
         kind: str = "erasure",
         regulation: str = "GDPR",
         scheduled: bool = False,
+        scope: str | None = None,
     ) -> Request:
         """Enter a request. Entering the same request again returns it as it now stands.
 
-        If `scheduled`, the sidecar runs it with nobody's confirmation.
+        If `scheduled`, the sidecar runs it with nobody's confirmation. With a `scope`, such as `run_id`,
+        `subject_id` is a value of that field, and the request is of the kind `scope`.
         """
         if received is None:
             with self._ledger.read() as view:
@@ -93,6 +95,7 @@ class Desk:
                     name=name,
                     kind=kind,
                     regulation=regulation,
+                    scope=scope,
                 )
             ],
             scheduled=scheduled,
@@ -185,7 +188,7 @@ class Desk:
     def match_emails(self, resolver: Resolver, references: Iterable[str] | None = None) -> Matches:
         """Look up the email of each open request, or of these, and add the ids that it has."""
         waiting = self._waiting(references)
-        emails = {each.reference: each.email for each in waiting if each.email}
+        emails = {each.reference: email for each in waiting if (email := each.email_to_look_up)}
         found = [(name, tuple(alias_texts(resolver(email.casefold())))) for name, email in emails.items()]
         by, matched = actor_fields(), 0
 
@@ -211,14 +214,15 @@ class Desk:
         received: date | None = None,
         kind: str | None = None,
         regulation: str | None = None,
+        scope: str | None = None,
     ) -> Request:
         """Correct what was entered wrongly. The due date follows."""
-        if (received, kind, regulation) == (None, None, None):
-            raise InvalidInputError("give the right date of receipt, kind or regulation")
+        if (received, kind, regulation, scope) == (None, None, None, None):
+            raise InvalidInputError("give the right date of receipt, kind, scope or regulation")
         day = None if received is None else require_received(received)
         right = None if kind is None else one_of(RequestKind, "kind", kind)
         law = None if regulation is None else one_of(Regulation, "regulation", regulation)
-        return self._decide(reference, lambda decision: decision.correct(day, right, law))
+        return self._decide(reference, lambda decision: decision.correct(day, right, law, scope))
 
     def close_unmatched(self, reference: str) -> Request:
         """Close a request as "no data held". That is a person's word, so it has no certificate."""
@@ -297,7 +301,7 @@ class Desk:
     ) -> Iterator[Answer]:
         confirmations = None if expected is None else {self.get(name).key: e for name, e in expected.items()}
         waiting = self._waiting(expected if references is None else references)
-        waiting.sort(key=lambda each: (each.received, each.kind is RequestKind.ERASURE))
+        waiting.sort(key=lambda each: (each.received, each.kind.erases_all))
         return run.answers([each.key for each in waiting], confirmations)
 
     def _waiting(self, references: Iterable[str] | None) -> builtins.list[Request]:

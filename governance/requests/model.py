@@ -1,5 +1,6 @@
 """A data subject request, and its deadline."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -7,6 +8,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from dateutil.relativedelta import relativedelta
+from dateutil.rrule import DAILY, FR, MO, TH, TU, WE, rrule
 
 from ..errors import InvalidInputError
 from ..subjects import SubjectId, alias_texts
@@ -19,22 +21,66 @@ Resolver = Callable[[str], Sequence[str]]
 
 MAX_REFERENCE = 200
 _EARLIEST = date(2000, 1, 1)
+_BUSINESS_DAYS_TO_LIMIT = 15
+_FIELD = re.compile(r"[a-z][a-z0-9_]{0,63}")
 
 
 class RequestKind(StrEnum):
     ERASURE = "erasure"
     ACCESS = "access"
+    RESTRICTION = "restriction"
+    CORRECTION = "correction"
+    MEMORIES = "memories"
+    """The erasure of some of a person's memories."""
+    MENTIONS = "mentions"
+    """What other people's memories say about the person."""
+    SCOPE = "scope"
+    """The erasure of a session, an agent, an app or an organisation.
+
+    It is never stored as `erasure`, which an older release would run on a user of that id.
+    """
+    READS = "reads"
+    """Who has read the person's data."""
+
+    @property
+    def erases_all(self) -> bool:
+        """Whether running it erases all that its ids have."""
+        return self in ("erasure", "scope")
+
+    @property
+    def is_delivered(self) -> bool:
+        """Whether its answer is a document, which somebody must take before the request is done."""
+        return self in ("access", "reads")
+
+    @property
+    def needs_decisions(self) -> bool:
+        """Whether somebody must say what to change, so that no run can answer it."""
+        return self in ("correction", "memories", "mentions")
+
+    @property
+    def runs_unattended(self) -> bool:
+        """Whether a run answers it with nothing to decide and nothing to deliver."""
+        return not (self.is_delivered or self.needs_decisions)
 
 
 class Regulation(StrEnum):
     GDPR = "GDPR"
     CCPA = "CCPA"
 
-    def due(self, received: date, *, extended: bool = False) -> date:
+    def allows_extension(self, kind: RequestKind) -> bool:
+        return not self._is_request_to_limit(kind)
+
+    def due(self, received: date, *, extended: bool = False, kind: RequestKind = RequestKind.ERASURE) -> date:
         """Return the deadline, never moved for a weekend. An extension adds two months, or 45 days."""
+        if self._is_request_to_limit(kind):  # Holidays count as business days, so this is never late.
+            weekdays = rrule(DAILY, received + timedelta(days=1), byweekday=(MO, TU, WE, TH, FR))
+            return weekdays[_BUSINESS_DAYS_TO_LIMIT - 1].date()
         if self is Regulation.GDPR:
             return received + relativedelta(months=3 if extended else 1)
         return received + timedelta(days=90 if extended else 45)
+
+    def _is_request_to_limit(self, kind: RequestKind) -> bool:
+        return self is Regulation.CCPA and kind is RequestKind.RESTRICTION
 
 
 class RequestStatus(StrEnum):
@@ -95,6 +141,7 @@ class Submission:
     subject_ids: tuple[str, ...]
     email: str | None
     name: str | None
+    scope: str | None = None
 
     @classmethod
     def checked(
@@ -107,6 +154,7 @@ class Submission:
         name: str | None = None,
         kind: str = "erasure",
         regulation: str = "GDPR",
+        scope: str | None = None,
     ) -> "Submission":
         ids = tuple(dict.fromkeys(alias_texts(subject_ids)))
         if email is not None and "@" not in require_text("email", email).strip()[1:-1]:
@@ -114,14 +162,18 @@ class Submission:
         if not ids and email is None:
             raise InvalidInputError("no subject: a request needs a subject id or an email")
         require_received(received)
+        right, scope = kind_and_scope(one_of(RequestKind, "kind", kind), scope)
+        if scope and not ids:
+            raise InvalidInputError(f"no subject: give the {scope} to erase as the subject id")
         return cls(
             reference_text(reference),
-            one_of(RequestKind, "kind", kind),
+            right,
             one_of(Regulation, "regulation", regulation),
             received,
             ids,
             email and email.strip(),
             None if name is None else require_text("name", name).strip(),
+            scope,
         )
 
 
@@ -148,6 +200,8 @@ class Request:
     """Why it was last withdrawn, refused or reopened."""
     key: str = ""
     """The keyed reference by which the log and the audit bundle name it."""
+    scope: str | None = None
+    """Of a `scope` request: the field, such as `run_id`, of which `subject_ids` are values."""
 
     @property
     def subject_id(self) -> str | None:
@@ -156,7 +210,12 @@ class Request:
     @property
     def email_as_ids(self) -> tuple[str, ...]:
         """The spellings of its email that a store may use as the person's id."""
-        return tuple(dict.fromkeys([self.email, self.email.lower()])) if self.email else ()
+        return tuple(dict.fromkeys([email, email.lower()])) if (email := self.email_to_look_up) else ()
+
+    @property
+    def email_to_look_up(self) -> str | None:
+        """Its email, unless that only says who asked for a scope's erasure."""
+        return None if self.scope else self.email
 
     @property
     def overdue(self) -> bool:
@@ -167,6 +226,19 @@ class Request:
         return {
             name: value.isoformat() if isinstance(value, date) else value for name, value in fields.items()
         }
+
+
+def kind_and_scope(kind: RequestKind, scope: str | None) -> tuple[RequestKind, str | None]:
+    """Return both as they are stored: an erasure of anything but a user is of the kind `scope`."""
+    if scope is None or (scope := require_text("scope", scope).strip()) == "user_id":
+        if kind is RequestKind.SCOPE:
+            raise InvalidInputError("a scope request needs its scope, such as run_id or agent_id")
+        return kind, None
+    if not kind.erases_all:
+        raise InvalidInputError(f"a scope can only be erased: a request for {kind} is about a person")
+    if not _FIELD.fullmatch(scope):
+        raise InvalidInputError("a scope is the name of a field, such as run_id or agent_id")
+    return RequestKind.SCOPE, scope
 
 
 def require_received(received: date) -> date:
@@ -186,4 +258,9 @@ def one_of(choices: type[E], what: str, text: str) -> E:
     for choice in choices:
         if isinstance(text, str) and choice.casefold() == text.strip().casefold():
             return choice
-    raise InvalidInputError(f"{what} must be {' or '.join(choices)}")
+    raise InvalidInputError(f"{what} must be {either(choices)}")
+
+
+def either(choices: Iterable[str]) -> str:
+    *first, last = choices
+    return f"{', '.join(first)} or {last}"

@@ -46,6 +46,11 @@ _STATUS_OF = {
     Verdict.UNKNOWN: RequestStatus.UNKNOWN,
     Verdict.STILL_PRESENT: RequestStatus.STILL_PRESENT,
 }
+_TO_DECIDE = {
+    RequestKind.CORRECTION: Obstacle.NEEDS_CORRECTION,
+    RequestKind.MEMORIES: Obstacle.NEEDS_MEMORIES,
+    RequestKind.MENTIONS: Obstacle.NEEDS_REVIEW,
+}
 
 
 def desk_lease(ledger: Ledger) -> AbstractContextManager[None]:
@@ -164,9 +169,9 @@ class Run:
     def _identify(self, request: Request, has_fixed_ids: bool) -> Answer:
         """Return the request as open, with all of its person's ids, or why there are none."""
         request, looked_up = replace(request, status=RequestStatus.OPEN), False
-        if request.email and self._resolver and not has_fixed_ids:
+        if (email := request.email_to_look_up) and self._resolver and not has_fixed_ids:
             try:
-                ids = [*request.subject_ids, *self._resolver(request.email.casefold())]
+                ids = [*request.subject_ids, *self._resolver(email.casefold())]
             except QuietusError as error:
                 return Answer(request).stopped_by(Obstacle.RESOLVER_FAILED, error)
             request, looked_up = replace(request, subject_ids=tuple(dict.fromkeys(ids))), True
@@ -179,6 +184,10 @@ class Run:
         return _matches_nobody(request, found, Obstacle.NO_MATCH if looked_up else Obstacle.NO_MAP)
 
     def _look_up(self, request: Request) -> Answer:
+        if request.kind in _TO_DECIDE:
+            return Answer(request).stopped_by(_TO_DECIDE[request.kind])
+        if request.kind not in (RequestKind.ERASURE, RequestKind.ACCESS):
+            return Answer(request).stopped_by(Obstacle.UNSUPPORTED, f"no run answers {request.kind}")
         if request.kind is RequestKind.ERASURE:
             refs = self._stores.person(request.subject_ids).refs
             with self._stores.ledger.read() as view:

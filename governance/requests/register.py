@@ -44,6 +44,7 @@ _STATE = (
     "about",
     "scheduled",
     "resolved",
+    "scope",
 )
 _PAGE = 500
 
@@ -65,9 +66,10 @@ class Register:
     def fingerprint(self, submission: Submission) -> str:
         """Return a digest that tells a repeat from another request, even after the details are erased."""
         facts = (submission.kind, submission.regulation, submission.received, sorted(submission.subject_ids))
-        return self.ledger.lookup.reference(
-            "submission", repr((*map(str, facts), (submission.email or "").casefold()))
-        )
+        texts = [*map(str, facts), (submission.email or "").casefold()]
+        if submission.scope:  # Only then, so that every other request keeps the digest that it has.
+            texts.append(submission.scope)
+        return self.ledger.lookup.reference("submission", repr(tuple(texts)))
 
     def entry(self, view: View, key: str) -> RequestEntry | None:
         """Return the request's latest entry. A list is entered in parts, and counts only once whole."""
@@ -122,6 +124,7 @@ class Register:
             scheduled=entry.scheduled,
             reason=view.vault.get_sealed(key, "reason"),
             key=key,
+            scope=entry.scope,
         )
 
     def who(self, view: View, entry: RequestEntry) -> Who:
@@ -143,7 +146,7 @@ class Register:
             kind=submission.kind,
             regulation=submission.regulation,
             received=submission.received.isoformat(),
-            due=submission.regulation.due(submission.received).isoformat(),
+            due=submission.regulation.due(submission.received, kind=submission.kind).isoformat(),
             status=RequestStatus.OPEN,
             step=Step.ENTERED,
             receipts=[],
@@ -151,7 +154,8 @@ class Register:
             resolved=0,
             keeper=interim_keeper(key),
             origin=origin,
-            about=self._about(who),
+            about=self._about(who, submission.scope),
+            scope=submission.scope,
             **fields,
         )
 
@@ -173,13 +177,13 @@ class Register:
             vault.put_sealed(state["keeper"], f"request/{key}", asdict(kept))
         if who:
             vault.put_sealed(state["keeper"], f"request/{key}", asdict(who))
-            state["about"] = self._about(who)
+            state["about"] = self._about(who, state["scope"])
             if stale := sorted({*link_facts(key, entry.about)} - {*link_facts(key, state["about"])}):
                 state["clears"] = stale
         if status.closed and not entry.closed:
             state["closed"], who = date.today().isoformat(), self.who(transaction, entry)
             if status is RequestStatus.DONE and who.subject_ids:
-                state["keeper"] = subject_ref(self.ledger, who.subject_ids[0])
+                state["keeper"] = state["about"]["ids"][0]
                 vault.put_sealed(state["keeper"], f"request/{key}", asdict(who))
             if status not in (RequestStatus.WITHDRAWN, RequestStatus.REFUSED):
                 vault.shred_locator(interim_keeper(key))
@@ -193,7 +197,12 @@ class Register:
         clears = [f"request/{key}", *link_facts(key, entry.about)]
         transaction.append("request_expiry", request=key, subjects=[key], clears=clears)
 
-    def _about(self, who: Who) -> dict[str, list[str]]:
+    def _about(self, who: Who, scope: str | None) -> dict[str, list[str]]:
+        if scope:
+            return {
+                "ids": [self.ledger.lookup.reference(scope, each) for each in who.subject_ids],
+                "emails": [],
+            }
         return {
             "ids": [subject_ref(self.ledger, each) for each in who.subject_ids],
             "emails": [self.email_key(who.email)] if who.email else [],
@@ -202,7 +211,8 @@ class Register:
 
 def status_of(view: View, entry: RequestEntry) -> RequestStatus:
     status = _stored_status(entry)
-    if status is RequestStatus.DONE and entry.receipts and _has_come_back(view, entry.about["ids"]):
+    is_erased = status is RequestStatus.DONE and entry.receipts and RequestKind(entry.kind).erases_all
+    if is_erased and _has_come_back(view, entry.about["ids"]):
         return RequestStatus.DATA_RETURNED
     return status
 
@@ -225,5 +235,7 @@ def _has_come_back(view: View, refs: Sequence[str]) -> bool:
 
 def _append(transaction: Transaction, **state: Any) -> RequestEntry:
     key = state["request"]
+    if not state["scope"]:
+        del state["scope"]
     facts = [f"request/{key}", *link_facts(key, state["about"])]
     return parse_as(transaction.append("request", subjects=[key], sets=facts, **state), RequestEntry)

@@ -15,7 +15,7 @@ from ...governance.config.deployment import configured_resolver
 from ...governance.receipts.ids import IdReport
 from ...governance.requests.answers import Answer, Obstacle
 from ...governance.requests.intake.dates import read_date
-from ...governance.requests.model import PastStep, Request, RequestKind, RequestStatus
+from ...governance.requests.model import PastStep, Request, RequestKind, RequestStatus, either
 from ...governance.subjects import MAX_ALIASES
 from . import receipts
 from .auth import Admin
@@ -48,7 +48,10 @@ class Submission(AboutRequest):
     email: str | None = None
     name: str | None = None
     received: Received | None = None
-    kind: str = Field("erasure", description="Or `access`.")
+    kind: str = Field("erasure", description=f"One of {either(RequestKind)}.")
+    scope: str | None = Field(
+        None, description="To erase no user: the field that `subject_id` is a value of."
+    )
     regulation: str = Field("GDPR", description="Or `CCPA`.")
 
 
@@ -64,6 +67,7 @@ class Correction(AboutRequest):
     received: Received | None = None
     kind: str | None = None
     regulation: str | None = None
+    scope: str | None = None
 
 
 class Search(Body):

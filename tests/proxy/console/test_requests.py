@@ -32,7 +32,7 @@ def test_a_request_is_entered_corrected_refused_reopened_and_erased(officer):
     officer.fill("Name Optional", "Åsa Öberg")
     officer.fill("Email", "asa@example.com")
     officer.press("Enter the request")
-    officer.see("new-refused", "Kind must be erasure or access")
+    officer.see("new-refused", "Kind must be erasure, access")
     officer.page.get_by_label("Asks for").select_option("access")
     officer.press("Enter the request")
     officer.page.go_back()
