@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Any, Protocol
 
 from ...adapters.calls import error_class
 from ...adapters.described import Adapter
@@ -45,6 +45,22 @@ class Policy:
     keep_content: bool = False
 
 
+class ReadLog(Protocol):
+    def record(
+        self,
+        store: str,
+        subjects: Sequence[str],
+        rows: Iterable[tuple[str | None, Sequence[str]]],
+        actor: str | None = None,
+    ) -> None:
+        """Note a read that a store has answered, even with nothing. It never raises or needs an open ledger.
+
+        Call it in the reader's own context, before the answer is returned. `subjects` are the ids that the
+        read asked about. `rows` has each returned row's id, with the ids of the people that the row itself
+        names. `actor` is a token's name.
+        """
+
+
 class StoreSet:
     """Nothing that it owns refers back to it: a cycle would keep an embedded store's files locked."""
 
@@ -58,6 +74,8 @@ class StoreSet:
         self._opening: dict[int, threading.Lock] = {}
         """By process, since a fork may inherit one that is held."""
         self.on_open: Callable[[StoreSet], None] | None = None
+        self.read_log: ReadLog | None = None
+        """Look at it for each read: it may be set after the client was wrapped."""
         self._callback_loop = HomeLoop()
         self.on_close: set[Callable[[StoreSet], None]] = set()
         """Background jobs put here the functions that stop them."""
