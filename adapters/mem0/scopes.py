@@ -10,7 +10,11 @@ from urllib.parse import unquote
 SCOPE_FIELDS = ("user_id", "agent_id", "run_id")
 
 _VALUE = r"(?:[^%&=]|%25|%26|%3D)+"
-_ESCAPED = re.compile(rf"(?:agent_id={_VALUE}(?:&|\Z))?(?:run_id={_VALUE}(?:&|\Z))?(?:user_id=({_VALUE}))?")
+_FIELDS = "(?:agent_id=(?P<agent_id>{0}){1})?(?:run_id=(?P<run_id>{0}){1})?(?:user_id=(?P<user_id>{0}))?"
+_READINGS = {
+    escaped: re.compile(_FIELDS.format(value, r"(?:&|\Z)"), re.DOTALL)
+    for escaped, value in ((True, _VALUE), (False, ".+?"))
+}
 _USER = re.compile("&user_id=")
 
 
@@ -18,10 +22,16 @@ def escape(user: str) -> str:
     return user.replace("%", "%25").replace("&", "%26").replace("=", "%3D")
 
 
+def ids_in(scope: str, *, escaped: bool) -> dict[str, str]:
+    """Return the ids that a scope names, by field. Empty if it cannot have been written in that way."""
+    match = _READINGS[escaped].fullmatch(scope)
+    named = match.groupdict().items() if match else ()
+    return {name: unquote(value) if escaped else value for name, value in named if value}
+
+
 def escaped_user(scope: str) -> str | None:
     """Return the user that a scope names if it is escaped. None if it names none, or cannot be escaped."""
-    match = _ESCAPED.fullmatch(scope)
-    return unquote(match[1]) if match and match[1] else None
+    return ids_in(scope, escaped=True).get("user_id")
 
 
 def unescaped_users(scope: str) -> set[str]:

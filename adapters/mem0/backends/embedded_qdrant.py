@@ -100,6 +100,11 @@ class EmbeddedQdrant:
         with self._lock:
             self._write(collection, self._points_by_id(collection, ids), [])
 
+    def mentioning(self, collection: str, text: str) -> vectors.Payloads:
+        """Return the payloads of the points in the file that hold this text, as a name or in a value."""
+        points = self._select(collection, "instr(point, ?)", [(text.encode(),)])
+        return {str(point.id): point.payload or {} for _, point in points}
+
     def citing(self, collection: str, memories: Collection[str]) -> vectors.Payloads:
         """Return the payloads of the entities in the file that are linked to any of these memories."""
         points = self._select(collection, "instr(point, ?)", [(key.encode(),) for key in memories])

@@ -12,6 +12,7 @@ from ..backends import vectors
 from ..backends.base import Backend
 from ..backends.embedded_qdrant import EmbeddedQdrant
 from ..history import History
+from ..scopes import SCOPE_FIELDS
 from ..sealing.cipher import key_id_in
 from .controls import Controls
 from .parts import Parts, ReplacedPartsError
@@ -108,6 +109,24 @@ class Collections:
     def rows(self, kind: str, query: SubjectQuery) -> vectors.Payloads:
         return vectors.without_controls(self._listed(kind, query))
 
+    def candidates(self, kind: str, field: str, value: str) -> vectors.Payloads:
+        """Return rows of any user's, among which are all that have this value in this field.
+
+        Backends filter metadata by type, in part or not at all, so only Mem0's own ids are left to them.
+        """
+        if not (vector_store := self.vector_store(kind)):
+            return {}
+        is_filtered = field in SCOPE_FIELDS and not self._version.is_before_2
+        rows = self._backend.listing(vector_store, {field: value} if is_filtered else None)
+        if embedded := self.embedded:
+            rows = embedded.mentioning(self._collection(kind), value if is_filtered else field) | rows
+        return vectors.without_controls(rows)
+
+    def remember(self, kind: str, query: SubjectQuery, rows: vectors.Payloads) -> None:
+        """Keep what a search for these rows' bytes needs, since they may be about to be deleted."""
+        if rows:
+            self._backend.remember(self.vector_store(kind), query, rows)
+
     def selected_memories(self, query: SubjectQuery) -> vectors.Payloads:
         """Fetch the selected memories by id. Only UUIDs are asked for: some backends raise on other ids."""
         return self.by_id("memory", set(filter(vectors.UUID.fullmatch, map(as_minted, query.ids("memory")))))
@@ -115,7 +134,7 @@ class Collections:
     def find_selected(self, query: SubjectQuery) -> ReadResult:
         if rows := self.selected_memories(query):
             self._backend.remember(self.vector_store("memory"), query, rows)
-        objects = [*(ObjectId("memory", key) for key in rows), *self._updates_made_elsewhere(rows)]
+        objects = [*(ObjectId("memory", key) for key in rows), *self.updates_made_elsewhere(rows)]
         trusted = rows or self.listing_works("memory", query)
         return ReadResult(list(rows), objects, None if trusted else Doubt.HIDDEN_ERRORS)
 
@@ -183,7 +202,7 @@ class Collections:
         vars(entities).update(vars(memories), collection_name=name)
         return entities
 
-    def _updates_made_elsewhere(self, rows: vectors.Payloads) -> list[ObjectId]:
+    def updates_made_elsewhere(self, rows: vectors.Payloads) -> list[ObjectId]:
         """Before version 2, an add that repeats a memory for an agent or a run renews it, with no history."""
         scoped = [key for key, row in rows.items() if row.get("agent_id") or row.get("run_id")]
         texts = self._history.latest_texts(scoped) if self._version.is_before_2 and scoped else {}
@@ -223,7 +242,7 @@ class Collections:
         self._controls[kind].listed(controls := [key for key in listed if key not in rows])
         objects = [ObjectId(kind, key) for key in rows]
         if kind == "memory":
-            objects += self._updates_made_elsewhere(rows)
+            objects += self.updates_made_elsewhere(rows)
             query.under_other_ids = self._under_other_ids(query, rows)
             doubt = doubt or (Doubt.OTHER_ID if query.under_other_ids else None)
         return ReadResult([{"id": key, **row} for key, row in rows.items()], objects, doubt, controls)
