@@ -188,7 +188,7 @@ def test_a_harmless_column_is_ignored_and_named(desk, heading, cell):
         ("erasure", "Droit à l'effacement|DSAR - deletion|deletionrequest|righttobeforgotten|Supresión"),
         ("access", "SAR|DSAR|Subject Access Request|Right to know|Auskunft|Droit d'accès|Art. 15 GDPR"),
         (None, "Do not delete|Erasure (withdrawn)|Access and erasure|Remove from newsletter|Objection|Other"),
-        (None, "Delete (newsletter only)|No deletion|Art. 18|Portability|Suppression|Remove me"),
+        (None, "Delete (newsletter only)|No deletion|Art. 21|Portability|Suppression|Remove me"),
     ],
 )
 def test_a_kind_is_read_only_if_all_of_it_is_understood(desk, kind, wordings):

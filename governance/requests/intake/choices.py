@@ -4,13 +4,26 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from ...errors import InvalidInputError
+from ..model import RequestKind, either
 from .cells import Cell, text
 from .mapping import MEANINGS, key, keyed
 from .report import ValueReading
-from .vocabulary import OTHER_RIGHTS, gist, kind_of, law_of, mentions, other_right
+from .vocabulary import PERHAPS_PARTIAL, UNANSWERED, gist, kind_of, law_of, mentions, other_right
 
 MAX_VALUES = 50
 _SHOWN = 60
+_NO_WHOLE_ERASURE = ("restriction", "correction", *UNANSWERED)
+_ADVICE = {
+    "objection": "say to skip such rows, or that it means restriction, which stops all use meanwhile",
+    "portability": "say that it means access, or to skip such rows",
+}
+_ASKS_FOR = {
+    PERHAPS_PARTIAL: "what may be only a part of the data",
+    "memories": "the erasure of some memories",
+    "mentions": "the removal of mentions",
+    "scope": "the erasure of a scope",
+    "reads": "the record of reads",
+}
 
 
 class Choices:
@@ -61,16 +74,16 @@ class Choices:
             fault = f"the regulation must be GDPR or CCPA: say which of them {where} means; {option}"
             return meaning or law_of(value), fault
         named = {right for right, _ in mentions(gist(value))}
-        if "erasure" not in named and (other := named.intersection(OTHER_RIGHTS)):
-            fault = (
-                f"{where} asks for {min(other)}, which Quietus cannot answer and never reads as an erasure: "
-                f"say to skip such rows, and answer them yourself; {option}"
-            )
-            return None if meaning == "erasure" else meaning, fault
-        if meaning == "erasure" and other_right(value):
-            return None, f"{where} asks for access, which is never read as an erasure; {option}"
-        kind = meaning or kind_of(value)
-        fault = (
-            f"the kind must be erasure or access: say which of them {where} means, or to skip it; {option}"
-        )
-        return kind if kind in MEANINGS["kind"] else None, fault
+        others = set() if "erasure" in named else named.intersection(_NO_WHOLE_ERASURE)
+        other, kind = min(others) if others else other_right(value), meaning or kind_of(value)
+        if kind in MEANINGS["kind"] and not (other and kind == "erasure"):
+            return kind, ""
+        if not other:
+            kinds = either(RequestKind)
+            return None, f"the kind must be {kinds}: say which of them {where} means, or to skip it; {option}"
+        advice = _ADVICE.get(other, "say which kind it means, or to skip such rows")
+        if other == PERHAPS_PARTIAL:
+            advice = 'say that it means memories, or write "erasure" in the rows that ask for everything'
+        asked = _ASKS_FOR.get(other, other)
+        never = "Quietus cannot answer and never reads" if other in UNANSWERED else "is never read"
+        return None, f"{where} asks for {asked}, which {never} as an erasure: {advice}; {option}"

@@ -18,6 +18,7 @@ _OTHER_EMAIL = (
     r"|correo(electronico)?|indirizzoemail|adresemail"
 )
 BARE_REFERENCE = "ticket|case"
+EXTENT = re.compile(r"(request|erasure|deletion)?(scope|extent)(ofrequest)?|umfang|portee|alcance|ambito")
 STATUS = re.compile(
     r"(request|ticket|case|approval)?(status|state|stage|outcome|decision)|statut|estado|stato"
 )

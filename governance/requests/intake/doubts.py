@@ -9,13 +9,15 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from .columns import REQUESTS, STATUS, heading
-from .rows import Row
+from .columns import EXTENT, REQUESTS, STATUS, heading
+from .rows import Row, scope_named
 from .vocabulary import (
     APPROVAL,
     KIND_OF_PERSON,
     NEGATIVE,
     NO,
+    PERHAPS_PARTIAL,
+    WHOLE,
     YES,
     folded,
     gist,
@@ -28,6 +30,8 @@ from .vocabulary import (
 _EMAILS_OF_ONE_PERSON = 2
 _NAMED = 3
 _QUOTED = 60
+_PARTIAL = ("memories", "mentions", "scope")
+_ANY_ERASURE = ("erasure", PERHAPS_PARTIAL)
 _FILLED, _EMPTY = "is filled in", "is empty"
 
 
@@ -43,6 +47,8 @@ _AS_STATUS = (
 )
 _AS_KIND = "read it as the kind, or dismiss it; use --column"
 _ONLY_AS_KIND = "such a row is never read as an erasure, so read this column as the kind; use --column"
+_AS_SCOPE = "such a row is never read as a person's erasure, so read this column as the scope; use --column"
+_AS_PART = "give such rows the kind memories, or dismiss this if they ask for everything; use --column"
 _AS_LAW = "read it as the regulation, or dismiss it; use --column"
 _AS_ID = "ignore it, or confirm that it gives the subject id; use --column"
 
@@ -97,15 +103,26 @@ def about_kinds(label: str, at: int, rows: Sequence[Row], *, may_be_kind: bool) 
     That is a column headed as a kind or, if it `may_be_kind`, a cell that holds a right and nothing else.
     """
     is_kind, first_lines = "kind" in REQUESTS.find([label]), dict[str, int]()
-    for row in rows if is_kind or may_be_kind else ():
+    for row in rows if is_kind or may_be_kind or EXTENT.fullmatch(heading(label)) else ():
         if row.values.get("kind") == "erasure" and isinstance(cell := row.cells[at], str):
             first_lines.setdefault(cell, row.line)
     doubts = dict[str, Doubt]()
     for text, line in first_lines.items():
-        if (right := other_right(text)) and (is_kind or kind_of(text)):
+        if scope := scope_named(text):
+            doubts.setdefault(scope, Doubt(scope, f'says "{scope}" on line {line}', _AS_SCOPE))
+        elif (right := other_right(text)) and (is_kind or (may_be_kind and kind_of(text))):
             finding = f'says "{gist(text)[:_QUOTED]}" on line {line}'
             doubts.setdefault(right, Doubt(right, finding, _ONLY_AS_KIND))
     return list(doubts.values())
+
+
+def about_extent(label: str, at: int, rows: Sequence[Row]) -> Iterator[Doubt]:
+    """Yield a doubt if an unread column such as "Scope" may limit an erasure."""
+    for row in rows if EXTENT.fullmatch(heading(label)) else ():
+        words = folded(cell) if isinstance(cell := row.cells[at], str) else ""
+        if row.values.get("kind") == "erasure" and words and not (WHOLE.fullmatch(words) or law_of(words)):
+            yield Doubt("extent", f"may limit the erasure on line {row.line}", _AS_PART)
+            return
 
 
 def about_references(at: int, rows: Sequence[Row]) -> list[Doubt]:
@@ -125,13 +142,15 @@ def about_unread(label: str, at: int, rows: Sequence[Row], *, law: str | None, h
     column, doubts = _Unread(label, {text for text, _ in first_lines}, law, has_kind), dict[str, Doubt]()
     for (text, kind), line in first_lines.items():
         for meaning, words in column.says(text):
-            if words in doubts or meaning == kind:
+            if words in doubts or meaning == kind or (kind in _PARTIAL and meaning in _ANY_ERASURE):
                 continue
             said = (words if words in (_FILLED, _EMPTY) else f'says "{words}"') + f" on line {line}"
             if meaning == NEGATIVE:
                 doubts[words] = Doubt(words, said, _AS_STATUS)
             elif meaning == "regulation":
                 doubts[words] = Doubt(words, f"{said}, although that row counts as {law}", _AS_LAW)
+            elif meaning == PERHAPS_PARTIAL and kind == "erasure":
+                doubts[words] = Doubt(words, f"{said}, which may ask for less than an erasure", _AS_PART)
             elif kind:
                 doubts[words] = Doubt(words, f"{said}, although that row counts as {kind}", _AS_KIND)
     return list(doubts.values())

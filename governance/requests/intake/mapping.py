@@ -14,15 +14,16 @@ from .dates import DateOrder
 T = TypeVar("T")
 
 Field = Literal[
-    "reference", "subject_id", "email", "name", "received", "regulation", "kind", "status", "ignore"
+    "reference", "subject_id", "email", "name", "received", "regulation", "kind", "scope", "status", "ignore"
 ]
-Meaning = Literal["erasure", "access", "GDPR", "CCPA", "take", "skip"]
+Kind = Literal["erasure", "access", "restriction", "correction", "memories", "mentions", "scope", "reads"]
+Meaning = Literal[Kind, "GDPR", "CCPA", "take", "skip"]
 
 FIELDS: tuple[Field, ...] = get_args(Field)
 REPEATABLE = ("status", "ignore")
 """The fields that several columns may have."""
 MEANINGS: Mapping[str, tuple[Meaning, ...]] = {
-    "kind": ("erasure", "access", "skip"),
+    "kind": (*get_args(Kind), "skip"),
     "regulation": ("GDPR", "CCPA", "skip"),
     "status": ("take", "skip"),
 }

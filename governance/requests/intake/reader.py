@@ -4,13 +4,23 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from ...errors import InvalidInputError
+from ..model import RequestKind
 from .choices import MAX_VALUES, Choices
-from .columns import BARE_REFERENCE, REQUESTS, STATUS, heading, labels
+from .columns import BARE_REFERENCE, EXTENT, REQUESTS, STATUS, heading, labels
 from .dates import order_shown
-from .doubts import Doubt, about_heading, about_ids, about_kinds, about_references, about_unread, warning
+from .doubts import (
+    Doubt,
+    about_extent,
+    about_heading,
+    about_ids,
+    about_kinds,
+    about_references,
+    about_unread,
+    warning,
+)
 from .mapping import MEANINGS, Field, ListMapping, key, keyed
 from .report import ColumnReading, Problem, Reading, Skipped, counted
-from .rows import Rows, read_rows
+from .rows import Rows, read_rows, scope_named
 from .tables import Table, read_table
 
 _ORDERS = {"dmy": "day", "mdy": "month"}
@@ -29,7 +39,7 @@ class Reader:
     def __init__(self, table: Table, mapping: ListMapping, take: Collection[str] = ()) -> None:
         """If `take` names statuses, the rows with any other are skipped."""
         self._table, self._labels = table, labels(table.header)
-        self._mapping = mapping = self._with_status(mapping, take)
+        self._mapping = mapping = self._with_scope(self._with_status(mapping, take))
         headings = REQUESTS.with_mapped(mapping.columns)
         self._mapped, self._found = headings.mapped, headings.find(table.header)
         self._fields: list[Field] = ["ignore"] * len(self._labels)
@@ -81,6 +91,11 @@ class Reader:
                 *(Problem(*each) for each in sorted(self.rows.faults.items())),
             ],
             mapping=self._to_keep(columns, doubts),
+            others={
+                str(kind): count
+                for kind in RequestKind
+                if kind not in ("erasure", "access") and (count := kinds.count(kind))
+            },
         )
 
     def _with_status(self, mapping: ListMapping, take: Collection[str]) -> ListMapping:
@@ -94,6 +109,20 @@ class Reader:
             if len(statuses) != 1:
                 raise InvalidInputError("say which column gives the status; use --column HEADING=status")
         return mapping.with_columns(dict.fromkeys(statuses, "status"))
+
+    def _with_scope(self, mapping: ListMapping) -> ListMapping:
+        """Return the mapping with a scope column. Such a heading counts only if a cell names a scope."""
+        if "scope" in mapping.columns.values():
+            return mapping
+        mapped, rows = keyed(mapping.columns), self._table.rows
+        scopes = [
+            label
+            for at, label in enumerate(self._labels)
+            if EXTENT.fullmatch(heading(self._table.header[at]))
+            and key(label) not in mapped
+            and any(scope_named(cells[at]) for _, cells in rows if at < len(cells))
+        ]
+        return mapping.with_columns(dict.fromkeys(scopes, "scope"))
 
     def _absent(self) -> Iterator[str]:
         """Yield what the mapping says that cannot be applied. A renamed column must not go unread."""
@@ -120,6 +149,7 @@ class Reader:
         if self._fields[at] == "ignore":
             law = None if "regulation" in found else self._mapping.regulation
             doubts += about_unread(label, at, rows, law=law, has_kind="kind" in found)
+            doubts += about_extent(label, at, rows)
         return doubts
 
     def _column(self, at: int, doubts: Sequence[Doubt]) -> ColumnReading:
@@ -138,7 +168,8 @@ class Reader:
 
     def _assumed(self) -> Iterator[str]:
         if "kind" not in self._found:
-            yield "No column gives the kind, so every row is an erasure."
+            of_what = ", of a person unless it has a scope" * ("scope" in self._found)
+            yield f"No column gives the kind, so every row is an erasure{of_what}."
         if "regulation" not in self._found:
             yield f"No column gives the regulation, so {self._mapping.regulation} sets every due date."
         for at in self._found.get("regulation", ()):

@@ -1,6 +1,6 @@
 """How a list was read. Every door shows this, so that nobody is erased on a reading that nobody saw."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .mapping import Field, ListMapping
 
@@ -63,12 +63,15 @@ class Reading:
     """The list can be imported only if there are none."""
     mapping: ListMapping
     """The mapping that reads the next such list in the same way, and stops at what is new in it."""
+    others: dict[str, int] = field(default_factory=dict)
+    """How many rows there are of each further kind."""
 
     @property
     def summary(self) -> str:
         skipped = sum(len(each.lines) for each in self.skipped)
-        unread = self.rows - self.erasures - self.access - skipped
+        unread = self.rows - self.erasures - self.access - sum(self.others.values()) - skipped
         parts = [counted(self.erasures, "erasure"), counted(self.access, "access request")]
+        parts += [counted(count, f"{kind} request") for kind, count in self.others.items()]
         parts += [
             f"{count:,} {what}" for count, what in [(skipped, "skipped"), (unread, "not yet read")] if count
         ]

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 
 from ...errors import InvalidInputError, InvalidSubjectError
 from ...subjects import subject_text
-from ..model import Submission, reference_text
+from ..model import Submission, either, reference_text
 from .cells import Cell, address, identifier, text
 from .choices import Choices
 from .columns import full_row
 from .dates import DateOrder, read_date
-from .mapping import Field
+from .mapping import Field, key
 from .tables import Table
+from .vocabulary import WHOLE, folded
 
 NO_REFERENCE = "derived"
+_SCOPES = {key(each): each for each in ("run_id", "agent_id", "app_id", "org_id")}
 
 
 class Row(NamedTuple):
@@ -49,6 +51,7 @@ def read_rows(
         "email": address,
         "name": partial(text, "name"),
         "received": partial(read_date, order=order),
+        "scope": _scope,
     }
     statuses_first = sorted(choices.items(), key=lambda each: each[1].field != "status")
     steps: list[tuple[int, str, Callable[[Cell], object]]] = [
@@ -76,6 +79,8 @@ def read_rows(
                 rows.skipped.setdefault((choices[at].heading, str(cells[at])), []).append(line)
                 break
         else:
+            if values.get("scope") and values.get("kind") == "erasure":
+                values["kind"] = "scope"
             if "status" in values or "status" not in found:
                 rows.wanted.append(Row(line, cells, values))
             if (submission := _submission(values, regulation, faults)) and not faults:
@@ -100,12 +105,27 @@ def _submission(values: Mapping[str, Any], regulation: str, faults: list[str]) -
             subject_ids=[subject_id] if subject_id else [],
             email=email or None,
             name=values.get("name", "").strip() or None,
-            kind=values.get("kind", "access"),
+            kind=values["kind"] if {"kind", "scope"} <= values.keys() else "erasure",
             regulation=values.get("regulation", regulation),
+            scope=values.get("scope") or None,
         )
     except (InvalidInputError, InvalidSubjectError) as error:
         faults.append(str(error))
         return None
+
+
+def scope_named(cell: Cell) -> str | None:
+    """Return the field that a cell names as a scope. "App" or "Agent" could be anything, and names none."""
+    return _SCOPES.get(key(cell)) if isinstance(cell, str) else None
+
+
+def _scope(cell: Cell) -> str:
+    """Return the row's scope, or nothing for a person."""
+    if scope := scope_named(cell):
+        return scope
+    if (words := folded(text("scope", cell))) and not WHOLE.fullmatch(words):
+        raise InvalidInputError(f"the scope must be {either([*_SCOPES.values(), 'empty for a person'])}")
+    return ""
 
 
 def _reference(cell: Cell) -> str:
