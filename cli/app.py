@@ -31,6 +31,7 @@ from .commands import (
     tokens,
 )
 from .commands.operating import backup, keys, migrate, sealing
+from .commands.rights import reads
 from .mcp import command as mcp
 from .output import Output
 from .status import Status
@@ -50,6 +51,7 @@ app.add_typer(sealing.commands)
 app.add_typer(holds.commands, name="hold")
 app.add_typer(records.commands)
 app.add_typer(history.commands)
+app.add_typer(reads.commands)
 app.add_typer(requests.commands, name="requests")
 app.add_typer(export.commands)
 app.add_typer(drift.commands)

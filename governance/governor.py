@@ -31,6 +31,7 @@ from .history.queries import AsOf, Axis, Provenance, as_of, provenance_of
 from .history.timeline import Event, Timeline
 from .holds import Holds
 from .log.reports import Kind
+from .reads import DEFAULT_DAYS, Reads, attach_read_log, days_to_keep, reads_of
 from .receipts.filing import Selection, all_receipts, receipt_by_id, receipts_of, some_receipts
 from .receipts.printing import Issuer
 from .receipts.receipt import Receipt
@@ -75,6 +76,8 @@ class Governor:
         on_receipt: Callable[[Receipt], object] | None = None,
         watch_days: float = 90,
         keep_content: bool = False,
+        log_reads: bool = False,
+        read_log_days: float = DEFAULT_DAYS,
     ) -> None:
         if on_delete not in list(OnDelete):
             raise InvalidInputError(f"on_delete must be one of {', '.join(OnDelete)}")
@@ -83,6 +86,7 @@ class Governor:
         if not isinstance(keep_content, bool):
             raise InvalidInputError("keep_content must be True or False")
         watch = timedelta(days=require_number("watch_days", watch_days, 36500))
+        read_days = days_to_keep(log_reads, read_log_days)
         adapted = {require_name("a store", name): as_store(client) for name, client in (stores or {}).items()}
         opened = ledger if isinstance(ledger, LazyLedger) else Ledger.shared(ledger)
         self.store_set = StoreSet(
@@ -90,6 +94,7 @@ class Governor:
         )
         """For Quietus's own doors. It is no part of the public interface."""
         self.holds = Holds(self.store_set)
+        attach_read_log(self.store_set, read_days)
 
     @property
     def ledger(self) -> Ledger:
@@ -203,6 +208,10 @@ class Governor:
         self.ledger.flush()
         with self.ledger.read() as view:
             return Timeline(view, person.refs).events(self.ledger)
+
+    def reads(self, subject_id: SubjectId, *, aliases: Iterable[SubjectId] = ()) -> Reads:
+        """Return who read a person's data, oldest first, with the gaps in that list."""
+        return reads_of(self.store_set, self.store_set.person(self.store_set.ids(subject_id, aliases)))
 
     def baseline(self, subjects: Iterable[SubjectId] = (), *, timeout: float = DEFAULT_TIMEOUT) -> Baseline:
         """Record what each store holds now: for these subjects, or for all that can be found."""

@@ -25,6 +25,8 @@ from ..governance.config.model import Config
 from ..governance.jobs.rechecks import Watch, second_looks
 from ..governance.jobs.requests import ScheduledRequests
 from ..governance.jobs.webhooks import Outbox
+from ..governance.reads import expire_reads
+from ..governance.reads.sessions import close_abandoned
 from ..governance.requests.batch import expire_batch
 from ..governance.requests.intake.uploads import Uploads
 from ..governance.retention import Backlog, Retention
@@ -56,6 +58,7 @@ class Schedule:
             "retention": (pace.retention_seconds, self._retain),
             "uploads": (pace.requests_seconds, Uploads(governor.ledger).sweep),
             "register": (pace.retention_seconds, self._expire),
+            "reads": (pace.retention_seconds, self._expire_reads),
             "scrub": (pace.scrub_seconds, self._scrub),
         }
         if any(seconds for seconds, _ in self._jobs.values()):
@@ -127,6 +130,10 @@ class Schedule:
             self._governor.requests.expire(self._config.register_months)
             self._expired_on = today
         expire_batch(self._governor.ledger)
+
+    def _expire_reads(self) -> None:
+        close_abandoned(self._governor.ledger)
+        expire_reads(self._governor.ledger, self._stop.is_set)
 
     def _retain(self) -> None:
         stores = self._governor.store_set

@@ -18,12 +18,14 @@ import wrapt
 from ..adapters.http.store import RoutedStore
 from ..adapters.inference import known_classes
 from ..governance import Governor, InvalidInputError
+from ..governance.reads import DEFAULT_DAYS, days_to_keep
 from ..governance.stores.governed import GovernedStore
 from .in_place import govern_in_place
 from .wrapping import (
     Options,
     lazily,
     refuse_more_sealing,
+    refuse_unlogged,
     require_options,
     sealed_fields,
     warn_of_another_ledger,
@@ -48,6 +50,7 @@ def install(**options: Unpack[Options]) -> "Installation":
         if _active:
             clients = _active[0]._clients
             refuse_more_sealing(options, clients.sealed, "Quietus is already installed", "install")
+            refuse_unlogged(options, clients.logs_reads, "Quietus is already installed", "install")
             warn_of_another_ledger(
                 clients.ledger.location, options.get("ledger"), "Quietus is already installed"
             )
@@ -90,6 +93,8 @@ class _Clients:
     def __init__(self, options: Options) -> None:
         self._policy: dict[str, Any] = {key: value for key, value in options.items() if key in _POLICY}
         self.ledger, self.sealed = lazily(options.get("ledger")), sealed_fields(options)
+        self.logs_reads = options.get("log_reads", False)
+        days_to_keep(self.logs_reads, options.get("read_log_days", DEFAULT_DAYS))
         Governor(self.ledger, **self._policy).store_set.open_if_up()  # Refuses bad options, or a wrong key.
         pinned: Options = {**options, "ledger": self.ledger}
         self._wrap = functools.partial(wrap, **pinned)

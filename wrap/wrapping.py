@@ -5,7 +5,7 @@ import inspect
 import logging
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import MethodType
@@ -17,6 +17,7 @@ from ..adapters.http.store import RoutedStore
 from ..governance import Governor, InvalidInputError, Receipt
 from ..governance.doctor import warn_if_never_verified
 from ..governance.jobs.replica_poller import start_polling
+from ..governance.reads import logs_reads
 from ..governance.recovery.replay import keep_journal
 from ..governance.stores.ephemeral import is_ephemeral
 from ..governance.stores.opening import open_soon
@@ -54,6 +55,8 @@ class Options(TypedDict, total=False):
     on_receipt: Callable[[Receipt], object] | None
     watch_days: float
     keep_content: bool
+    log_reads: bool
+    read_log_days: float
     backup_retention_days: int | None
     settle_after: int | None
     ephemeral: bool | None
@@ -82,6 +85,7 @@ def wrap(client: Any = _NO_CLIENT, **options: Unpack[Options]) -> Any:
         keys = keys_of(wrapped._self_store)
         sealed = keys.fields if keys and keys.is_wanted else None
         refuse_more_sealing(options, sealed, "this client is already wrapped", "wrap")
+        refuse_unlogged(options, logs_reads(wrapped._self_stores), "this client is already wrapped", "wrap")
         _use_again(wrapped._self_stores)
         return client
     if isinstance(client, type):
@@ -116,6 +120,12 @@ def refuse_more_sealing(options: Options, sealed: frozenset[str] | None, why: st
     if (asked := sealed_fields(options)) is not None and (sealed is None or not asked <= sealed):
         missing = "`seal`" if sealed is None else f"`{min(asked - sealed)}` in `seal_fields`"
         raise InvalidInputError(f"{why} without {missing}: pass it to the first {function}()")
+
+
+def refuse_unlogged(options: Mapping[str, Any], is_logged: bool, why: str, function: str) -> None:
+    """Raise if options that will be ignored ask for a read log: its owner would rely on an empty one."""
+    if options.get("log_reads") and not is_logged:
+        raise InvalidInputError(f"{why} without `log_reads`: pass it to the first {function}()")
 
 
 def warn_of_another_ledger(
@@ -163,6 +173,7 @@ def _governor_for(
     slots = store.slots if isinstance(store, RoutedStore) else ()
     if slots and not seal and (earlier := governor_under(slots)):
         warn_of_another_ledger(earlier.store_set.location, ledger)
+        refuse_unlogged(policy, logs_reads(earlier.store_set), "this client is already wrapped", "wrap")
         return earlier
     if settle_after is not None and store.settle_after is not None:
         store.settle_after = math.ceil(require_number("settle_after", settle_after, 86400))

@@ -22,6 +22,7 @@ _JOBS = {
     "retention": "erasing old memories",
     "scrub": "rewriting the stores' files",
     "register": "dropping old requests",
+    "reads": "deleting expired records of reads",
     "ledger": "checking the ledger",
     "anchor": "publishing the ledger's checkpoint",
 }

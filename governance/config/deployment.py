@@ -128,6 +128,8 @@ class Deployment:
             on_receipt=on_receipt,
             watch_days=config.watch_days,
             keep_content=config.keep_content,
+            log_reads=config.log_reads and serves,
+            read_log_days=config.read_log_days,
         )
 
     def tenant_environment(self) -> AbstractContextManager[None]:

@@ -23,6 +23,7 @@ from ...adapters.http.generic import Paths
 from ...adapters.http.pacing import MOST_PER_MINUTE, Rate
 from ...ledger.keys.keyring import KEY_VARIABLES
 from ..errors import InvalidInputError
+from ..reads import DEFAULT_DAYS
 from ..receipts.printing import Issuer
 from ..retention import RetentionRule
 
@@ -190,6 +191,8 @@ class Config(Settings):
     on_delete: Literal["observe", "purge", "forget"] = "observe"
     watch_days: Annotated[float, Field(ge=0, le=36500)] = 90
     keep_content: bool = False
+    log_reads: bool = False
+    read_log_days: Annotated[float, Field(gt=0, le=36500)] = DEFAULT_DAYS
     on_return: Literal["alert", "erase"] = "alert"
     register_months: Annotated[int, Field(ge=1, le=1200)] = 24
     issuer: Annotated[Issuer, BeforeValidator(_issuer)] | None = None

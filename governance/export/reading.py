@@ -13,6 +13,7 @@ from ..erasure.scope import Scope
 from ..history.timeline import Timeline
 from ..log.entries import place_of
 from ..log.reports import ReasonCode
+from ..reads import record_own_read
 from ..state.sightings import record_sighting
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
@@ -65,6 +66,8 @@ def _read_stores(store_set: StoreSet, run: ErasureRun) -> tuple[Export, dict[Gov
             copies.append({"name": copy.name, "rows": list(seen.rows if seen else ()), "reason": copy.reason})
             complete &= _is_whole(seen) if seen else not copy.reason or place_of(store.instance) in places
         if share:
+            ids = dict.fromkeys(each.id for seen in share.before.values() for each in seen.objects)
+            record_own_read(share.governed, run.person.ids[:1], [(each, run.person.ids[:1]) for each in ids])
             sightings[share.governed] = {
                 each.name: each.found for each in store.copies if each.found and each.name not in residue
             }

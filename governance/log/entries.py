@@ -405,6 +405,37 @@ class ProjectEntry(LogEntry, frozen=True):
     place: str
 
 
+class ReaderEntry(LogEntry, frozen=True):
+    """The start of a process's session with a store, or a later word from that session."""
+
+    store: str
+    session: str = ""
+    process: str = ""
+    through: str = ""
+    """The log has the session's reads from before this time."""
+    logs: bool = True
+    number: int = 0
+    place: str | None = None
+    began: str | None = None
+    """When the place's reads were first logged."""
+    days: str | None = None
+
+
+class ReadsEntry(ReaderEntry, frozen=True, kw_only=True):
+    """A batch of reads. Its `subjects` are tags, and `digests` commit to their sealed rows, in order."""
+
+    digests: Texts
+    first: str
+    expires: str
+
+
+class ReadGapEntry(LogEntry, frozen=True):
+    reason: str
+    store: str
+    start: str
+    end: str
+
+
 class CallbackEntry(LogEntry, frozen=True):
     next: int
 
@@ -434,6 +465,9 @@ _TYPES: dict[str, type[LogEntry]] = {
     "project": ProjectEntry,
     "queue_passed": QueuePassedEntry,
     "queue_probe": QueueProbeEntry,
+    "read_gap": ReadGapEntry,
+    "reader": ReaderEntry,
+    "reads": ReadsEntry,
     "readmission": ReadmissionEntry,
     "rebuild": RebuildEntry,
     "rebuild_end": RebuildEntry,

@@ -74,6 +74,7 @@ class StoreSet:
         self._opening: dict[int, threading.Lock] = {}
         """By process, since a fork may inherit one that is held."""
         self.on_open: Callable[[StoreSet], None] | None = None
+        self._when_open: list[Callable[[StoreSet], None]] = []
         self.read_log: ReadLog | None = None
         """Look at it for each read: it may be set after the client was wrapped."""
         self._callback_loop = HomeLoop()
@@ -113,6 +114,13 @@ class StoreSet:
                 self._open_on(ledger)
         return self.is_open
 
+    def when_open(self, start: Callable[["StoreSet"], None]) -> None:
+        """Call `start` now if the set is open, and otherwise once it is. It is for the set's maker."""
+        if self.is_open:
+            start(self)
+        else:
+            self._when_open.append(start)
+
     def _open_on(self, ledger: Ledger) -> None:
         with self._opening.setdefault(os.getpid(), threading.Lock()):
             if self._governed is not None:
@@ -125,6 +133,8 @@ class StoreSet:
                 open_sealing(governed)
             self._governed = opened
             self._ledger = ledger
+        while self._when_open:
+            self._when_open.pop(0)(self)
         if self.on_open:
             self.on_open(self)
 

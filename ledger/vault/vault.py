@@ -111,6 +111,11 @@ class Vault:
         key = row and self._key(subject, column)
         return unseal(key, row[0], f"{subject}/{name}") if key else None
 
+    def names_before(self, subject: str, end: str, limit: int) -> list[str]:
+        """Return the first names of a subject's sealed values that sort before `end`."""
+        query = "SELECT name FROM sealed WHERE subject = ? AND name < ? ORDER BY name LIMIT ?"
+        return [name for (name,) in self._sql.execute(query, (subject, end, limit)).fetchall()]
+
     def drop(self, subject: str, name: str) -> None:
         self._has_id.pop(subject, None)
         self._sql.execute("DELETE FROM sealed WHERE subject = ? AND name = ?", (subject, name))
