@@ -10,6 +10,7 @@ from .copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, Subject
 from .loop import HomeLoop
 from .own_copies import OwnCopies
 from .queue import Queue
+from .scanning import Scanning
 from .scrub import ScrubPlan
 from .sealing import Sealing
 
@@ -96,6 +97,9 @@ class Store(ABC):
 
     sealing: Sealing | None = None
     """Set if the store is of a kind that can be sealed. A hosted store needs the words."""
+
+    scanning: Scanning | None = None
+    """Set if everyone's rows can be read page by page. Any other store is read one subject at a time."""
 
     settle_after: int | None = None
     """For a remote store: seconds after which a write without an outcome has landed or is lost."""

@@ -16,6 +16,9 @@ from .errors import SubjectForgottenError as SubjectForgottenError
 from .errors import UnreadableRowError as UnreadableRowError
 from .governor import Governor
 from .log.reports import Verdict as Verdict
+from .mentions.model import Mention as Mention
+from .mentions.model import Review as Review
+from .mentions.signing import commits_to
 from .receipts.check import verify_receipt as verify_receipt
 from .receipts.printing import Issuer
 from .receipts.receipt import Receipt as Receipt
@@ -30,6 +33,7 @@ __all__ = [
     "Issuer",
     "ListMapping",
     "check_conformance",
+    "commits_to",
     "import_list",
     "map_resolver",
     "preview_list",

@@ -31,6 +31,10 @@ from .history.queries import AsOf, Axis, Provenance, as_of, provenance_of
 from .history.timeline import Event, Timeline
 from .holds import Holds
 from .log.reports import Kind
+from .mentions.model import Mentions, Review
+from .mentions.reasons import KeptMention, kept_mentions
+from .mentions.review import review_mentions
+from .mentions.scan import SCAN_TIMEOUT, mentions_of
 from .reads import DEFAULT_DAYS, Reads, attach_read_log, days_to_keep, reads_of
 from .receipts.filing import Selection, all_receipts, receipt_by_id, receipts_of, some_receipts
 from .receipts.printing import Issuer
@@ -179,6 +183,48 @@ class Governor:
         """`forget_memory`, without blocking the loop."""
         self.store_set.adopt_loop()
         return await self.store_set.threads.erasures.run(partial(self.forget_memory, memory_id, **options))
+
+    def mentions(
+        self,
+        subject_id: SubjectId,
+        terms: Iterable[str],
+        *,
+        store: str | None = None,
+        timeout: float = SCAN_TIMEOUT,
+    ) -> Mentions:
+        """Return the other subjects' data that has one of the person's names, emails or other terms."""
+        [subject] = self.store_set.ids(subject_id)
+        return self.mentions_of({subject: terms}, store=store, timeout=timeout)[subject]
+
+    def mentions_of(
+        self,
+        terms: Mapping[SubjectId, Iterable[str]],
+        *,
+        store: str | None = None,
+        timeout: float = SCAN_TIMEOUT,
+    ) -> dict[SubjectId, Mentions]:
+        """`mentions`, for many people in one pass over the stores."""
+        return mentions_of(self._readable(timeout), terms, store=store, timeout=timeout)
+
+    def review_mentions(
+        self,
+        subject_id: SubjectId,
+        terms: Iterable[str],
+        decisions: Mapping[str, Review],
+        *,
+        requested_by: str = "system",
+        store: str | None = None,
+        timeout: float = SCAN_TIMEOUT,
+    ) -> Receipt:
+        """Redact, erase or keep each hit, by its key. Then search again, and sign what remains."""
+        stores = self._readable(timeout)
+        return review_mentions(
+            stores, subject_id, terms, decisions, requested_by=requested_by, store=store, timeout=timeout
+        )
+
+    def kept_mentions(self, certificate_id: str) -> list[KeptMention]:
+        """Return the hits that a review kept, with the reviewer's reasons."""
+        return kept_mentions(self.ledger, certificate_id)
 
     def apply_retention(
         self, rules: Iterable[RetentionRule], *, dry_run: bool = False, repeat: bool = True

@@ -51,7 +51,7 @@ def repetition(
     """
     there = [each for each in stores if each.place in entry.places]
     asker, owner = receipt.certificate.requested_by or "system", entry.subjects[0]
-    if not there or entry.of == Kind.STORE_DELETE:
+    if not there or entry.of in (Kind.STORE_DELETE, Kind.REVIEW):
         return None
     if entry.is_of_erasure:
         ids = [each.id for each in receipt.ids if each.id]

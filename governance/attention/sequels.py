@@ -66,7 +66,7 @@ def open_receipts_of(view: View, subjects: tuple[str, ...]) -> tuple[list[Receip
     found: list[ReceiptEntry] = []
     newer, may_reopen = None, False
     for entry in reversed([each for each in receipts if each.subjects == subjects and not each.verified]):
-        if newer and newer.is_of_erasure and _is_replaced(entry, [newer]):
+        if newer and newer.is_of_erasure and entry.of != Kind.REVIEW and _is_replaced(entry, [newer]):
             continue  # The watch may have filed hundreds for one person.
         newer = entry
         if _is_replaced(entry, _later(entry, trail)):
@@ -88,6 +88,8 @@ def _later(entry: ReceiptEntry, trail: Sequence[LogEntry]) -> list[ReceiptEntry]
     objects = objects_of(entry, trail)
 
     def covers(other: ReceiptEntry) -> bool:
+        if Kind.REVIEW in (entry.of, other.of):  # That is about other subjects' data.
+            return entry.of == other.of
         if other.is_of_erasure:
             return True
         if other.of == Kind.STORE_DELETE:

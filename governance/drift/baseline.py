@@ -79,7 +79,7 @@ class Survey:
 
     def readings(self) -> Iterator[Reading]:
         try:
-            subjects = self._subjects()
+            subjects = self.subjects()
         except QuietusError:
             raise
         except Exception as error:
@@ -116,7 +116,8 @@ class Survey:
 
         return self._governed.pool.start(in_turn).result(self._timeout)
 
-    def _subjects(self) -> dict[SubjectRef, str]:
+    def subjects(self) -> dict[SubjectRef, str]:
+        """Return those who were named, or else all whom the store lists or the log knows there."""
         ledger, store = self._governed.ledger, self._governed.store
         if self._named:
             return {subject_ref(ledger, each): each for each in map(store.normalize_subject, self._named)}

@@ -121,6 +121,15 @@ def unread_instances(
     yield from (others[instance] for instance in sorted(others))
 
 
+def every_unread_instance(
+    view: View, given: Sequence[GovernedStore], *, all_places: bool
+) -> Iterator[OtherInstance]:
+    """As `unread_instances`, for a look at everyone's data, which any instance may hold."""
+    anyones = SubjectLog([], [])
+    anyones.last_writes = {each.instance: each.index for each in read_facts(view, "instance", InstanceEntry)}
+    return unread_instances(view, anyones, given, all_places=all_places)
+
+
 def stores_not_read(view: View, accounted_for: Sequence[str]) -> list[str]:
     """Return the names of the ledger's stores, but for those at the places of these instances, or retired."""
     places = set(map(place_of, accounted_for))

@@ -27,6 +27,7 @@ class Kind(StrEnum):
     STORE_DELETE = "store_delete"
     RETENTION = "retention"
     MEMORY = "memory"
+    REVIEW = "review"
 
 
 class ReasonCode(StrEnum):

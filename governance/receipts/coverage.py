@@ -54,6 +54,10 @@ _EXPLANATIONS = {
         "The history kept by programs that have stopped. Their operator states that it is destroyed "
         "when they stop, and this check did not read it."
     ),
+    # A review of mentions.
+    "other_wordings": "Records that speak of this person without any of the words that were searched for.",
+    "deleted_rows_in_files": "What records that were deleted before this review have left in files.",
+    "other_stores": "The issuer's other systems, which were left out of this review.",
     # Mem0.
     "rows_without_a_user": "Memories that were saved under no person's id, such as an agent's own.",
     "raw_chat_turns": "The chat messages from which the memory was made.",

@@ -52,6 +52,8 @@ def file_receipt(
     if request := fields.get("request"):
         reference = request["reference"]
         fields["request"] = {**request, "reference": salted_hash(salt, "reference", reference)}
+    if terms := fields.get("review", {}).get("terms"):
+        fields["review"] = {**fields["review"], "terms": salted_hash(salt, "terms", terms)}
     if found_by_id:
         id_key = _id_key(ledger, certificate_id)
         fields["ids"] = to_builtins([signed_id(*each, salt, id_key) for each in found_by_id.items()])

@@ -3,7 +3,7 @@
 This class describes a backend that nobody has tested. A tested one overrides what it knows better.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,11 @@ class Backend:
         return "Quietus cannot search or rewrite this embedded backend's files. Use a tested backend"
 
     @property
+    def purges_all_bytes(self) -> bool:
+        """Whether `purge_bytes` leaves no dead row in files that a receipt answers for."""
+        return not self.never_verified
+
+    @property
     def can_be_sealed(self) -> bool:
         """Whether it stores just what it is given, lists every row, and has `vectors_of` and `replace`."""
         return self.lists_exactly
@@ -83,6 +88,10 @@ class Backend:
     def page(self, vector_store: Any, size: int) -> vectors.Payloads:
         """Return up to `size` rows of anyone's."""
         return vectors.page(vector_store, None, size)
+
+    def pages(self, vector_store: Any) -> Iterator[vectors.Payloads]:
+        """Yield everyone's rows, a page at a time. Mem0 itself has no offset, so here they are one page."""
+        yield self.listing(vector_store, None)
 
     def rows_of(self, vector_store: Any, subject: str) -> vectors.Payloads:
         return vectors.of_subject(self.listing(vector_store, {"user_id": subject}), subject)

@@ -84,6 +84,25 @@ class EmbeddedQdrant:
                 return {key: deepcopy(row) for key, row in rows.items() if str(row["user_id"]) == subject}
         return None
 
+    def pages(self, collection: str) -> Iterator[vectors.Payloads]:
+        """Yield every point's payload: those in memory, and then those that the file has in another form.
+
+        Qdrant's own `scroll` sorts all the ids for each page, so it is only the fallback.
+        """
+        try:
+            with self._lock:
+                ids = list(self._local.collections[collection].ids)
+                self._loaded_by_id(collection, ids[:1])
+        except (AttributeError, LookupError, TypeError):
+            yield from scrolled(self._local, collection)
+            yield from self._stored_pages(collection)
+            return
+        for page in vectors.in_pages(ids):
+            yield deepcopy(self._loaded_by_id(collection, page))
+        for stored in self._stored_pages(collection):
+            loaded = self._loaded_by_id(collection, stored)
+            yield {key: row for key, row in stored.items() if row != loaded.get(key)}
+
     def stored(self, collection: str, subject: str) -> dict[str, dict[str, Any]]:
         """Return the payloads of the subject's points in the file, whether or not they are loaded."""
         return {str(point.id): point.payload for _, point in self._points(collection, subject)}
@@ -152,6 +171,20 @@ class EmbeddedQdrant:
             for path in filter(None, map(self._file, collections)):
                 files.vacuum(path)
 
+    def _loaded_by_id(self, collection: str, ids: Collection[Any]) -> vectors.Payloads:
+        with self._lock:
+            if self._local.closed:
+                raise ConnectionError("the client is closed")
+            points = self._local.collections[collection]
+            places = {str(key): points.ids[key] for key in ids if key in points.ids}
+            return {key: points.payload[at] or {} for key, at in places.items() if not points.deleted[at]}
+
+    def _stored_pages(self, collection: str) -> Iterator[vectors.Payloads]:
+        last, condition = "", f"id > ? ORDER BY id LIMIT {vectors.PAGE}"
+        while points := self._select(collection, condition, [(last,)]):
+            last = points[-1][0]
+            yield {str(point.id): point.payload or {} for _, point in points}
+
     def _file(self, collection: str) -> Path | None:
         path = _file_in(self.folder, collection) if self.folder else None
         return path if path and (path.exists() or self.has(collection)) else None
@@ -187,6 +220,16 @@ class EmbeddedQdrant:
                 connection.executemany("DELETE FROM points WHERE id = ?", [(key,) for key, _ in old])
                 rows = [(key, pickle.dumps(point)) for key, point in new]
                 connection.executemany("INSERT INTO points VALUES (?, ?)", rows)
+
+
+def scrolled(client: Any, collection: str) -> Iterator[vectors.Payloads]:
+    """Yield a collection's payloads through Qdrant's own paging, which goes by id."""
+    offset = None
+    while True:
+        points, offset = client.scroll(collection, limit=vectors.PAGE, offset=offset)
+        yield {str(point.id): point.payload or {} for point in points}
+        if offset is None:
+            return
 
 
 def folder_behind(vector_store: Any) -> Path | None:

@@ -55,6 +55,16 @@ class Faiss(Backend):
     def page(self, vector_store: Any, size: int) -> vectors.Payloads:
         return dict(islice(self.listing(vector_store, None).items(), size))
 
+    def pages(self, vector_store: Any) -> Iterator[vectors.Payloads]:
+        """Yield the rows of each client in this process, and of the files. FAISS has them all in memory."""
+        with (lock := FaissFiles.of(vector_store).lock):
+            copies = [(copy, list(copy.docstore)) for copy in _copies(vector_store)]
+        for copy, ids in copies:
+            for page in vectors.in_pages(ids):
+                with lock:
+                    rows = {key: dict(row) for key in page if (row := copy.docstore.get(key))}
+                yield rows
+
     def rows_of(self, vector_store: Any, subject: str) -> vectors.Payloads:
         files = FaissFiles.of(vector_store)
         with files.lock:

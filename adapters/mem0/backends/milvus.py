@@ -80,6 +80,11 @@ class MilvusLite(Backend):
     def page(self, vector_store: Any, size: int) -> vectors.Payloads:
         return self._query(vector_store, "", limit=size)
 
+    def pages(self, vector_store: Any) -> Iterator[vectors.Payloads]:
+        """Ask for all ids at once: Lite promises no order, so pages could shift."""
+        ids = [row["id"] for row in self._engine(vector_store).query(output_fields=["id"])]
+        return (self.get(vector_store, page) for page in vectors.in_pages(ids))
+
     def rows_of(self, vector_store: Any, subject: str) -> vectors.Payloads:
         rows = super().rows_of(vector_store, subject)
         if (number := vectors.as_number(subject)) is not None:

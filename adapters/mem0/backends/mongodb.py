@@ -6,7 +6,7 @@ replace what had been written since. An erasure drops the draft that a killed sc
 """
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -49,6 +49,10 @@ class MongoDB(servers.ReadByDriver):
 
     def page(self, vector_store: Any, size: int) -> vectors.Payloads:
         return _payloads(_collection(vector_store).find({}, ["payload"], limit=size))
+
+    def pages(self, vector_store: Any) -> Iterator[vectors.Payloads]:
+        with _collection(vector_store).find({}, ["payload"], batch_size=vectors.PAGE) as found:
+            yield from map(_payloads, vectors.in_pages(found))
 
     def get(self, vector_store: Any, ids: Collection[str]) -> vectors.Payloads:
         collection = _collection(vector_store)

@@ -69,6 +69,11 @@ class OpenSearch(servers.ReadByDriver):
                 break
         return rows
 
+    def pages(self, vector_store: Any) -> Iterator[vectors.Payloads]:
+        if not self.lists_exactly:
+            return super().pages(vector_store)
+        return map(dict, vectors.in_pages(map(_row, _search(vector_store, {"match_all": {}}))))
+
     def get(self, vector_store: Any, ids: Collection[str]) -> vectors.Payloads:
         if not self.lists_exactly:
             return super().get(vector_store, ids)

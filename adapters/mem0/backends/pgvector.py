@@ -75,6 +75,19 @@ class Pgvector(Backend):
                 raise
         return super().listing(vector_store, filters)
 
+    def pages(self, vector_store: Any) -> Iterator[vectors.Payloads]:
+        self.page(vector_store, 1)  # Mem0 makes the table at its first use.
+        table, order = _name(vector_store), f"ORDER BY id LIMIT {vectors.PAGE}"
+        after, last = ">=", "00000000-0000-0000-0000-000000000000"
+        while True:
+            with vector_store._get_cursor() as cursor:
+                cursor.execute(f"SELECT id, payload FROM {table} WHERE id {after} %s {order}", (last,))
+                rows = {str(key): payload or {} for key, payload in cursor.fetchall()}
+            if not rows:
+                return
+            after, last = ">", next(reversed(rows))
+            yield rows
+
     def vectors_of(self, vector_store: Any, ids: Collection[str]) -> Mapping[str, Any]:
         with vector_store._get_cursor() as cursor:
             query = f"SELECT id::text, vector::text FROM {_name(vector_store)} WHERE id = ANY(%s::uuid[])"

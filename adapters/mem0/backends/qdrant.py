@@ -1,6 +1,6 @@
 """Qdrant, embedded or as a server."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from ...copies import Doubt, ReadResult, SubjectQuery
 from .. import files
 from . import live, traces, vectors
 from .base import Backend, sought_ids
-from .embedded_qdrant import EmbeddedQdrant
+from .embedded_qdrant import EmbeddedQdrant, scrolled
 
 
 class Qdrant(Backend):
@@ -29,6 +29,14 @@ class Qdrant(Backend):
     @property
     def never_verified(self) -> str | None:
         return None if self._embedded else super().never_verified
+
+    def pages(self, vector_store: Any) -> Iterator[vectors.Payloads]:
+        if embedded := EmbeddedQdrant.behind(vector_store):
+            yield from embedded.pages(vector_store.collection_name)
+        elif self.lists_exactly:
+            yield from scrolled(vector_store.client, vector_store.collection_name)
+        else:
+            yield from super().pages(vector_store)
 
     def rows_of(self, vector_store: Any, subject: str) -> vectors.Payloads:
         is_plain = live.is_mem0s(vector_store, "qdrant") and "list" not in vars(vector_store)

@@ -63,6 +63,9 @@ class Redis(servers.ReadByDriver):
             rows |= self.get(vector_store, more)
         return rows
 
+    def pages(self, vector_store: Any) -> Iterator[vectors.Payloads]:
+        return (self.get(vector_store, page) for page in vectors.in_pages(_ids(vector_store)))
+
     def get(self, vector_store: Any, ids: Collection[str]) -> vectors.Payloads:
         """The keys of a collection named `a:b` look like those of `a`, but end in more than their id."""
         rows = _hashes(vector_store, ids, _FIELDS)

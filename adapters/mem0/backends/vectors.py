@@ -3,11 +3,13 @@
 import inspect
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from functools import cache
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
+T = TypeVar("T")
 Payloads = dict[str, dict[str, Any]]
 
 CONTROL_HASH = "quietus-control"
@@ -16,6 +18,8 @@ SEAL_MARKER = "5ea1ed00-0000-4000-8000-717569657475"
 """The id of the control row by which a sealed store names its ledger."""
 
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+PAGE = 1000
+"""How many rows a scan of everyone's holds at a time."""
 _FIRST_PAGE = 1000
 _TELEMETRY_COLLECTION = "mem0migrations"
 """The `AsyncMemory` of 0.1.118 writes this name over its own collection's, in its settings."""
@@ -43,6 +47,12 @@ def listing(vector_store: Any, filters: dict[str, Any] | None, size: int = _FIRS
         if not (rows := page(vector_store, filters, size)):
             raise ConnectionError("a full listing came back empty when it was asked for again, longer")
     return rows
+
+
+def in_pages(items: Iterable[T]) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while page := list(islice(remaining, PAGE)):
+        yield page
 
 
 def of_subject(rows: Payloads, subject: str) -> Payloads:

@@ -41,6 +41,7 @@ from .collections import Collections
 from .graph import Graph, graph_store_of
 from .own_history import OwnHistory
 from .parts import Parts, ReplacedPartsError
+from .scanning import Mem0Scanning
 
 T = TypeVar("T")
 
@@ -95,6 +96,15 @@ class Mem0Library(Mem0Calls):
         self.not_covered = (*NOT_COVERED, "rows_without_a_user", *kept)
         self.never_verified = self._backend.never_verified
         self._graph = self._open_graph() if graph_store_of(client) else None
+        self.scanning = Mem0Scanning(
+            self._backend,
+            self._vectors,
+            self._history,
+            self.sealing,
+            self._parts,
+            has_graph=bool(self._graph),
+            escapes_scopes=self._version.escapes_scopes,
+        )
 
     def own_copies(self) -> OwnHistory | None:
         if self._graph and not self._graph.is_in_memory:

@@ -8,13 +8,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...log.reports import Verdict
-from . import correction
+from . import correction, review
 from .wording import Wording
 
 Block = Mapping[str, Any]
 
 _WORDING: dict[str, Callable[[Block, Verdict], Wording]] = {
     "correction": correction.wording,
+    "review": review.wording,
 }
 NAMES = tuple(_WORDING)
 

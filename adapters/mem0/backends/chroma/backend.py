@@ -71,6 +71,10 @@ class Chroma(Backend):
     def never_verified(self) -> str | None:
         return None if self._candidates else self._out_of_reach
 
+    @property
+    def purges_all_bytes(self) -> bool:
+        return False  # Its index and its write queue keep them until a scrub.
+
     def listing(self, vector_store: Any, filters: dict[str, Any] | None) -> vectors.Payloads:
         # To Mem0, a star matches any value.
         terms = [{key: value} for key, value in (filters or {}).items() if value != "*"]
@@ -78,6 +82,10 @@ class Chroma(Backend):
 
     def page(self, vector_store: Any, size: int) -> vectors.Payloads:
         return rows.payloads_in(self.collection_of(vector_store).get(limit=size, include=["metadatas"]))
+
+    def pages(self, vector_store: Any) -> Iterator[vectors.Payloads]:
+        collection = self.collection_of(vector_store)
+        return (rows.payloads_of(collection, page) for page in vectors.in_pages(rows.ids_of(collection)))
 
     def rows_of(self, vector_store: Any, subject: str) -> vectors.Payloads:
         found = self._matching(vector_store, {"user_id": subject})
