@@ -101,6 +101,14 @@ def hits_in(answer: Any) -> list[Hit] | None:
     return None if (hit := _hit(answer)).id is None else [hit]
 
 
+def scores_in(answer: Any) -> dict[str, float | None]:
+    """Return the score of each hit in a search's answer, by id and in the answer's order."""
+    lists = [answer] if isinstance(answer, list | tuple) else (field_of(answer, name) for name in _HIT_LISTS)
+    rows = [row for each in lists if isinstance(each, list | tuple) for row in each]
+    scores = ((_hit(row).id, field_of(row, "score")) for row in rows)
+    return {key: float(score) if isinstance(score, int | float) else None for key, score in scores if key}
+
+
 def text_of(row: Any, *more_names: str) -> str | None:
     values = (field_of(row, name) for name in ("memory", "text", "content", "fact", *more_names))
     return next((value for value in values if isinstance(value, str)), None)

@@ -29,6 +29,8 @@ class Doubt(StrEnum):
     """Time ran out after some rows had been found."""
     UNREADABLE = "unreadable"
     """A sealed row fails to open, so it is given without its text."""
+    TURNS_HELD = "turns_held"
+    NEW_TEXT_MISSING = "new_text_missing"
 
 
 class RowForm(Enum):
@@ -98,6 +100,15 @@ Attribute = Callable[[str, Iterable[str]], Attribution]
 
 
 @dataclass
+class Replacement:
+    """The text that a correction gives a memory."""
+
+    text: str = field(repr=False)
+    found: bool | None = None
+    """Whether the last read of the memory showed that text. None until one has returned."""
+
+
+@dataclass
 class SubjectQuery:
     """The subject to read or delete in one store, with what is known of their objects so far."""
 
@@ -135,6 +146,10 @@ class SubjectQuery:
     """The read collects ids and counts ahead of a delete. No verdict rests on it: a read-back follows."""
     owners_objects: frozenset[ObjectId] = frozenset()
     """Of selected memories, in a store that `derives`: every object that the ledger gives their owner."""
+    replacement: Replacement | None = None
+    """Set in a correction, whose `known` is one memory. Only that memory's old versions are sought."""
+    turns_are_held: bool = False
+    """Of selected memories: a legal hold may cover the owner's chat turns, so those stay."""
 
     def ids(self, kind: str) -> set[str]:
         return {obj.id for obj in self.known - self.under_other_ids if obj.kind == kind}

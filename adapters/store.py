@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
+from .answers import Hit, scores_in
 from .calls import Call, ObjectId, Outcome, Status, error_class
 from .copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery, UnclaimedRow
 from .loop import HomeLoop
@@ -42,6 +43,8 @@ class Store(ABC):
     not_covered: Sequence[str] = NOT_COVERED
     memory_not_covered: Sequence[str] = ()
     """What a receipt also leaves uncovered when only some of a subject's memories are erased."""
+    clears_turns = False
+    """The classes for chosen memories include the owner's chat turns, in this replica."""
     memory_kinds: Sequence[str] = ("memory",)
     """The kinds of object that `forget_memory` and retention erase. A thread or a user is not one."""
     backup_retention_days: int | None = None
@@ -140,6 +143,31 @@ class Store(ABC):
     @property
     def deletes_memories(self) -> bool:
         return type(self).delete_memories is not Store.delete_memories
+
+    def list_memories(self, query: SubjectQuery) -> ReadResult:
+        """Read the subject's objects of the `memory_kinds`, as rows that `hits_in` understands."""
+        classes = self.copies()
+        return next((each for each in classes if each.name == "episodes"), classes[0]).find(query)
+
+    def rank(self, query: str, subject: str, limit: int) -> dict[str, float | None]:
+        """Search the subject's memories, and return the hits' scores by id, the best first."""
+        return scores_in(self.resolve(self.search(query, subject))) if self.offers("search") else {}
+
+    def read_memory(self, memory: ObjectId) -> Hit | None:
+        """Fetch one memory, if the store `corrects`. Return None only if the store says it has none."""
+        raise NotImplementedError
+
+    def correct(self, query: SubjectQuery) -> Outcome:
+        """Give the query's memory its `replacement`, and keep its id and metadata. It may be done already."""
+        raise NotImplementedError
+
+    def correction_copies(self) -> Sequence[CopyClass]:
+        """Return the copy classes of a memory's old versions. The first one reads the memory itself."""
+        raise NotImplementedError
+
+    @property
+    def corrects(self) -> bool:
+        return type(self).correct is not Store.correct
 
     @property
     def client_id(self) -> str | None:

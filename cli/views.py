@@ -36,6 +36,8 @@ def outcome(receipt: Receipt) -> Text:
     if receipt.warning:
         unseen = sum(not each.data_found for each in receipt.ids)
         return styled(f"downstream verified, but no data under {unseen} of {len(receipt.ids)} ids", "yellow")
+    if receipt.kind is Kind.CORRECTION:
+        return styled("corrected, old versions gone", "green")
     if receipt.kind in (Kind.MEMORY, Kind.RETENTION):
         return styled("memories gone", "green")
     return styled("downstream verified", "green") if receipt.complete else styled("gone, not erased", "cyan")
@@ -46,6 +48,8 @@ def show_receipt(out: Output, receipt: Receipt) -> None:
     out.line(styled("Result: ", "bold"), outcome(receipt))
     if not receipt.data_found and receipt.verdict is Verdict.VERIFIED:
         out.line("Nothing was ever seen under this id, so this proves no erasure. Check its spelling.")
+    elif receipt.kind is Kind.CORRECTION:
+        out.line("This receipt is about the correction of one memory. It counts that memory's old versions.")
     elif receipt.kind in (Kind.MEMORY, Kind.RETENTION):
         out.line("This receipt is about some of the subject's memories. The others are kept.")
     elif Status.of_receipt(receipt) is Status.NO_PROOF:

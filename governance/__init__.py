@@ -9,6 +9,7 @@ from .errors import InvalidInputError as InvalidInputError
 from .errors import InvalidSubjectError as InvalidSubjectError
 from .errors import LegalHoldError as LegalHoldError
 from .errors import ManifestChangedError as ManifestChangedError
+from .errors import MemoryChangedError as MemoryChangedError
 from .errors import NotFoundError as NotFoundError
 from .errors import SealedStoreError as SealedStoreError
 from .errors import StoreRebuildingError as StoreRebuildingError

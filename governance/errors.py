@@ -66,6 +66,12 @@ class ManifestChangedError(QuietusError):
     code = "manifest_changed"
 
 
+class MemoryChangedError(QuietusError):
+    """The memory's text is not the one that the caller saw. Nothing was changed."""
+
+    code = "memory_changed"
+
+
 class StoreRebuildingError(QuietusError):
     """The store's rows are being rewritten. The call never reached it, and can be made again."""
 

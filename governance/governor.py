@@ -14,10 +14,11 @@ from ..ledger.location import Location
 from .actor import actor_fields
 from .attention.concerns import Concern, concerns
 from .attention.vendor_request import VendorRequest, vendor_request
+from .correction import FoundMemory, correct, find_memories, forget_memories
 from .doctor import Checkup, check_up
 from .drift.baseline import Baseline, named_subjects, take_baseline
 from .drift.comparison import Drift, find_drift
-from .erasure.memories import select_by_id
+from .erasure.memories import select_by_id, stores_named
 from .erasure.preview import Preview, preview
 from .erasure.procedure import erase
 from .erasure.recheck import recheck, watched
@@ -172,11 +173,7 @@ class Governor:
         key = memory_id_text(memory_id)
         require_text("requested_by", requested_by)
         stores = self._readable(timeout)
-        if not (chosen := [each for each in stores if store in (None, each.name)]):
-            raise InvalidInputError(
-                f"there is no such store: choose from {', '.join(each.name for each in stores)}"
-            )
-        scope = Scope.memories(select_by_id(chosen, key), Kind.MEMORY, requested_by)
+        scope = Scope.memories(select_by_id(stores_named(stores, store), key), Kind.MEMORY, requested_by)
         return stores.announce(erase(ErasureRun(stores, scope, timeout)))
 
     async def aforget_memory(self, memory_id: str | int | UUID, **options: Any) -> Receipt:
@@ -225,6 +222,55 @@ class Governor:
     def kept_mentions(self, certificate_id: str) -> list[KeptMention]:
         """Return the hits that a review kept, with the reviewer's reasons."""
         return kept_mentions(self.ledger, certificate_id)
+
+    def find_memories(
+        self,
+        subject_id: SubjectId,
+        query: str | None = None,
+        *,
+        limit: int | None = None,
+        store: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> list[FoundMemory]:
+        """Return all of a person's memories or, with a query, the best matches first."""
+        return find_memories(self.store_set, subject_id, query, limit=limit, store=store, timeout=timeout)
+
+    def forget_memories(
+        self,
+        subject_id: SubjectId,
+        memory_ids: Iterable[str | int | UUID],
+        *,
+        store: str | None = None,
+        requested_by: str = "system",
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> Receipt:
+        """Erase some of a person's memories under one receipt. An id that is not theirs refuses them all."""
+        return forget_memories(
+            self.store_set, subject_id, memory_ids, store=store, requested_by=requested_by, timeout=timeout
+        )
+
+    def correct(
+        self,
+        memory_id: str | int | UUID,
+        text: str,
+        expected: str | None = None,
+        *,
+        store: str | None = None,
+        requested_by: str = "system",
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> Receipt:
+        """Replace a memory's text and erase its old versions, unless its text is no longer `expected`."""
+        return correct(
+            self.store_set, memory_id, text, expected, store=store, requested_by=requested_by, timeout=timeout
+        )
+
+    async def acorrect(
+        self, memory_id: str | int | UUID, text: str, expected: str | None = None, **options: Any
+    ) -> Receipt:
+        """`correct`, without blocking the loop."""
+        self.store_set.adopt_loop()
+        work = partial(self.correct, memory_id, text, expected, **options)
+        return await self.store_set.threads.erasures.run(work)
 
     def apply_retention(
         self, rules: Iterable[RetentionRule], *, dry_run: bool = False, repeat: bool = True

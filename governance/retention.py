@@ -15,7 +15,7 @@ from ..ledger import Ledger
 from ..ledger.transaction import View
 from .actor import actor_fields
 from .concurrency import wait_for_all
-from .erasure.memories import select
+from .erasure.memories import select, turns_are_held
 from .erasure.procedure import erase
 from .erasure.run import ErasureRun
 from .erasure.scope import Scope
@@ -243,6 +243,9 @@ class Retention:
             }
             self._ledger.commit(lambda transaction: refuse_under_hold(transaction, holds, **skip))
         left = held if repeat else held | self._already_reported(log, named) | self._out_of_reach(log)
+        if not repeat and (waiting := self._with_held_turns(log) & named.keys() - left):
+            run.held += len(waiting)
+            left |= waiting
         due = sorted((named.keys() - left) & ids.keys())
         objects = {each: [ids[key] for key in due if key[0] == each.place] for each in self._stores}
         return {governed: each for governed, each in objects.items() if each}
@@ -252,13 +255,18 @@ class Retention:
         graphs = {each.place for each in self._stores if each.store.derives}
 
         def is_stuck(receipt: ReceiptEntry) -> bool:
-            codes = {code for store in receipt.stores for code in store.reason_codes}
-            in_graphs = receipt.places.keys() <= graphs and codes == {ReasonCode.OUT_OF_REACH}
+            in_graphs = receipt.places.keys() <= graphs and _codes(receipt) == {ReasonCode.OUT_OF_REACH}
             return in_graphs or awaits_vendor(receipt.stores, receipt.derived)
 
-        indexes = (index for each in filter(is_stuck, log.receipts) for index in each.deletes)
-        deletes = (log.writes[index].intent for index in indexes if index in log.writes)
-        return {(delete.place, reference) for delete in deletes for reference in delete.objects}
+        return _deleted_under(log, filter(is_stuck, log.receipts))
+
+    def _with_held_turns(self, log: SubjectLog) -> set[tuple[str, str]]:
+        """Return the deleted memories whose receipts wait only for a hold on their owner's chat turns."""
+        with self._ledger.read() as view:
+            if not turns_are_held(view, log.refs[0]):
+                return set()
+        only_held = {ReasonCode.TURNS_HELD}
+        return _deleted_under(log, (each for each in log.receipts if _codes(each) == only_held))
 
     def _is_memory(self, place: str, known: ObjectId) -> bool:
         """In a store that cannot erase one memory, any object counts, so that a receipt says so."""
@@ -275,6 +283,17 @@ class Retention:
         return {
             key for key, each in named.items() if key[0] in places and self._has_expired(each, ago[key[0]])
         }
+
+
+def _codes(receipt: ReceiptEntry) -> set[str]:
+    return {code for store in receipt.stores for code in store.reason_codes}
+
+
+def _deleted_under(log: SubjectLog, receipts: Iterable[ReceiptEntry]) -> set[tuple[str, str]]:
+    """Return the place and reference of each memory that these receipts are about."""
+    indexes = (index for each in receipts for index in each.deletes)
+    deletes = (log.writes[index].intent for index in indexes if index in log.writes)
+    return {(delete.place, reference) for delete in deletes for reference in delete.objects}
 
 
 def _timeout(stores: Iterable[GovernedStore], count: int) -> float:

@@ -20,6 +20,7 @@ STATUS = {
     "not_found": 404,
     "subject_forgotten": 409,
     "request_conflict": 409,
+    "memory_changed": 409,
     "manifest_changed": 412,
     "legal_hold": 423,
     "store_failed": 502,

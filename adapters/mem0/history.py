@@ -20,11 +20,17 @@ from .attribution import Attributor, Live, claim_mark
 from .indexes import AMONG, OF_MEMORIES, OF_USER
 from .marks import Mem0Collection, Whose
 from .progress import Connect
-from .residue import Residue, Traces
+from .residue import EXPLAINED, Residue, Traces
 
 _PATIENCE_MS = 120_000
 """How long the client waits for the file. Mem0 gives up after 5 seconds, with its memory already stored."""
 _PAGE = 1000
+_SHORTEST, _END = 16, 64
+"""In bytes. A blanked text is sought by its two ends. One that is shorter turns up by chance."""
+
+
+class _Blanked(set[bytes]):
+    """The texts that one correction has removed from the history."""
 
 
 class History:
@@ -266,8 +272,49 @@ class History:
         return ReadResult(rows, [ObjectId("message", row["id"]) for row in rows], doubt)
 
     def purge_messages(self, query: SubjectQuery) -> None:
-        ids = [row["id"] for row in self.find_messages(query).rows]
+        self.remove_turns([row["id"] for row in self.find_messages(query).rows], query)
+
+    def find_turns_in(self, session_scopes: Collection[str], query: SubjectQuery) -> ReadResult:
+        """Find this collection's turns under exactly these scopes, which name no user."""
+        select = f"SELECT * FROM messages WHERE session_scope {AMONG}"
+        if not (turns := self._select(select, json.dumps([*session_scopes]))):
+            return ReadResult()
+        whose = self._attributor(query).collection_of([row["id"] for row in turns])
+        doubt = Doubt.UNCLAIMED if Whose.UNCLEAR in whose.values() else None
+        return ReadResult([row for row in turns if whose[row["id"]] is Whose.OURS], doubt=doubt)
+
+    def remove_turns(self, ids: Collection[str], query: SubjectQuery) -> None:
         self._delete("messages", f"id {AMONG}", ids, query)
+
+    def blank_versions(
+        self, rows: Collection[Mapping[str, Any]], current: Collection[str], query: SubjectQuery
+    ) -> None:
+        """Remove the text from these rows, but for the `new_memory` of those whose ids are `current`.
+
+        The rows stay, since they say when the memory changed, and which replica changed it.
+        """
+        if not rows:
+            return
+        changes = [(row["new_memory"] if row["id"] in current else None, row["id"]) for row in rows]
+        with self._connect() as connection, _writing(connection):
+            if self._residue and self._zeroes_deletes:
+                (traces := _traces(query)).note_versions(rows)
+                self._residue.owe(connection, traces)
+            connection.executemany(
+                "UPDATE history SET old_memory = NULL, new_memory = ? WHERE id = ?", changes
+            )
+        texts = (row[column] for row in rows for column in ("old_memory", "new_memory"))
+        query.kept.setdefault(_Blanked, _Blanked()).update(str(each).encode() for each in texts if each)
+
+    def holds_blanked_text(self, query: SubjectQuery) -> bool:
+        """Whether the file's bytes have a text that `blank_versions` removed, and that no live row has."""
+        texts = query.kept.get(_Blanked, ())
+        sought = {end for each in texts if len(each) >= _SHORTEST for end in (each[:_END], each[-_END:])}
+        if not (self.path and sought):
+            return False
+        found = {each for block in files.blocks(files.handle(self.path)) for each in sought if each in block}
+        with self._connect() as connection:
+            return not all(connection.execute(EXPLAINED, (each,)).fetchall() for each in found)
 
     def _written_for(self, subject: str) -> str:
         return marks.digest("written for", self.collection.id, subject)

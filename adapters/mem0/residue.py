@@ -25,7 +25,7 @@ _MOST_EXPLAINED = 8
 _MOST_PASSES, _SMALL_FILE = 10, 1 << 22
 """A search for text that would go over the file's size this many times costs more than a rewrite."""
 _ROLES = ("user", "assistant", "system", "tool")
-_EXPLAINED = (
+EXPLAINED = (
     "SELECT 1 FROM history WHERE instr(CAST(new_memory AS BLOB), ?1) OR instr(CAST(old_memory AS BLOB), ?1) "
     "UNION ALL SELECT 1 FROM messages WHERE instr(CAST(content AS BLOB), ?1) LIMIT 1"
 )
@@ -161,7 +161,7 @@ class Residue:
         return (
             not files.unexplained(found, ids, _live_rows(connection))
             and len(shown) <= _MOST_EXPLAINED
-            and all(connection.execute(_EXPLAINED, (each,)).fetchall() for each in shown)
+            and all(connection.execute(EXPLAINED, (each,)).fetchall() for each in shown)
         )
 
 

@@ -15,14 +15,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..answers import objects_made
+from ..answers import Hit, objects_made, scores_in
 from ..calls import Call, Effect, ObjectId, Outcome, Status, as_minted
 from ..copies import Attribute, CopyClass, Doubt, ForMany, ReadResult, SubjectQuery, UnclaimedRow
 from ..http.api import Api, StrangeAnswer, having, rows
 from ..http.routes import Reading, Route, RouteTable, administration, reads
 from ..http.store import RoutedStore
 from ..store import NOT_COVERED, Owners
-from . import files
+from . import files, old_versions, turns
 from .history import History
 from .marks import Mem0Collection, digest
 from .scopes import SCOPE_FIELDS
@@ -99,7 +99,7 @@ class Mem0Server(RoutedStore):
     routes = RouteTable(ROUTES)
     delete_leaves_copies = True
     longest_list = LONGEST_LIST
-    memory_not_covered = ("raw_chat_turns",)
+    clears_turns = True
     not_covered = (
         *NOT_COVERED,
         "rows_without_a_user",
@@ -199,10 +199,39 @@ class Mem0Server(RoutedStore):
         ]
 
     def memory_copies(self) -> Sequence[CopyClass]:
-        _, history, _, file_bytes = self.copies()
+        _, history, messages, file_bytes = self.copies()
         if self._history_db:
             history = replace(history, find=self._in_file(self._find_selected_history))
-        return [CopyClass("memories", self._find_selected), history, file_bytes]
+            messages = CopyClass("messages", self._in_file(turns.find), self._in_file(turns.purge))
+        return [CopyClass("memories", self._find_selected), history, messages, file_bytes]
+
+    def rank(self, query: str, subject: str, limit: int) -> dict[str, float | None]:
+        return scores_in(self.search(query, subject, top_k=min(limit, LONGEST_LIST)))
+
+    def read_memory(self, memory: ObjectId) -> Hit | None:
+        return old_versions.as_hit(row) if (row := self._memory(as_minted(memory.id))) else None
+
+    def correct(self, query: SubjectQuery) -> Outcome:
+        """Send the metadata too, which an update drops before Mem0 2."""
+        key, text = old_versions.corrected_id(query), old_versions.new_text(query)
+        if not (row := self._memory(key, query.deadline)):
+            return Outcome(Status.REJECTED, error="MemoryNotFound")
+        if row.get("memory") != text:
+            body = {"text": text, "metadata": row.get("metadata")}
+            self.api("PUT /memories/{}", key, body=body, deadline=query.deadline)
+        self._find_corrected(query)
+        return Outcome(Status.APPLIED)
+
+    def correction_copies(self) -> Sequence[CopyClass]:
+        _, history, messages, file_bytes = self.memory_copies()
+        in_file, once_replaced = self._in_file, old_versions.once_replaced
+        if self._history_db:
+            history = CopyClass("history", in_file(self._find_old), once_replaced(in_file(_blank_old)))
+            messages = replace(messages, purge=once_replaced(in_file(turns.purge)))
+            file_bytes = replace(file_bytes, find=in_file(_find_blanked_bytes))
+        else:
+            history = replace(history, find=lambda e: old_versions.old_among(self._find_served_history(e), e))
+        return [CopyClass("memories", self._find_corrected), history, messages, file_bytes]
 
     def delete_memories(self, query: SubjectQuery) -> Outcome:
         for obj in _until(query.deadline, self._find_selected(query).objects):
@@ -237,8 +266,22 @@ class Mem0Server(RoutedStore):
 
     def _find_selected(self, query: SubjectQuery) -> ReadResult:
         ids = _until(query.deadline + _GRACE, set(map(as_minted, query.ids("memory"))))
-        live = [ObjectId("memory", key) for key in ids if self._memory(key, query.deadline)]
+        found = {key: row for key in ids if (row := self._memory(key, query.deadline))}
+        turns.note_scopes(query, found.values())
+        live = [ObjectId("memory", key) for key in found]
         return ReadResult(live, live)
+
+    def _find_corrected(self, query: SubjectQuery) -> ReadResult:
+        row = self._memory(old_versions.corrected_id(query), query.deadline)
+        turns.note_scopes(query, [row] if row else ())
+        return old_versions.read_fetched(query, old_versions.as_hit(row) if row else None)
+
+    def _find_old(self, history: History, query: SubjectQuery) -> ReadResult:
+        """Find the old versions in the file. If it has none, the server must show none either."""
+        filed = old_versions.old_among(history.find_selected_versions(query), query)
+        if filed.rows or filed.doubt:
+            return filed
+        return old_versions.old_among(self._served(query.ids("memory"), query.deadline), query)
 
     def _find_selected_history(self, history: History, query: SubjectQuery) -> ReadResult:
         filed = history.find_selected_versions(query)
@@ -330,6 +373,16 @@ def _find_bytes(history: History, query: SubjectQuery) -> ReadResult:
 
 def _find_bytes_of(history: History, queries: Sequence[SubjectQuery]) -> list[ReadResult]:
     return [ReadResult(["history"] * holds) for holds in history.holding(queries)]
+
+
+def _blank_old(history: History, query: SubjectQuery) -> None:
+    old = old_versions.old_among(history.find_selected_versions(query), query).rows
+    current = {row["id"] for row in old if row["new_memory"] == old_versions.new_text(query)}
+    history.blank_versions(old, current, query)
+
+
+def _find_blanked_bytes(history: History, query: SubjectQuery) -> ReadResult:
+    return ReadResult(["history"] * history.holds_blanked_text(query))
 
 
 def _scrub(history: History, query: SubjectQuery) -> None:

@@ -1,18 +1,65 @@
 """Finding where chosen memories are, and whose."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from ...adapters.calls import ObjectId, as_minted, may_be_reused
+from ...ledger.transaction import View
 from ..errors import InvalidInputError
+from ..state.holds import all_holds, holds_on
 from ..state.rebuilds import turn
 from ..state.subject_log import MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore, known_objects
+from ..stores.person import Person
 from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref
 from .lineage import Descendant
 from .scope import MemorySelection
+
+
+@dataclass(frozen=True, kw_only=True)
+class Correction(MemorySelection):
+    """One memory that is to get a new text. Only its old versions are erased."""
+
+    text: str = field(repr=False)
+    check: Callable[[], None]
+    """Raises if the memory must not be changed after all. It is called just before the write."""
+
+
+def stores_named(stores: Iterable[GovernedStore], name: str | None) -> list[GovernedStore]:
+    """Return the store of this name, or with no name every store."""
+    if not (chosen := [each for each in stores if name in (None, each.name)]):
+        raise InvalidInputError(f"there is no such store: choose from {', '.join(e.name for e in stores)}")
+    return chosen
+
+
+def select_of_person(stores: Sequence[GovernedStore], person: Person, ids: Sequence[str]) -> MemorySelection:
+    """Select these memories, or raise unless the ledger or a store shows each to be this person's."""
+    objects, owners = defaultdict[GovernedStore, set[ObjectId]](set), set[SubjectRef]()
+    for number, memory_id in enumerate(ids, 1):
+        known = {each: found for each in stores if (found := _find(each, memory_id))}
+        if not (theirs := {each: found for each, found in known.items() if found[1] in person.refs}):
+            raise InvalidInputError(
+                f"memory {number} of {len(ids)} is not known to be this person's, so nothing was erased"
+            )
+        if len({each.place for each in theirs}) > 1:
+            raise InvalidInputError("several stores have a memory with this id: name the store")
+        for governed, (memory, owner) in theirs.items():
+            objects[governed].add(memory)
+            owners.add(owner)
+    if len(owners) > 1:
+        raise InvalidInputError("these memories are under several of the person's ids: erase each id's apart")
+    [owner] = owners
+    selection = select(owner, dict(objects))
+    spellings = (each.store.normalize_subject(name) for each in objects for name in person.ids)
+    named = next((each for each in spellings if subject_ref(stores[0].ledger, each) == owner), "")
+    return replace(selection, subject=selection.subject or named, named_by_caller=True)
+
+
+def turns_are_held(view: View, owner: SubjectRef) -> bool:
+    """Whether a hold may cover a chat turn of the owner's. No turn says which write, or tag, it came with."""
+    return bool(all_holds(view) if owner in (NOBODY, ANYBODY) else holds_on(view, [owner]))
 
 
 def select_by_id(stores: Sequence[GovernedStore], memory_id: str) -> MemorySelection:

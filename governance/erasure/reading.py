@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
 from ...adapters.calls import ObjectId, Status, error_class, may_be_reused
-from ...adapters.copies import Attribution, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery
+from ...adapters.copies import CopyClass, Doubt, FetchedRow, ReadResult, Replacement, SubjectQuery
 from ...ledger.transaction import View
 from ..backoff import backoff_attempts
 from ..log.entries import ControlEntry, InventoryEntry, of_type
@@ -22,7 +22,7 @@ from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore, known_objects
 from ..subjects import SubjectRef, subject_ref
 from .accounting import Accounts
-from .memories import erased_before, ownership
+from .memories import Correction, erased_before, ownership, turns_are_held
 from .observations import Observation
 from .reasons import Reason, reason_of_error
 from .scope import Scope
@@ -34,13 +34,15 @@ _SAMPLE = 25
 class StoreReader:
     def __init__(self, governed: GovernedStore, scope: Scope, deadline: float, *, may_write: bool) -> None:
         self._governed, self._deadline, store = governed, deadline, governed.store
-        self._whole_subject = not scope.selection
+        self._chosen, self._whole_subject = scope.selection, not scope.selection
         self.queries: dict[SubjectRef, SubjectQuery] = {}
         if chosen := scope.selection:
-            self.classes, known = store.memory_copies(), set(chosen.objects[governed])
+            known = set(chosen.objects[governed])
             self.queries[chosen.owner] = query = SubjectQuery(
-                chosen.subject, lambda *_: Attribution(set(), set()), deadline, known=known
+                chosen.subject, governed.attribute_to(chosen.owner), deadline, known=known
             )
+            query.replacement = Replacement(chosen.text) if isinstance(chosen, Correction) else None
+            self.classes = store.correction_copies() if query.replacement else store.memory_copies()
             if not chosen.named_by_caller:
                 query.may_be_anothers, query.live = ownership(governed, chosen.owner, known)
         else:
@@ -83,7 +85,9 @@ class StoreReader:
     def load(self) -> None:
         """Read from the ledger which objects are the subject's, and which of them are live."""
         governed = self._governed
-        if not self._whole_subject:
+        if chosen := self._chosen:
+            with governed.ledger.read() as view:
+                self.queries[chosen.owner].turns_are_held = turns_are_held(view, chosen.owner)
             for ref, query in self.queries.items() if governed.store.derives else ():
                 query.erased_before = erased_before(governed, ref, query.known)
                 with governed.ledger.read() as view:

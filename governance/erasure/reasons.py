@@ -63,6 +63,10 @@ _SENTENCES = {
     "was wrapped. Put them back, or wrap the client once its parts are final, then forget again",
     ReasonCode.UNREADABLE: "a sealed row does not open, so it is given without its text. Restore the ledger "
     "with its journal, or erase the row",
+    ReasonCode.TURNS_HELD: "a legal hold may cover the subject's chat turns, so they were left, and may "
+    "repeat the memory. The receipt must wait: ask again when the hold has ended",
+    ReasonCode.NEW_TEXT_MISSING: "the store no longer has the memory, so it lacks the new text too. "
+    "If it was deleted, erase what it left with `forget_memory`",
     ReasonCode.OTHER_ID: "what was written for this subject is stored under another id, as when a subclass's "
     "`add` changes `user_id`. If that id is this person's too, forget again with it as an alias",
 }

@@ -18,7 +18,7 @@ from ...adapters.http.store import RoutedStore
 from ...adapters.store import InMemory, Store
 from ...ledger.early_view import commit_after_reading
 from ...ledger.transaction import Transaction, View
-from ..log.entries import CitedScrub, ReceiptEntry, ScrubEntry
+from ..log.entries import CitedScrub, ReceiptEntry, ScrubEntry, SignedCorrection, place_of
 from ..log.reports import CopyReport, Derived, Kind, SealedStore, StoreReport, Verdict
 from ..log.seals import last_key_of
 from ..receipts.filing import file_receipt, receipt_entry, require_signed
@@ -34,6 +34,7 @@ from ..stores.key_cache import destroy_key, refresh_caches
 from ..subjects import ANYBODY
 from .instances import stores_not_read
 from .lineage import Descendant, descendants, remaining
+from .memories import Correction
 from .observations import Observations
 from .reasons import sentence
 from .run import ErasureRun
@@ -166,7 +167,7 @@ def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receip
         **({"derived": to_builtins(seen.derived)} if seen.derived else {}),
         **({"sealing": to_builtins(sealing)} if sealing else {}),
         **({"scrubs": to_builtins(cited)} if cited else {}),
-        **({"deletes": sorted(run.own_writes)} if scope.selection else {}),
+        **_of_chosen_memories(run, transaction),
         **({"left_alone": sorted(each.place for each in run.left_alone)} if run.left_alone else {}),
         **({"taken_for_dead": list(decision.taken_for_dead)} if decision.taken_for_dead else {}),
         **({"found_again": names} if (names := _purged_stores(run)) else {}),
@@ -174,6 +175,34 @@ def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receip
     )
     _keep_vendor_ids(run, transaction, receipt)
     return receipt
+
+
+def _of_chosen_memories(run: ErasureRun, view: View) -> dict[str, object]:
+    """Return the fields that name the run's own writes. A correction's is no delete: the memory lives on."""
+    if not isinstance(chosen := run.scope.selection, Correction):
+        return {"deletes": sorted(run.own_writes)} if chosen else {}
+    share = run.rounds[-1][0]
+    [memory], replacement = chosen.objects[share.governed], share.reader.queries[chosen.owner].replacement
+    was_read = share.after[share.classes[0].name].count is not None
+    found = replacement.found if replacement and was_read else None
+    signed = SignedCorrection(view.vault.reference(*memory), max(run.own_writes, default=None), found)
+    return {"correction": to_builtins(signed)}
+
+
+def _beside_chosen_memories(run: ErasureRun, view: View, governed: GovernedStore) -> Iterator[str]:
+    """Yield what a receipt for some of a subject's memories leaves uncovered in one store."""
+    if not (chosen := run.scope.selection):
+        return
+    yield from governed.store.memory_not_covered
+    if isinstance(chosen, Correction):
+        yield from ("memory_metadata", "other_memories")
+    if governed.store.clears_turns and not chosen.subject:
+        yield "raw_chat_turns"  # Those of a user that nobody can name may hold it.
+    elif governed.store.clears_turns:
+        writers = SubjectLog.read(view, run.person.refs).last_writes.keys()
+        here = {instance for each in run.stores for instance in each.instances}
+        if any(place_of(each) == governed.place for each in writers - here):
+            yield "chat_turns_in_other_replicas"
 
 
 def _keep_vendor_ids(run: ErasureRun, transaction: Transaction, receipt: Receipt) -> None:
@@ -257,7 +286,7 @@ def _not_covered(run: ErasureRun, view: View, found: _Findings) -> Iterator[str]
         yield from ["rows_declared_to_expire"] * governed.store.rows_expire
         if governed.store.in_memory is InMemory.UNKNOWN and governed.process_copy.instance:
             yield "older_rows_in_forks"
-        yield from governed.store.memory_not_covered if run.scope.selection else ()
+        yield from _beside_chosen_memories(run, view, governed)
     if derived and derived.remaining and not derived.requested:
         yield "derived_memories"
     if run.scope.of is Kind.ERASURE and view.facts_under("restore"):

@@ -9,9 +9,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
+import orjson
+
 from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status, error_class, may_be_reused
 from ...adapters.copies import CopyClass, RateLimited, RowForm, SubjectQuery
 from ...adapters.http.retries import polling
+from ...ledger import QuietusError
 from ...ledger.transaction import Transaction
 from ..backoff import backoff_attempts
 from ..errors import LegalHoldError, StoreFailedError, StoreRebuildingError
@@ -19,10 +22,11 @@ from ..gate.intents import admit
 from ..log.reports import OUT_OF_TIME, Kind, ReasonCode
 from ..state.holds import all_holds, holds_on
 from ..state.rebuilds import turn
-from ..state.subject_log import MEMORY_ERASURES, SubjectLog
+from ..state.subject_log import CORRECTION, MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore
 from ..subjects import ANYBODY, SubjectRef, subject_ref
 from ..tracing import traced
+from .memories import Correction
 from .observations import LEFT_FOR_AFTER, NO_ANSWER_IN_TIME, Observation
 from .reading import StoreReader, failed
 from .reasons import Reason
@@ -47,7 +51,7 @@ class StoreErasure:
         """The log indexes of this share's own deletes."""
         self.delete_called = False
         self.delete_outcomes: Sequence[Outcome] | None = None
-        self.refusal: LegalHoldError | None = None
+        self.refusal: QuietusError | None = None
         self.kept_out: StoreRebuildingError | StoreFailedError | None = None
         """Why the share got no turn in a store that scrubs rebuild."""
         self.residue_held = False
@@ -190,6 +194,9 @@ class StoreErasure:
     def delete(self, actor: str | None) -> None:
         """Delete through the store's own API."""
         store = self.governed.store
+        if isinstance(self._scope.selection, Correction):
+            self._correct(self._scope.selection, actor)
+            return
         if chosen := self._scope.selection:
             ownerless = chosen.owner == ANYBODY
             if store.deletes_memories and not self.cancelled and (self.shows_data or not ownerless):
@@ -244,6 +251,18 @@ class StoreErasure:
             hopeless = self.inventory_failure or self.delete_error or not late
             if out_of_time or not (late or failed) or (hopeless and attempt >= _ATTEMPTS):
                 return
+
+    def _correct(self, chosen: Correction, actor: str | None) -> None:
+        """Write the new text. It passes the gate like anyone's update, so a hold or a fence stops it."""
+        objects, content = tuple(chosen.objects[self.governed]), orjson.dumps({"text": chosen.text})
+        call = Call(CORRECTION, Effect.UPDATE, objects=objects, content=content)
+        send = partial(self.governed.store.correct, self._queries[chosen.owner])
+        try:
+            chosen.check()
+            if not self.cancelled:
+                self.delete_outcomes = [self._send(call, send, actor, recorded=True)]
+        except QuietusError as refusal:
+            self.refusal = refusal
 
     def _note_read_back(self, name: str, seen: Observation) -> None:
         """Keep a read, unless it is a repeat that ran out of time and found no more than the last one."""

@@ -21,7 +21,7 @@ def record_answer(
     fields = outcome_fields(transaction, intent, outcome)
     if intent.kept:
         fields |= keep_texts(transaction, intent, outcome.status, texts)
-    elif intent.effect is not Effect.WRITE and outcome.status is not Status.REJECTED:
+    if intent.effect is not Effect.WRITE and outcome.status is not Status.REJECTED:
         drop_bodies(transaction, intent)
     if intent.effect is Effect.RESET and outcome.status is Status.APPLIED:
         # All that was written before is accounted for.

@@ -10,11 +10,10 @@ from ...ledger.transaction import View
 from ..errors import InvalidInputError, NotFoundError
 from ..log.entries import InstanceEntry, read_facts
 from ..state.declarations import MemoryId, objects_with_id
-from ..state.subject_log import LoggedWrite
 from ..subjects import SubjectRef
 from ..validation import log_time, memory_id_text
 from .timeline import Timeline
-from .versions import Chain, Key, Step, Version, chains, entry_of
+from .versions import Chain, Key, Step, Version, chains, entry_of, valid_since
 
 Axis = Literal["recorded", "valid"]
 
@@ -114,11 +113,13 @@ def as_of(
     at, known = log_time("the time", t), None if known_at is None else log_time("known_at", known_at)
 
     def since(step: Step) -> str:
-        declared = step.intent.valid_from if axis == "valid" and isinstance(step, LoggedWrite) else None
-        return declared or entry_of(step).first_recorded_at
+        return valid_since(step) if axis == "valid" else entry_of(step).first_recorded_at
+
+    def is_known(step: Step) -> bool:
+        return known is None or entry_of(step).first_recorded_at <= known
 
     def counts(step: Step) -> bool:
-        return since(step) <= at and (known is None or entry_of(step).first_recorded_at <= known)
+        return since(step) <= at and is_known(step)
 
     ledger.flush()
     with ledger.read() as view:
@@ -126,5 +127,6 @@ def as_of(
         for chain in (chain for ref in refs for chain in finder.of_subject(ref)):
             if candidates := replace(chain, steps=list(filter(counts, chain.steps))).current_writes:
                 latest = max(candidates, key=lambda e: (since(e) if axis == "valid" else "", e.intent.index))
-                memories.append(MemoryAsOf(view.vault.id_behind(chain.key.reference), chain.version(latest)))
+                version = replace(chain, steps=list(filter(is_known, chain.steps))).version(latest)
+                memories.append(MemoryAsOf(view.vault.id_behind(chain.key.reference), version))
     return AsOf(at, axis, known, memories)

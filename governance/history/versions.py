@@ -6,6 +6,7 @@ A rejected call is no version. A delete ends a memory only once the store has sa
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from ...adapters.calls import Effect, Status
@@ -33,6 +34,11 @@ class Version(Event):
     """What the store held afterwards. Only with `keep_content`, and until it is erased."""
     body: str | None = None
     """What the call sent, likewise."""
+    valid_to: str | None = None
+    """When the next version began: its `valid_from`, or else when it was recorded. None if there is none."""
+    supersedes: int | None = None
+    """The `entry` of the version that this one replaced or ended."""
+    superseded_by: int | None = None
 
 
 @dataclass(frozen=True)
@@ -56,9 +62,35 @@ class Chain:
 
     def version(self, step: Step) -> Version:
         timeline, event = self.timeline, vars(self.timeline.event(step))
+        index, successors = entry_of(step).index, self._successors
+        event = event | {"supersedes": self._predecessors.get(index)}
+        if later := successors.get(index):
+            event |= {"valid_to": valid_since(later), "superseded_by": entry_of(later).index}
         if isinstance(step, ReceiptEntry):
             return Version(**event)
         return Version(**event, text=timeline.text(step, self.key.reference), body=timeline.body(step))
+
+    @cached_property
+    def _successors(self) -> dict[int, Step]:
+        """By a write's index: the next step that is known to have replaced its text, or ended the memory."""
+        successors, standing = dict[int, Step](), list[int]()
+        for step in self.steps:
+            if isinstance(step, ReceiptEntry) or step.status is Status.APPLIED:
+                successors.update(dict.fromkeys(standing, step))
+                standing = []
+            if isinstance(step, LoggedWrite) and step.intent.effect.adds:
+                standing.append(step.intent.index)
+        return successors
+
+    @cached_property
+    def _predecessors(self) -> dict[int, int]:
+        return {entry_of(later).index: index for index, later in self._successors.items()}
+
+
+def valid_since(step: Step) -> str:
+    """Return the time that the step's caller declared, or else when it was recorded."""
+    declared = step.intent.valid_from if isinstance(step, LoggedWrite) else None
+    return declared or entry_of(step).first_recorded_at
 
 
 def entry_of(step: Step) -> LogEntry:

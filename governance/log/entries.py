@@ -272,6 +272,14 @@ class SignedId(Struct, frozen=True):
     data_found: bool
 
 
+class SignedCorrection(Struct, frozen=True):
+    memory: str
+    """The memory's keyed reference."""
+    write: int | None
+    """The index of the write of the new text. None if the store could not be reached."""
+    new_text_found: bool | None
+
+
 class ReceiptEntry(LogEntry, frozen=True):
     version: int
     id: str
@@ -302,6 +310,7 @@ class ReceiptEntry(LogEntry, frozen=True):
     ids: tuple[SignedId, ...] = ()
     scrubs: tuple[CitedScrub, ...] = ()
     sealing: SealingReport | None = None
+    correction: SignedCorrection | None = None
 
     @property
     def verified(self) -> bool:

@@ -28,6 +28,7 @@ class Kind(StrEnum):
     RETENTION = "retention"
     MEMORY = "memory"
     REVIEW = "review"
+    CORRECTION = "correction"
 
 
 class ReasonCode(StrEnum):
@@ -65,6 +66,8 @@ class ReasonCode(StrEnum):
     REPLACED_PARTS = "replaced_parts"
     OTHER_ID = "other_id"
     UNREADABLE = "unreadable"
+    TURNS_HELD = "turns_held"
+    NEW_TEXT_MISSING = "new_text_missing"
 
 
 OUT_OF_TIME = frozenset({ReasonCode.UNFINISHED, ReasonCode.RATE_LIMITED})

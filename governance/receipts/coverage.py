@@ -62,6 +62,9 @@ _EXPLANATIONS = {
     "rows_without_a_user": "Memories that were saved under no person's id, such as an agent's own.",
     "raw_chat_turns": "The chat messages from which the memory was made.",
     "entities": "The names of people, places and things that the system took from the memories.",
+    "chat_turns_in_other_replicas": "This person's chat messages that other copies of the program keep.",
+    "memory_metadata": "The labels that were saved with the memory, which a correction keeps.",
+    "other_memories": "This person's other memories, which may say the same.",
     "request_log": "The server's list of the requests that it received, which may show this person's id.",
     "exports_of_many_users": "Exports that the system made of many people's memories at once.",
     "webhook_deliveries": "Whatever the system has sent to other systems through its webhooks.",
@@ -171,6 +174,8 @@ _REASONS: dict[str, str] = {
     ReasonCode.ORPHANS: _NOT_SURELY_THEIRS,
     ReasonCode.UNCLAIMED: _NOT_SURELY_THEIRS,
     ReasonCode.OTHER_ID: "Some of the data is held under another id, and was left.",
+    ReasonCode.TURNS_HELD: "The chat messages must be kept for now, and may repeat what was removed.",
+    ReasonCode.NEW_TEXT_MISSING: "The system no longer has the memory.",
     ReasonCode.UNREADABLE: "An encrypted record could not be opened.",
     ReasonCode.UNSCRUBBED_FILES: "The system's files may keep traces of the deleted data.",
 }

@@ -15,7 +15,7 @@ from ...adapters.http.messages import Reply
 from ...ledger.transaction import Transaction
 from ..log.entries import WriteEntry
 from ..subjects import ANYBODY, SubjectRef
-from .subject_log import MEMORY_ERASURES, SubjectLog
+from .subject_log import CORRECTION, MEMORY_ERASURES, SubjectLog
 
 
 def stored_texts(call: Call, outcome: Outcome, answer: Any) -> dict[ObjectId, str]:
@@ -55,9 +55,9 @@ def keep_texts(
 
 
 def drop_bodies(transaction: Transaction, delete: WriteEntry) -> None:
-    """Erase the bodies that made the deleted memories, and any body that names no memory and so may have."""
+    """Erase the bodies that made the deleted or corrected memories, and any that names no memory."""
     whole = delete.effect is Effect.DELETE_SUBJECT
-    if not whole and delete.op not in MEMORY_ERASURES.values():
+    if not whole and delete.op not in (CORRECTION, *MEMORY_ERASURES.values()):
         return
     vault, erased = transaction.vault, set(delete.objects)
     for ref in filter(vault.has_content, delete.subjects):

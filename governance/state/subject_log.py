@@ -40,6 +40,8 @@ from ..subjects import SubjectRef
 
 MEMORY_ERASURES = {Kind.MEMORY: "forget_memory", Kind.RETENTION: "retention"}
 """The operations under which Quietus records its own deletes of chosen memories."""
+CORRECTION = "correct"
+"""The operation under which it records a correction's write of the new text."""
 _LEFT_UNDONE = {ReasonCode.UNSETTLED_WRITE, ReasonCode.TIMED_OUT, ReasonCode.FAILED}
 
 
@@ -143,6 +145,8 @@ class SubjectLog:
                 case OutcomeEntry() if entry.settles in chosen:
                     entries.append(replace(entry, objects=tuple(objects.intersection(entry.objects or ()))))
                 case ReceiptEntry() if not chosen.isdisjoint(entry.deletes):
+                    entries.append(entry)
+                case ReceiptEntry() if entry.correction and entry.correction.write in chosen:
                     entries.append(entry)
                 case BaselineEntry() if held := [each for each in entry.held if each[0] in objects]:
                     entries.append(replace(entry, held=tuple(held)))

@@ -161,6 +161,14 @@ EXPLANATIONS = {
         "is theirs too, erase the person under both.",
         (_LOOK,),
     ),
+    ReasonCode.TURNS_HELD: Explanation(
+        "A legal hold may cover this person's chat messages in the store {}, so they were left, and may "
+        "repeat the memory. This must wait until the hold has ended.",
+        (_LOOK,),
+    ),
+    ReasonCode.NEW_TEXT_MISSING: Explanation(
+        "The store {} no longer has the memory that was to be corrected. Ask whoever runs it.", (_CHECK,)
+    ),
     ReasonCode.UNREADABLE: Explanation(
         "The store {} has an encrypted record that cannot be opened. Ask whoever runs Quietus.", (_LOOK,)
     ),

@@ -131,6 +131,10 @@ class Backend:
             for ids in sought
         ]
 
+    def files_with_old_versions(self, memory_id: str) -> list[str]:
+        """Name the files that have an earlier version of a live memory, where no search of bytes shows it."""
+        return []
+
     def keeps_deleted_rows_in(self, path: Path) -> bool:
         """Return whether an erasure cannot clean this file, and every receipt answers for that."""
         return bool(self.never_verified) and any(map(path.is_relative_to, self.paths or ()))

@@ -119,6 +119,12 @@ class MilvusLite(Backend):
             for result, names in zip(results, named, strict=True)
         ]
 
+    def files_with_old_versions(self, memory_id: str) -> list[str]:
+        with self._at_rest() as engines:
+            tables = (path for path in _files(engines) if path.suffix == ".parquet")
+            names = [path.name for path in tables for key in _column(path, "id") if key == memory_id]
+        return names if len(names) > 1 else []
+
     def purge_bytes(self, queries: Iterable[SubjectQuery]) -> None:
         for store in self._stores():
             self._engine(store)._wait_for_bg()  # Most of the wait for an index then holds up no writer.

@@ -42,8 +42,8 @@ def separate(
 
 
 def _names(entity: dict[str, Any], memories: vectors.Payloads) -> bool:
-    return any(_plain(entity) in _plain(memory) for memory in memories.values())
+    return any(plain(entity) in plain(memory) for memory in memories.values())
 
 
-def _plain(row: dict[str, Any]) -> str:
+def plain(row: dict[str, Any]) -> str:
     return " ".join(str(row.get("data") or "").lower().split())

@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
 
+from ...answers import Hit, scores_in
 from ...calls import Call, Effect, ObjectId, Outcome, Status, as_minted
 from ...copies import (
     Attribute,
@@ -28,6 +29,7 @@ from ...copies import (
 from ...methods import Arguments
 from ...scrub import ScrubPlan
 from ...store import NOT_COVERED, InMemory, Owners, UnsupportedStore
+from .. import turns
 from ..backends import vectors
 from ..backends.base import Backend
 from ..backends.embedded_qdrant import EmbeddedQdrant
@@ -38,6 +40,7 @@ from ..sealing.store import Mem0Sealing
 from . import merged_entities, overrides, searching, signing_in
 from .calls import Mem0Calls
 from .collections import Collections
+from .correcting import Corrector
 from .graph import Graph, graph_store_of
 from .own_history import OwnHistory
 from .parts import Parts, ReplacedPartsError
@@ -51,8 +54,7 @@ _SURVEY_PAGES = (20, 1000, 8000)
 
 
 class Mem0Library(Mem0Calls):
-    gets_by_id = deletes_by_id = True
-    memory_not_covered = ("raw_chat_turns",)
+    gets_by_id = deletes_by_id = clears_turns = True
     sealing: Mem0Sealing
 
     def __init__(self, client: Any) -> None:
@@ -248,8 +250,9 @@ class Mem0Library(Mem0Calls):
 
     def memory_copies(self) -> Sequence[CopyClass]:
         return self._in_place(
-            CopyClass("memories", self._vectors.find_selected),
+            CopyClass("memories", self._find_selected),
             CopyClass("history", self._history.find_selected_versions, self._history.purge_versions),
+            CopyClass("messages", partial(turns.find, self._history), partial(turns.purge, self._history)),
             *[CopyClass("entities", self._vectors.find_links, self._vectors.unlink)]
             * self._vectors.has_entities,
             *(self._graph.memory_copies() if self._graph else ()),
@@ -269,6 +272,28 @@ class Mem0Library(Mem0Calls):
                 else:
                     self._delete_memory(memory_id)
         return Outcome(Status.APPLIED)
+
+    def list_memories(self, query: SubjectQuery) -> ReadResult:
+        found = self.copies()[0].find(query)
+        return replace(found, rows=[{"id": row["id"], "memory": row.get("data")} for row in found.rows])
+
+    def rank(self, query: str, subject: str, limit: int) -> dict[str, float | None]:
+        size = {"limit" if self._version.is_before_2 else "top_k": limit}
+        return scores_in(self.resolve(self.search(query, subject, **size)))
+
+    def read_memory(self, memory: ObjectId) -> Hit | None:
+        key = as_minted(memory.id)
+        found = self.get_object(ObjectId("memory", key))
+        return found and Hit(key, found.row.get("data"), found.subject)
+
+    def correct(self, query: SubjectQuery) -> Outcome:
+        if self.has_moved():  # The new text would go to a history that Quietus cannot read.
+            return Outcome(Status.REJECTED, error=ReplacedPartsError.__name__)
+        return self._corrector.correct(query)
+
+    def correction_copies(self) -> Sequence[CopyClass]:
+        corrector, in_graph = self._corrector, self._graph.memory_copies() if self._graph else ()
+        return self._in_place(*corrector.copies(), *in_graph, corrector.in_bytes(self._file_bytes()))
 
     def purge_orphans(self, attribute: Attribute) -> int:
         if self._parts.history_has_moved() or self._vectors.have_moved():
@@ -295,6 +320,16 @@ class Mem0Library(Mem0Calls):
 
     def reopen(self) -> None:
         self._backend.reopen()
+
+    @property
+    def _corrector(self) -> Corrector:
+        parts = self._backend, self._vectors, self._history, self.sealing
+        return Corrector(self.client, *parts, self._link_entities)
+
+    def _find_selected(self, query: SubjectQuery) -> ReadResult:
+        if not query.subject:
+            turns.note_scopes(query, self._vectors.selected_memories(query).values())
+        return self._vectors.find_selected(query)
 
     def _file_bytes(self) -> CopyClass:
         remedy = self._backend.bytes_remedy

@@ -5,9 +5,11 @@ the delete would make unfindable is read before it.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ...answers import Hit, scores_in
 from ...calls import Call, Effect, ObjectId, Outcome, Status
 from ...copies import CopyClass, ReadResult, SubjectQuery
 from ...feed_index import ReadsFeeds
@@ -16,6 +18,7 @@ from ...http.routes import Reading
 from ...http.sdk import Slot, api_under
 from ...http.store import RoutedStore
 from ...store import NOT_COVERED, Owners, UnsupportedStore
+from .. import old_versions
 from . import feed_reads
 from . import reads as read
 from .asking import Row
@@ -24,6 +27,7 @@ from .routes import ROUTES
 
 _Reader = Callable[[Api, SubjectQuery], ReadResult]
 _Finder = Callable[[SubjectQuery], ReadResult]
+_MOST_HITS = 1000
 
 
 class Mem0Platform(RoutedStore, ReadsFeeds):
@@ -128,6 +132,30 @@ class Mem0Platform(RoutedStore, ReadsFeeds):
     def delete_memories(self, query: SubjectQuery) -> Outcome:
         self._delete_each(read.selected_memories(self.api, query).rows, query)
         return Outcome(Status.APPLIED)
+
+    def rank(self, query: str, subject: str, limit: int) -> dict[str, float | None]:
+        return scores_in(self.search(query, subject, top_k=min(limit, _MOST_HITS)))
+
+    def read_memory(self, memory: ObjectId) -> Hit | None:
+        return next(map(old_versions.as_hit, read.memories_by_id(self.api, [memory.id])), None)
+
+    def correct(self, query: SubjectQuery) -> Outcome:
+        if self._find_corrected(self.api, query).rows:
+            key, body = old_versions.corrected_id(query), {"text": old_versions.new_text(query)}
+            self.api("PUT /v1/memories/{}/", key, body=body, deadline=query.deadline)
+        return Outcome(Status.APPLIED)
+
+    def correction_copies(self) -> Sequence[CopyClass]:
+        _, history = self.memory_copies()
+        return [
+            CopyClass("memories", self._finder(self._find_corrected)),
+            replace(history, find=lambda query: old_versions.old_among(history.find(query), query)),
+        ]
+
+    @staticmethod
+    def _find_corrected(api: Api, query: SubjectQuery) -> ReadResult:
+        found = map(old_versions.as_hit, read.selected_memories(api, query).rows)
+        return old_versions.read_fetched(query, next(found, None))
 
     def _finder(self, reader: _Reader) -> _Finder:
         def find(query: SubjectQuery) -> ReadResult:

@@ -161,6 +161,11 @@ class Mem0Sealing(Sealing):
         row, keys = {"id": row_id, **stored}, self.keys
         return rows.for_display(keys, row) if keys else (row, RowForm.CLEAR)
 
+    def as_stored(self, row_id: str, row: vectors.Whole) -> vectors.Whole:
+        """Return a row that is in the clear as a write would store it now."""
+        keys = self.keys
+        return (keys and self._converted(keys, row_id, row.vector, row.payload, keys.for_writing)) or row
+
     def opened_result(self, result: ReadResult, query: SubjectQuery) -> ReadResult:
         """Open the rows of a copy class, for exports and drift. One that fails to open still counts."""
         if not (keys := self.keys):

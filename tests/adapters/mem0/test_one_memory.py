@@ -27,7 +27,7 @@ def test_its_text_leaves_every_file_and_its_neighbour_stays(raw, memory, tmp_pat
         memory.delete(doomed)
     receipt = memory.forget_memory(doomed)
     assert (receipt.verdict, receipt.data_found) == ("verified", True), receipt.downstream_error
-    assert "raw_chat_turns" in receipt.not_covered
+    assert "raw_chat_turns" not in receipt.not_covered
     assert files_holding(tmp_path / "mem0", SECRET) == files_holding(tmp_path / "mem0", doomed) == []
     assert (memory.get(kept)["memory"], len(memory.history(kept))) == ("tea", 1)
     assert [row.payload["linked_memory_ids"] for row in raw.entity_store.list()[0]] == [[kept]]

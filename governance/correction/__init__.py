@@ -1,0 +1,6 @@
+"""Correcting a memory, and finding and erasing the memories that a person chooses."""
+
+from .chosen import FoundMemory, find_memories, forget_memories
+from .procedure import correct
+
+__all__ = ["FoundMemory", "correct", "find_memories", "forget_memories"]
