@@ -69,6 +69,8 @@ class Call:
     """The store would read the call's subject as "everyone", as Mem0 reads `*`."""
     retry_key: str | None = None
     """The caller's idempotency key, which its retries share."""
+    summary: bool = False
+    """It is a read for which the store makes new text from the data, so its answer cannot be filtered."""
     reading: object = None
     """The request as the adapter parsed it. Only the adapter's own `outcome` reads it."""
 

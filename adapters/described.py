@@ -84,6 +84,8 @@ class DescribedStore(MethodStore):
         self.adapter = adapter
         self.kind = self.default_name = adapter.kind
         self.not_covered = adapter.not_covered
+        if isinstance(adapter.subject, str):
+            self.owner_fields = (adapter.subject,)
         self.effects = {method: Effect(effect) for method, effect in adapter.calls.items()}
         self.location = adapter.location(client) if adapter.location else None
         self.section = adapter.kind if self.location else None

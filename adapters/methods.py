@@ -52,6 +52,13 @@ class MethodStore(Store):
             given[UNNAMED] = args[len(names) :] or args
         return self.describe(method, given, defaults)
 
+    def read_call(self, method: str, args: tuple[Any, ...], kwargs: Arguments) -> Call:
+        """Return whom or what a read asks about. One that cannot be read is anybody's."""
+        try:
+            return self.call(method, args, kwargs)
+        except Exception:
+            return Call(method, Effect.READ, anybody=True)
+
     def call_of_add(self, text: str, subject: str) -> Call | None:
         stand_in = copy.copy(self)
         stand_in.client = _StopsAtWrite(self)

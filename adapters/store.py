@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 from .answers import Hit, scores_in
 from .calls import Call, ObjectId, Outcome, Status, error_class
@@ -12,6 +12,7 @@ from .loop import HomeLoop
 from .own_copies import OwnCopies
 from .queue import Queue
 from .scanning import Scanning
+from .screening import Screen
 from .scrub import ScrubPlan
 from .sealing import Sealing
 
@@ -97,6 +98,15 @@ class Store(ABC):
     writes_overwrite = False
     """Any write may rewrite any of its subjects' objects. So a hold stops even an add, and the erasure of one
     memory waits for adds."""
+
+    owner_fields: Sequence[str] = ("user_id",)
+    """The fields in which a row of an answer may name its subject."""
+    screens = False
+    """`screened` keeps restricted rows from all that the client reads, so its answers need no sifting."""
+    screens_adds = False
+    """It also keeps them from all that an add reads, and so from the add's prompts."""
+    ownerless_adds_read_anyone = False
+    """An add that names only an agent or a run is compared with every user's memories that have that id."""
 
     sealing: Sealing | None = None
     """Set if the store is of a kind that can be sealed. A hosted store needs the words."""
@@ -209,6 +219,10 @@ class Store(ABC):
         Return None unless the location depends on the credential's project.
         """
         return None
+
+    def screened(self, screen: Screen) -> Self:
+        """If the store `screens`, return a copy whose client cannot see what the screen hides."""
+        return self
 
     def offers(self, method: str) -> bool:
         """Whether this store's `add` or `search` can be called."""

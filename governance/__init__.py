@@ -14,6 +14,7 @@ from .errors import NotFoundError as NotFoundError
 from .errors import SealedStoreError as SealedStoreError
 from .errors import StoreRebuildingError as StoreRebuildingError
 from .errors import SubjectForgottenError as SubjectForgottenError
+from .errors import SubjectRestrictedError as SubjectRestrictedError
 from .errors import UnreadableRowError as UnreadableRowError
 from .governor import Governor
 from .log.reports import Verdict as Verdict
@@ -26,6 +27,7 @@ from .receipts.receipt import Receipt as Receipt
 from .requests.intake.lists import import_list, preview_list
 from .requests.intake.mapping import ListMapping
 from .requests.intake.maps import map_resolver
+from .restriction.orders import Restriction as Restriction
 from .retention import RetentionRule as RetentionRule
 from .state.declarations import provenance as provenance
 

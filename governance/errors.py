@@ -60,6 +60,12 @@ class LegalHoldError(QuietusError):
     code = "legal_hold"
 
 
+class SubjectRestrictedError(QuietusError):
+    """The call would use or change data that is restricted. Nothing was changed, and none was returned."""
+
+    code = "subject_restricted"
+
+
 class ManifestChangedError(QuietusError):
     """The subject's data is not what the dry run showed. Nothing was deleted."""
 

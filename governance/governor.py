@@ -44,6 +44,7 @@ from .requests.archive import archive
 from .requests.certificates import page_of
 from .requests.desk import Desk
 from .requests.rechecked import close_answered
+from .restriction.orders import Restriction, restrict, restrictions, unrestrict
 from .retention import Retention, RetentionRule, RetentionRun
 from .scrub.procedure import ScrubReport, scrub
 from .sealing.procedure import Progress, SealReport, convert
@@ -340,6 +341,25 @@ class Governor:
         """Let a person who came back write again, under every alias. Return whether they were fenced."""
         person, actor = self._person(subject_id), actor_fields()
         return self.ledger.commit(lambda transaction: readmit(transaction, person, **actor))
+
+    def restrict(
+        self,
+        subject_id: SubjectId,
+        *,
+        reason: str,
+        aliases: Iterable[SubjectId] = (),
+        memory_id: str | int | UUID | None = None,
+    ) -> Restriction:
+        """Keep a person's data, or one memory, and stop its use. Return once every process obeys."""
+        return restrict(self.store_set, self.store_set.ids(subject_id, aliases), reason, memory_id)
+
+    def unrestrict(self, subject_id: SubjectId, *, memory_id: str | int | UUID | None = None) -> bool:
+        """Lift the restriction of a person, or of one memory. Return whether there was one."""
+        return unrestrict(self.store_set, self.store_set.ids(subject_id), memory_id)
+
+    def restrictions(self, subject_id: SubjectId | None = None) -> list[Restriction]:
+        """Return the restrictions in force, on one person or on anyone, oldest first."""
+        return restrictions(self.store_set, None if subject_id is None else self.store_set.ids(subject_id))
 
     def receipts(
         self,

@@ -68,7 +68,7 @@ class InterceptedCall:
         elif call.effect is Effect.DELETE and not call.objects and call.selection is None:
             _list_before_delete(stores, governed, call)
         with span("admit", store=governed.name, effect=call.effect):
-            self.write = admit(governed, call, actor)
+            self.write = admit(governed, call, actor, is_use=True)
         if self._run:
             self.write.on_end = partial(self._start_filing, self._run)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..adapters.calls import Call, Effect, Status
@@ -9,7 +10,9 @@ from ..adapters.methods import content
 from ..adapters.store import Store
 from .errors import SubjectForgottenError
 from .gate.intents import admit
+from .restriction.read_path import ReadPath, for_adding
 from .stores.governed import GovernedStore
+from .stores.store_set import StoreSet
 from .subjects import subject_text
 
 
@@ -26,9 +29,9 @@ def add(
 ) -> Any:
     """Record an add, send it with `send` or else the store's `add`, and return the store's answer."""
     store, call = governed.store, add_call(governed, text, subject_id)
-    write = admit(governed, call, actor)
+    write = admit(governed, call, actor, is_use=True)
     with governed.reporting_failures():
-        return write.send(lambda: store.resolve((send or store.add)(text, call.subjects[0])))
+        return write.send(lambda: store.resolve((send or for_adding(governed).add)(text, call.subjects[0])))
 
 
 def fence_problem(governed: GovernedStore, call: Call | None) -> str | None:
@@ -43,9 +46,25 @@ def fence_problem(governed: GovernedStore, call: Call | None) -> str | None:
 
 
 def search(governed: GovernedStore, query: Any, subject_id: object) -> Any:
+    """Search for Quietus's own purposes. It sees what is restricted, and is not in the read log."""
     store, subject = governed.store, _subject(governed, subject_id)
     with governed.reporting_failures():
         return store.resolve(store.search(query, subject))
+
+
+def search_call(subject: str) -> Call:
+    return Call("search", Effect.READ, (subject,))
+
+
+def search_for_use(
+    stores: StoreSet, governed: GovernedStore, query: Any, subject_id: object, actor: str | None
+) -> Any:
+    """Search for an application, through the read path."""
+    subject = _subject(governed, subject_id)
+    with governed.reporting_failures():
+        return ReadPath(stores, governed.name).read(
+            lambda store: store.resolve(store.search(query, subject)), lambda: search_call(subject), actor
+        )
 
 
 @dataclass(frozen=True)
@@ -59,14 +78,16 @@ class OnLoop:
 
     async def add(self, text: Any, subject_id: object, actor: str | None) -> Any:
         call = add_call(self.governed, text, subject_id)
-        write = await self.on_thread(admit, self.governed, call, actor)
+        write = await self.on_thread(partial(admit, is_use=True), self.governed, call, actor)
         with self.governed.reporting_failures():
             return await write.asend_request(lambda: self.sender.add(text, call.subjects[0]))
 
-    async def search(self, query: Any, subject_id: object) -> Any:
+    async def search(self, stores: StoreSet, query: Any, subject_id: object, actor: str | None) -> Any:
         subject = _subject(self.governed, subject_id)
         with self.governed.reporting_failures():
-            return await self.sender.search(query, subject)
+            return await ReadPath(stores, self.governed.name).aread(
+                lambda _: self.sender.search(query, subject), lambda: search_call(subject), actor
+            )
 
 
 def _subject(governed: GovernedStore, subject_id: object) -> str:

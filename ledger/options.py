@@ -18,6 +18,12 @@ class LedgerOptions:
     """A verifier key. If it is given, no ledger is made, and a ledger that never had this key is refused."""
     keys: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The supplied keys or their files' paths, under the names in `KEY_VARIABLES`."""
+    state_home: str = ""
+
+    @property
+    def state_folder(self) -> Path:
+        """Where this host keeps what it must know of a ledger on a server while that is down."""
+        return Path(self.state_home or os.path.expanduser("~/.local/state"), "quietus")
 
     @classmethod
     def from_environment(cls, variables: Mapping[str, str] = os.environ) -> "LedgerOptions":
@@ -27,4 +33,5 @@ class LedgerOptions:
             Path(journal).absolute() if journal else None,
             variables.get("QUIETUS_EXPECT_KEY", "").strip(),
             {name: variables[name] for name in KEY_VARIABLES if name in variables},
+            variables.get("XDG_STATE_HOME", ""),
         )

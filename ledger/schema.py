@@ -5,8 +5,10 @@ from typing import Any, Protocol
 
 SCHEMA_VERSION = 1
 """Of a new ledger."""
-SCHEMA_WITH_SEALS = NEWEST_SCHEMA = 2
+SCHEMA_WITH_SEALS = 2
 """The same tables. The number keeps out the releases that would write in the clear to a sealed store."""
+SCHEMA_WITH_RESTRICTIONS = NEWEST_SCHEMA = 3
+"""The same tables again. It keeps out the releases that would ignore a `restriction` entry."""
 SEAL_FACTS = "seal"
 
 TABLES = """

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from .errors import LedgerUnavailableError
-from .schema import Sql, marks
+from .schema import SCHEMA_WITH_RESTRICTIONS, Sql, marks
 from .tlog.checkpoint import Checkpoint
 from .tlog.entry import ENTRY_VERSION, Entry, canonical, mentioned, require_canonical, timestamp
 from .tlog.note import Signer
@@ -174,6 +174,8 @@ class Transaction(View):
             self.known_facts.pop(name, None)
         if entry_type == "write":
             execute("INSERT INTO unsettled VALUES (?)", (index,))
+        elif entry_type == "restriction":
+            self.require_schema(SCHEMA_WITH_RESTRICTIONS)
         if "settles" in fields:
             self.known_unsettled.discard(fields["settles"])
             execute("DELETE FROM unsettled WHERE idx = ?", (fields["settles"],))

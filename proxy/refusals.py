@@ -19,6 +19,7 @@ STATUS = {
     "forbidden": 403,
     "not_found": 404,
     "subject_forgotten": 409,
+    "subject_restricted": 409,
     "request_conflict": 409,
     "memory_changed": 409,
     "manifest_changed": 412,
@@ -31,6 +32,7 @@ STATUS = {
 
 _FOR_VENDOR_ROUTES = {
     "subject_forgotten": (403, "this subject was forgotten, and takes no more writes"),
+    "subject_restricted": (403, "this call would use or change data that is restricted"),
     "legal_hold": (423, "this data is under a legal hold"),
     "ledger_unavailable": (503, "the ledger cannot record, so the write was not forwarded"),
 }

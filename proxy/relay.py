@@ -1,5 +1,7 @@
 """The reverse proxy: a request goes to the store as it came, and a write is recorded first.
 
+A read's answer is streamed back, unless a restriction or the read log needs to see it whole.
+
 It is plain ASGI over aiohttp, which is many times faster here than a framework. A write is sent
 once, and runs to its end whether or not its caller stays. It carries the caller's credentials and
 none of ours, and so does whatever we ask the store on its behalf.
@@ -17,12 +19,14 @@ from ..adapters.calls import Call, error_class
 from ..adapters.http.json_limits import TooDeep, TooManyValues
 from ..adapters.http.messages import Reply, Request, SlowCharset, UnreadableRequest
 from ..adapters.http.store import RoutedStore
-from ..governance import LegalHoldError, SubjectForgottenError, provenance
+from ..governance import LegalHoldError, SubjectForgottenError, SubjectRestrictedError, provenance
 from ..governance.intercept import QUICK_SECONDS, InterceptedCall
+from ..governance.restriction.http_read import HttpRead
+from ..governance.restriction.read_path import ReadPath
 from ..governance.stores.governed import GovernedStore
 from ..governance.stores.store_set import StoreSet
 from ..governance.subjects import MAX_BYTES
-from ..ledger import QuietusError
+from ..ledger import LedgerUnavailableError, QuietusError
 from .allowances import Allowances
 from .asgi import Scope, Send, answer
 from .refusals import Refusal, refusal_for_vendor_route
@@ -42,6 +46,7 @@ _OURS = frozenset({b"host", b"expect", b"content-length", b"quietus-token", *_DE
 _OUR_WORD = frozenset({b"quietus-receipt", b"quietus-verdict"})
 _BODILESS = (204, 304)  # uvicorn would wait for as many bytes as their Content-Length says.
 _NOBODY = "quietus-credential-check"
+_LEDGER_NEEDED = "the ledger does not answer, and this read cannot be checked without it"
 MAX_SUBJECTS, MAX_OBJECTS = 500, 10_000
 
 
@@ -61,6 +66,8 @@ class Relay:
         self._upstream = URL(self._store.api.url)
         self._prefix = self._upstream.raw_path.rstrip("/")
         self._threads, self._allowances = threads, Allowances()
+        self._reads = ReadPath(stores, governed.name)
+        self._reads.start()
         self.upstream = Upstream(self._store.api.url, limits.upstream_timeout)
 
     async def __call__(self, scope: Scope, body: bytes, send: Send) -> None:
@@ -73,7 +80,7 @@ class Relay:
                 scope["quietus.route"] = call.operation
                 await answer(send, await self._write(scope, request, call))
             else:
-                await self._stream(scope, request, send)
+                await self._read(scope, request, send)
         except (QuietusError, UnreadableRequest, Refusal) as error:
             await answer(send, refusal_for_vendor_route(error))
 
@@ -109,21 +116,42 @@ class Relay:
             raise Refusal(422, "invalid_subject", f"a subject id is at most {MAX_BYTES:,} bytes")
         return call
 
-    async def _stream(self, scope: Scope, request: Request, send: Send) -> None:
+    async def _read(self, scope: Scope, request: Request, send: Send) -> None:
+        read, actor = HttpRead(self._reads, self._store, request, as_caller=True), None
         try:
-            response = await self._send(scope, request, write=False)
+            await read.abegin()
+            if self._stores.read_log and (token := request.headers.get("quietus-token")) is not None:
+                actor = await self._threads.run(self._identify, token)
+        except LedgerUnavailableError:
+            raise Refusal(503, "restrictions_unknown", _LEDGER_NEEDED) from None
+        try:
+            response = await self._send(scope, request, write=False, plain=read.needs_answer())
         except FAULTS as error:
             raise _upstream_failed(error) from None
         async with response:
-            await send(
-                {"type": "http.response.start", "status": response.status, "headers": self._back(response)}
-            )
-            with suppress(*FAULTS):  # Left unfinished, the reply is cut off for the caller too.
-                more = True
-                while more:
-                    chunk = await response.content.readany()
-                    more = not response.content.at_eof()
-                    await send({"type": "http.response.body", "body": chunk, "more_body": more})
+            if not read.needs_answer():
+                return await self._stream(response, send)
+            try:
+                reply = Reply(response.status, self._back(response), await response.read())
+            except FAULTS as error:
+                raise _upstream_failed(error) from None
+        try:
+            with provenance(actor=request.headers.get("quietus-actor") if self._stores.read_log else None):
+                reply = await read.afinish(reply, actor)
+        except LedgerUnavailableError:
+            raise Refusal(503, "restrictions_unknown", _LEDGER_NEEDED) from None
+        return await answer(send, reply)
+
+    async def _stream(self, response: aiohttp.ClientResponse, send: Send) -> None:
+        await send(
+            {"type": "http.response.start", "status": response.status, "headers": self._back(response)}
+        )
+        with suppress(*FAULTS):  # Left unfinished, the reply is cut off for the caller too.
+            more = True
+            while more:
+                chunk = await response.content.readany()
+                more = not response.content.at_eof()
+                await send({"type": "http.response.body", "body": chunk, "more_body": more})
 
     async def _write(self, scope: Scope, request: Request, call: Call) -> Reply:
         async def send() -> Reply:
@@ -135,7 +163,7 @@ class Relay:
         )
         try:
             admitted = await self._threads.run(self._admit, request, call)
-        except (SubjectForgottenError, LegalHoldError):
+        except (SubjectForgottenError, SubjectRestrictedError, LegalHoldError):
             if not caller.has_written:  # An application's writes for one person must not stop its others.
                 caller.refused(len(call.subjects))
             raise
@@ -175,7 +203,10 @@ class Relay:
                 self._stores, self._governed, call, actor, self._store.as_caller(request.headers)
             )
 
-    async def _send(self, scope: Scope, request: Request, *, write: bool) -> aiohttp.ClientResponse:
+    async def _send(
+        self, scope: Scope, request: Request, *, write: bool, plain: bool = False
+    ) -> aiohttp.ClientResponse:
+        """With `plain`, the store is not offered an encoding that Quietus might be unable to read."""
         url = URL.build(
             scheme=self._upstream.scheme,
             authority=self._upstream.raw_authority,
@@ -186,7 +217,7 @@ class Relay:
         headers = [
             (name.decode("latin-1"), _header_text(value))
             for name, value in _end_to_end(scope["headers"])
-            if name not in _OURS
+            if name not in _OURS and not (plain and name == b"accept-encoding")
         ]
         response = await self.upstream.session(once=write).request(
             request.method, url, headers=headers, data=request.body or None, allow_redirects=False

@@ -18,6 +18,7 @@ os.environ["MEM0_TELEMETRY"] = "false"
 os.environ["GRAPHITI_TELEMETRY_ENABLED"] = "false"
 os.environ["ANONYMIZED_TELEMETRY"] = "False"
 os.environ["MEM0_DIR"] = tempfile.mkdtemp(prefix="quietus-mem0-")
+os.environ["XDG_STATE_HOME"] = os.environ["MEM0_DIR"]
 atexit.register(shutil.rmtree, os.environ["MEM0_DIR"], ignore_errors=True)
 
 # Without bytecode, compiling the SDKs would be most of collection, and of each child process's time.

@@ -1,4 +1,4 @@
-"""The wrapped client: the same object to its user, with every write passing the gate.
+"""The wrapped client: the same object to its user. Writes pass the gate, and reads take the read path.
 
 Public methods are governed. Attributes are the client's own, but for the `parts` that its adapter
 names, so what is done through one such as `memory.vector_store` is not recorded.
@@ -22,10 +22,12 @@ from ..adapters.store import Store
 from ..governance import portable
 from ..governance.governor import Governor
 from ..governance.intercept import aforward, forward
+from ..governance.restriction.read_path import ReadPath, afor_adding, for_adding
 from ..governance.stores.store_set import StoreSet
 from ..governance.subjects import subject_text
 
 Method = Callable[..., Any]
+_RETURN_NO_DATA = ("close", "aclose", "from_config")
 
 
 class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
@@ -34,6 +36,8 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
         self._self_governor = governor
         self._self_stores = governor.store_set
         self._self_store = governor.store_set.adapter
+        self._self_reads = ReadPath(governor.store_set)
+        self._self_reads.start()
         self._self_rewrap = rewrap
         self._self_forget: Method | None = None
         self._self_methods: dict[str, tuple[Any, Method]] = {}
@@ -154,24 +158,30 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     def _self_govern(self, name: str, original: Method) -> Method:
         stores, store = self._self_stores, self._self_store
-        if not isinstance(store, MethodStore) or _is_read(store, name):
+        if not isinstance(store, MethodStore):
             return original
+        reads, effect = self._self_reads, store.effect(name)
+        if effect is Effect.READ:
+            return original if name in _RETURN_NO_DATA else _reading(reads, store, name, original)
         client, this, target = self.__wrapped__, self._self_handle(), original
         is_own = inspect.ismethod(original) and original.__self__ is client
-        if is_own and store.effect(name) is Effect.UNCLASSIFIED:
+        if is_own and effect is Effect.UNCLASSIFIED:
             target = functools.partial(_call_on, this, original)
+        elif effect is Effect.WRITE and store.screens_adds:
+            target = _adding(stores, store, name, original)
+        may_read = effect is Effect.UNCLASSIFIED and not store.screens
 
         @functools.wraps(original)
         def call(*args: Any, **kwargs: Any) -> Any:
             send = functools.partial(target, *args, **kwargs)
-            answer = forward(stores, store.call(name, args, kwargs), send)
-            return this() if answer is client else answer
+            answer = forward(stores, made := store.call(name, args, kwargs), send)
+            return this() if answer is client else reads.sifted(made, answer) if may_read else answer
 
         @functools.wraps(original)
         async def acall(*args: Any, **kwargs: Any) -> Any:
             send = functools.partial(target, *args, **kwargs)
-            answer = await aforward(stores, store.call(name, args, kwargs), send)
-            return this() if answer is client else answer
+            answer = await aforward(stores, made := store.call(name, args, kwargs), send)
+            return this() if answer is client else await reads.asifted(made, answer) if may_read else answer
 
         return acall if inspect.iscoroutinefunction(original) else call
 
@@ -179,7 +189,9 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
         """Return an `add` or `search` that takes `subject_id=`, beside the client's own arguments."""
         if original and takes(original, "subject_id"):
             return self._self_govern(name, original)
-        common: Method = functools.partial(_add if name == "add" else _search, self._self_stores)
+        common: Method = functools.partial(_add, self._self_stores)
+        if name == "search":
+            common = functools.partial(_search, self._self_stores, self._self_reads)
         own = self._self_govern(name, original) if original else common
         first = next(iter(parameters(original)[0]), "") if original else ""
 
@@ -228,8 +240,41 @@ def _is_same(known: Any, current: Any) -> bool:
     return kind is BuiltinMethodType and bool(known == current)
 
 
-def _is_read(store: Store, method: str) -> bool:
-    return not isinstance(store, MethodStore) or store.effect(method) is Effect.READ
+def _reading(reads: ReadPath, store: MethodStore, name: str, original: Method) -> Method:
+    take = reads.aread if inspect.iscoroutinefunction(original) else reads.read
+
+    @functools.wraps(original)
+    def read(*args: Any, **kwargs: Any) -> Any:
+        return take(
+            lambda seen: (original if seen is store else _method_of(seen, name))(*args, **kwargs),
+            lambda: store.read_call(name, args, kwargs),
+        )
+
+    @functools.wraps(original)
+    async def aread(*args: Any, **kwargs: Any) -> Any:
+        return await read(*args, **kwargs)
+
+    return aread if inspect.iscoroutinefunction(original) else read
+
+
+def _adding(stores: StoreSet, store: MethodStore, name: str, original: Method) -> Method:
+    """Return the add, on a client that cannot see what is restricted at the time of the call."""
+
+    def on(seen: Store) -> Method:
+        return original if seen is store else _method_of(seen, name)
+
+    def add(*args: Any, **kwargs: Any) -> Any:
+        return on(for_adding(stores.choose()))(*args, **kwargs)
+
+    async def aadd(*args: Any, **kwargs: Any) -> Any:
+        return await on(await afor_adding(stores.choose()))(*args, **kwargs)
+
+    return aadd if inspect.iscoroutinefunction(original) else add
+
+
+def _method_of(store: Any, name: str) -> Method:
+    method: Method = getattr(store.client, name)
+    return method
 
 
 def _call_on(this: Callable[[], Wrapped], method: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -241,14 +286,26 @@ def _call_on(this: Callable[[], Wrapped], method: Any, /, *args: Any, **kwargs: 
 
 def _add(stores: StoreSet, /, text: Any, *, subject_id: object, **options: Any) -> Any:
     store, call = stores.adapter, portable.add_call(stores.choose(), text, subject_id)
-    send = functools.partial(_adapter_call, stores, store.add, text, call.subjects[0], **options)
-    return (aforward if store.loop else forward)(stores, call, send)
+
+    def send(seen: Store) -> Any:
+        return _adapter_call(stores, seen.add, text, call.subjects[0], **options)
+
+    async def asend() -> Any:
+        return await send(await afor_adding(stores.choose()))
+
+    if store.loop:
+        return aforward(stores, call, asend)
+    return forward(stores, call, lambda: send(for_adding(stores.choose())))
 
 
-def _search(stores: StoreSet, /, query: Any, *, subject_id: object, **options: Any) -> Any:
+def _search(stores: StoreSet, reads: ReadPath, /, query: Any, *, subject_id: object, **options: Any) -> Any:
     store = stores.adapter
+    subject = store.normalize_subject(subject_text(subject_id, [store]))
     return _adapter_call(
-        stores, store.search, query, store.normalize_subject(subject_text(subject_id, [store])), **options
+        stores,
+        reads.aread if store.loop and store.screens else reads.read,
+        lambda seen: seen.search(query, subject, **options),
+        lambda: portable.search_call(subject),
     )
 
 

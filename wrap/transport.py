@@ -16,6 +16,8 @@ from ..adapters.http.sdk import Slot
 from ..adapters.http.store import RoutedStore
 from ..governance import Governor, InvalidInputError
 from ..governance.intercept import aforward, forward
+from ..governance.restriction.http_read import HttpRead
+from ..governance.restriction.read_path import ReadPath
 
 
 def govern_transport(slots: Sequence[Slot], governor: Governor) -> None:
@@ -34,38 +36,39 @@ class GovernedTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         self.ungoverned = getattr(transport, "ungoverned", transport)
         self.governor, store = governor, governor.store_set.adapter
         assert isinstance(store, RoutedStore)
-        self._store = store
+        self._store, self._reads = store, ReadPath(governor.store_set)
         self._prefix = httpx.URL(self._store.api.url).raw_path.decode().rstrip("/")
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         request.read()
-        if not (call := self._call(request)):
+        asked = self._parsed(request)
+
+        def send() -> httpx.Response:
             return self._heeded(self.ungoverned.handle_request(request))
 
-        def send() -> Reply:
-            response = self.ungoverned.handle_request(request)
-            self._store.api.heed(response)
-            try:
-                return _reply(response, b"".join(response.stream))
-            finally:
-                response.close()
-
-        return _response(forward(self.governor.store_set, call, send))
+        if call := self._call(asked):
+            return _response(forward(self.governor.store_set, call, lambda: _whole(send())))
+        read = HttpRead(self._reads, self._store, asked)
+        read.begin()
+        response = send()
+        return _response(read.finish(_whole(response))) if read.needs_answer() else response
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         await request.aread()
-        if not (call := self._call(request)):
+        asked = self._parsed(request)
+
+        async def send() -> httpx.Response:
             return self._heeded(await self.ungoverned.handle_async_request(request))
 
-        async def send() -> Reply:
-            response = await self.ungoverned.handle_async_request(request)
-            self._store.api.heed(response)
-            try:
-                return _reply(response, b"".join([chunk async for chunk in response.stream]))
-            finally:
-                await response.aclose()
+        async def send_write() -> Reply:
+            return await _awhole(await send())
 
-        return _response(await aforward(self.governor.store_set, call, send))
+        if call := self._call(asked):
+            return _response(await aforward(self.governor.store_set, call, send_write))
+        read = HttpRead(self._reads, self._store, asked)
+        await read.abegin()
+        response = await send()
+        return _response(await read.afinish(await _awhole(response))) if read.needs_answer() else response
 
     def close(self) -> None:
         self.ungoverned.close()
@@ -77,20 +80,34 @@ class GovernedTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         self._store.api.heed(response)
         return response
 
-    def _call(self, request: httpx.Request) -> Call | None:
+    def _parsed(self, request: httpx.Request) -> Request:
         path, _, query = request.url.raw_path.decode().partition("?")
+        return Request(
+            request.method, path.removeprefix(self._prefix), query, request.headers, request.content
+        )
+
+    def _call(self, request: Request) -> Call | None:
         try:
-            return self._store.call(
-                Request(
-                    request.method, path.removeprefix(self._prefix), query, request.headers, request.content
-                )
-            )
+            return self._store.call(request)
         except UnreadableRequest as error:
             raise InvalidInputError(str(error)) from None
 
 
-def _reply(response: httpx.Response, body: bytes) -> Reply:
-    return Reply(response.status_code, response.headers.raw, body)
+def _whole(response: httpx.Response) -> Reply:
+    assert isinstance(response.stream, httpx.SyncByteStream)
+    try:
+        return Reply(response.status_code, response.headers.raw, b"".join(response.stream))
+    finally:
+        response.close()
+
+
+async def _awhole(response: httpx.Response) -> Reply:
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    try:
+        body = b"".join([chunk async for chunk in response.stream])
+        return Reply(response.status_code, response.headers.raw, body)
+    finally:
+        await response.aclose()
 
 
 def _response(reply: Reply) -> httpx.Response:

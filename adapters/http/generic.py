@@ -1,5 +1,6 @@
 """The `http` kind: any service that answers four JSON POSTs."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ from ..answers import objects_made, read_listing
 from ..calls import Call, Effect, Outcome, Status
 from ..copies import CopyClass, Doubt, ReadResult, SubjectQuery
 from .api import Api
+from .reads import ReadRule
 from .routes import Route, RouteTable, reads
 from .store import RoutedStore
 
@@ -24,7 +26,7 @@ class Paths:
 
 
 class GenericStore(RoutedStore):
-    kind = "http"
+    kind, owner_fields = "http", ("subject_id",)
     lists_completely = location_is_identity = False
     client_id_lasts = adds_in_one_request = True
 
@@ -39,6 +41,8 @@ class GenericStore(RoutedStore):
             ],
             subject_field="subject_id",
         )
+        paths_read = (re.escape(path.strip("/")) for path in (paths.search, paths.get_all) if path)
+        self.read_rules = [ReadRule(path, subjects=_SUBJECT) for path in paths_read]
 
     @staticmethod
     def credentials(api_key: str) -> dict[str, str]:

@@ -13,6 +13,7 @@ from ..locality import is_this_host
 from ..store import Store
 from .api import CREDENTIALS, Api
 from .messages import Reply, Request
+from .reads import ReadRule, read_call
 from .routes import Reading, RouteTable
 from .sdk import Slot
 
@@ -23,6 +24,7 @@ class RoutedStore(Store):
     """A store that is governed by its route table. Its methods block, even under an asynchronous SDK."""
 
     routes: RouteTable
+    read_rules: Sequence[ReadRule] = ()
     settle_after = 60
     lists_completely = location_is_identity = True
     queues = False
@@ -53,6 +55,10 @@ class RoutedStore(Store):
 
     def call(self, request: Request) -> Call | None:
         return self.routes.call(request, self.normalize_subject)
+
+    def read_call(self, request: Request) -> Call:
+        """Return whom or what a read asks about."""
+        return read_call(self.read_rules, request, self.normalize_subject)
 
     def outcome(self, call: Call, answer: Any) -> Outcome:
         if not isinstance(answer, Reply):

@@ -25,6 +25,7 @@ from ..store import NOT_COVERED, Owners
 from . import files, old_versions, turns
 from .history import History
 from .marks import Mem0Collection, digest
+from .read_rules import SERVER_READS
 from .scopes import SCOPE_FIELDS
 
 LONGEST_LIST = 1000
@@ -96,7 +97,7 @@ ROUTES = [
 class Mem0Server(RoutedStore):
     kind = "mem0-server"
     adds_in_one_request = True
-    routes = RouteTable(ROUTES)
+    routes, read_rules, ownerless_adds_read_anyone = RouteTable(ROUTES), SERVER_READS, True
     delete_leaves_copies = True
     longest_list = LONGEST_LIST
     clears_turns = True

@@ -76,7 +76,10 @@ class Search(_InStore):
     query: str = Field(min_length=1)
 
     def run(self, session: Session) -> Answer:
-        return {"upstream": portable.search(self.chosen(session), self.query, self.subject_id)}
+        stores, store = session.governor.store_set, self.chosen(session)
+        return {
+            "upstream": portable.search_for_use(stores, store, self.query, self.subject_id, session.actor)
+        }
 
 
 class Timeline(_AboutSubject):

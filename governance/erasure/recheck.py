@@ -20,6 +20,7 @@ from ..log.reports import Kind, Verdict
 from ..receipts.receipt import Receipt
 from ..state.fence import ReadmittedError, fence_on
 from ..state.request_links import unname_requests
+from ..state.restrictions import lift_restrictions, restrictions_on
 from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
@@ -109,6 +110,7 @@ def purge_replica(
 def end_watch(transaction: Transaction, refs: Sequence[SubjectRef]) -> None:
     """Destroy the keys by which the subject could be looked for again. The fence stays."""
     unname_requests(transaction, refs)
+    lift_restrictions(transaction, restrictions_on(transaction, refs))
     for ref in refs:
         transaction.vault.shred_locator(ref)
     transaction.append("watch_end", subjects=list(refs), clears=[f"watch/{ref}" for ref in refs])

@@ -27,12 +27,14 @@ from ..state.fence import fence_fact, fence_on
 from ..state.holds import EarlyTags, all_holds, holds_on, refuse_under_hold
 from ..state.kept_content import keep_body
 from ..state.rebuilds import catch_up, last_rebuild, rebuild_fact, write_deadline
+from ..state.restrictions import LAST_CHANGE
 from ..state.subject_log import MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore, replaced_instance
 from ..stores.seal_keys import NEEDS_SEAL
 from ..stores.sealing import is_sealing
 from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref, wildcard_refused
 from .outcomes import append_outcome
+from .restricted import refuse_if_restricted
 from .write import Write
 
 _ERASURES = ("forget", *MEMORY_ERASURES.values())
@@ -43,21 +45,31 @@ Targets = Mapping[SubjectRef, list[StoredObject]]
 """Each subject of a call, with the objects of theirs that it addresses."""
 
 
-def admit(governed: GovernedStore, call: Call, actor: str | None = None, *, has_turn: bool = False) -> Write:
+def admit(
+    governed: GovernedStore,
+    call: Call,
+    actor: str | None = None,
+    *,
+    has_turn: bool = False,
+    is_use: bool = False,
+) -> Write:
     """Record the intent, or raise why the call must not reach the store.
 
     It waits for a rebuild, unless the caller has a turn, for which the rebuild is waiting.
+    A restriction stops only a call that `is_use`: an application's, and not an erasure's or a correction's.
     """
     if call.wildcard:
         raise wildcard_refused()
     governed.use()
     until = None
-    while not (write := _try_to_admit(governed, call, actor, has_turn=has_turn)):
+    while not (write := _try_to_admit(governed, call, actor, has_turn=has_turn, is_use=is_use)):
         catch_up(governed, until := until or write_deadline())
     return write
 
 
-def _try_to_admit(governed: GovernedStore, call: Call, actor: str | None, *, has_turn: bool) -> Write | None:
+def _try_to_admit(
+    governed: GovernedStore, call: Call, actor: str | None, *, has_turn: bool, is_use: bool
+) -> Write | None:
     """Return None, with nothing recorded, if the write must first catch up with a rebuild or a conversion."""
     renewed_after = governed.handles.renewed_after  # Before the store is asked who owns the call's objects.
     targets, may_reach_anyone = _targets(governed, call)
@@ -82,10 +94,19 @@ def _try_to_admit(governed: GovernedStore, call: Call, actor: str | None, *, has
         if _destroys(governed, call) and not tags and EarlyTags.are_needed(transaction, refs):
             return
         holds = _holds_against(transaction, governed, call, targets, may_reach_anyone, tags)
+        if (
+            is_use
+            and not holds
+            and (
+                refusal := refuse_if_restricted(transaction, governed, call, targets, may_reach_anyone, actor)
+            )
+        ):
+            answers.append(refusal)
+            return
         answers.append(_append_intent(governed, call, targets, holds, actor, said, transaction))
 
     facts = [fact(governed.place) for fact in (rebuild_fact, seal_fact, conversion_fact)]
-    work = Prefetching(intend, refs, [*facts, *map(fence_fact, refs)])
+    work = Prefetching(intend, refs, [*facts, LAST_CHANGE, *map(fence_fact, refs)])
     try:
         ledger.commit(work)
         if not answers:

@@ -410,6 +410,16 @@ class GrantEntry(LogEntry, frozen=True):
     role: str
 
 
+class RestrictionEntry(LogEntry, frozen=True):
+    """A restriction's beginning, or its end."""
+
+    id: str
+    object: str | None = None
+    """Set if only this memory is restricted."""
+    shared_with: tuple[SubjectRef, ...] = ()
+    """The others under whom that memory is filed."""
+
+
 class ProjectEntry(LogEntry, frozen=True):
     place: str
 
@@ -484,6 +494,8 @@ _TYPES: dict[str, type[LogEntry]] = {
     "refusal": RefusalEntry,
     "release": HoldEntry,
     "request": RequestEntry,
+    "restriction": RestrictionEntry,
+    "restriction_end": RestrictionEntry,
     "retirement": RetirementEntry,
     "scrub": ScrubEntry,
     "seal": SealEntry,

@@ -1,5 +1,8 @@
-"""Finding a live process that writes to a store under a release which knows neither rebuilds nor seals."""
+"""Finding a live process that writes under a release which knows no rebuild, seal or restriction."""
 
+from collections.abc import Iterator
+
+from ...ledger import Ledger
 from ..log.entries import InstanceEntry, place_of, read_facts
 from .governed import GovernedStore
 from .presence import sightings
@@ -8,8 +11,11 @@ _PAGE = 2000
 
 
 def has_older_writer(governed: GovernedStore) -> bool:
-    """Whether a live process has written to the store, and has never noted its presence as ours do."""
-    ledger = governed.ledger
+    return governed.place in places_of_older_writers(governed.ledger)
+
+
+def places_of_older_writers(ledger: Ledger) -> Iterator[str]:
+    """Yield where each live process has written that has never noted its presence as ours do."""
     strangers = set(ledger.liveness.alive()) - {ledger.liveness.name()}
     with ledger.read() as view:
         size = view.size()
@@ -20,6 +26,4 @@ def has_older_writer(governed: GovernedStore) -> bool:
         with ledger.read() as view:
             theirs = [at for at, body in view.bodies(start, size, _PAGE) if any(e in body for e in marks)]
             entries = [entry for index in theirs for entry in view.entries(index, 1)]
-        if any(place_of(each.get("instance", "")) == governed.place for each in entries):
-            return True
-    return False
+        yield from (place_of(each["instance"]) for each in entries if each.get("instance"))

@@ -33,7 +33,7 @@ _JOURNALED = frozenset(
     {"fence", "readmission", "abandonment", "inventory", "receipt", "alert", "watch_end", "instance"}
     | {"hold", "release", "grant", "revocation", "request", "list", "request_expiry"}
     | {"key_rotation", "root_rotation", "restore", "journal"}
-    | {"seal", "seal_key", "seal_key_end"}
+    | {"seal", "seal_key", "seal_key_end", "restriction", "restriction_end"}
 )
 VAULT_STEPS: Mapping[str, Callable[..., None]] = {
     "keep": Vault.put_sealed,

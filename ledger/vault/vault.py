@@ -121,7 +121,7 @@ class Vault:
         self._sql.execute("DELETE FROM sealed WHERE subject = ? AND name = ?", (subject, name))
 
     def reference(self, kind: str, object_id: str) -> str:
-        return self._lookup.reference("object", f"{kind}\0{object_id}")
+        return object_reference(self._lookup, kind, object_id)
 
     def index(self, subject: str, place: str, objects: Sequence[StoredObject]) -> list[str]:
         """Record that these objects are the subject's, and return their references."""
@@ -235,6 +235,10 @@ class Vault:
             self._shredded.append((slot, subject if column == "content_slot" else ""))
             self._sql.execute(f"UPDATE subjects SET {column} = NULL WHERE subject = ?", (subject,))
             self._rows[subject][column] = None
+
+
+def object_reference(lookup: LookupKey, kind: str, object_id: str) -> str:
+    return lookup.reference("object", f"{kind}\0{object_id}")
 
 
 def _packed(item: StoredObject) -> bytes:

@@ -34,7 +34,7 @@ from . import (
     subjects,
 )
 from .inputs import require_exact_input
-from .rights import reads
+from .rights import reads, restrictions
 
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "operation_spans": False}
 """FastAPI's own would export paths, queries and errors' messages, which hold ids. An older one has none."""
@@ -49,6 +49,7 @@ _TOPICS = (
     requests,
     holds,
     subjects,
+    restrictions,
     reads,
     retention,
     stores,

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -69,14 +70,14 @@ async def add(actor: Writer, governor: TheGovernor, on_loop: StoresOnLoop, body:
 
 
 @router.post("/v1/wrap/search", response_model=Upstream)
-async def search(_: Reader, governor: TheGovernor, on_loop: StoresOnLoop, body: Search) -> Response:
+async def search(actor: Reader, governor: TheGovernor, on_loop: StoresOnLoop, body: Search) -> Response:
     """Search one subject's memories. Needs the role `read`."""
-    store = governor.store_set.choose(body.store)
+    stores = governor.store_set
+    store = stores.choose(body.store)
     if direct := on_loop.get(store.name):
-        return _upstream(await direct.search(body.query, body.subject_id))
-    return _upstream(
-        await store.threads.calls.run(lambda: portable.search(store, body.query, body.subject_id))
-    )
+        return _upstream(await direct.search(stores, body.query, body.subject_id, actor))
+    search = partial(portable.search_for_use, stores, store, body.query, body.subject_id, actor)
+    return _upstream(await store.threads.calls.run(search))
 
 
 @router.post("/v1/wrap/cite")

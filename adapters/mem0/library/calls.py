@@ -1,14 +1,17 @@
 """What each call to a Mem0 client means, with its ids read as that version of Mem0 reads them."""
 
+import copy
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from ...calls import Call, Effect, ObjectId, as_minted
 from ...loop import HomeLoop
 from ...methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id, takes
+from ...screening import Screen
 from ..backends import vectors
 from ..scopes import SCOPE_FIELDS
+from . import screening
 from .overrides import mem0s_class
 from .version import Version
 
@@ -27,7 +30,7 @@ class Mem0Calls(MethodStore):
 
     kind = default_name = "mem0"
     effects = EFFECTS
-    delete_leaves_copies = True
+    delete_leaves_copies = ownerless_adds_read_anyone = True
 
     def __init__(self, client: Any) -> None:
         super().__init__(client)
@@ -43,6 +46,22 @@ class Mem0Calls(MethodStore):
         if not self._version.is_tested:
             given, foreign = _as_tested(method, given, foreign)
         return _describe(method, given, defaults, foreign, self._version)
+
+    def read_call(self, method: str, args: tuple[Any, ...], kwargs: Arguments) -> Call:
+        return screening.read_call(method, args, kwargs, self.normalize_subject)
+
+    @property
+    def screens(self) -> bool:  # type: ignore[override]
+        return screening.can_screen(self.client)
+
+    @property
+    def screens_adds(self) -> bool:  # type: ignore[override]
+        return screening.can_screen_adds(self.client)
+
+    def screened(self, screen: Screen) -> Self:
+        store = copy.copy(self)
+        store.client = screening.twin_of(self.client, screen)
+        return store
 
     def add(self, text: Any, subject: str, **options: Any) -> Any:
         return self.client.add(text, **self._naming("add", subject, options))

@@ -19,6 +19,7 @@ from ...http.sdk import Slot, api_under
 from ...http.store import RoutedStore
 from ...store import NOT_COVERED, Owners, UnsupportedStore
 from .. import old_versions
+from ..read_rules import PLATFORM_READS
 from . import feed_reads
 from . import reads as read
 from .asking import Row
@@ -32,7 +33,7 @@ _MOST_HITS = 1000
 
 class Mem0Platform(RoutedStore, ReadsFeeds):
     kind = "mem0-platform"
-    routes = ROUTES
+    routes, read_rules, ownerless_adds_read_anyone = ROUTES, PLATFORM_READS, True
     settle_after = 300
     live_classes = 3
     adds_in_one_request = True

@@ -16,6 +16,7 @@ from .. import sdk
 from ..cloud_common.batches import ENDED
 from ..cloud_common.episodes import MEMORY_NOT_COVERED, memory_copies, refusal
 from ..cloud_common.session import copy_classes
+from ..read_rules import CLOUD3_READS
 from .calls import PROJECT, Zep, project_in, thread_owner
 from .episodes import Episodes3
 from .reads import Holdings
@@ -33,7 +34,7 @@ _DELETE_BATCH = "A batch is running, or has other people's items. Delete it or l
 class ZepCloud3(RoutedStore):
     kind = "zep-cloud"
     derives = True
-    routes = RouteTable(ROUTES)
+    routes, read_rules = RouteTable(ROUTES), CLOUD3_READS
     settle_after = 300
     queues = multi_tenant = True
     not_covered = (

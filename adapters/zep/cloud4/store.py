@@ -16,6 +16,7 @@ from ...store import NOT_COVERED, Owners
 from .. import sdk
 from ..cloud_common.episodes import MEMORY_NOT_COVERED, memory_copies, refusal
 from ..cloud_common.session import Row, copy_classes
+from ..read_rules import CLOUD4_READS
 from .calls import CHILD_KINDS, TASK_ENDS, ChildKind, Lookups, Zep, checked, name_of, required, send, task_of
 from .episodes import Episodes4, unreadable
 from .reads import SHOW_HIDDEN, Holdings
@@ -33,7 +34,7 @@ _DELETE_THE_BATCH = "a batch that is not yet ingested has items of this subject.
 class ZepCloud4(RoutedStore):
     kind = "zep-cloud"
     derives = True
-    routes = RouteTable(ROUTES, idempotent=True)
+    routes, read_rules = RouteTable(ROUTES, idempotent=True), CLOUD4_READS
     settle_after = 300
     queues = multi_tenant = True
     delete_leaves_copies = True  # So the ledger keeps a delete's task, and every later receipt waits for it.

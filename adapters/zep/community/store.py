@@ -25,6 +25,7 @@ from ...http.store import RoutedStore
 from ...queue import Queue
 from ...store import NOT_COVERED, Owners
 from .. import sdk
+from ..read_rules import COMMUNITY_READS
 from . import reads as read
 from .queue import queue_of
 from .routes import ROUTES
@@ -54,7 +55,7 @@ class GraphNotEmptied(Obstacle):
 class ZepCommunity(RoutedStore):
     kind = "zep-ce"
     derives = True
-    routes = ROUTES
+    routes, read_rules = ROUTES, COMMUNITY_READS
     queues = True
     not_covered = (
         *NOT_COVERED,

@@ -72,7 +72,7 @@ EFFECTS = {
 class GraphitiLibrary(MethodStore):
     kind = default_name = "graphiti"
     derives = writes_overwrite = lists_completely = location_is_identity = True
-    effects = EFFECTS
+    effects, owner_fields = EFFECTS, ("group_id",)
     parts = ("nodes", "edges", *_NAMESPACES)
     memory_kinds = (EPISODE.name, FACT.name)
     memory_not_covered = ("shared_nodes_and_facts", "other_episodes")

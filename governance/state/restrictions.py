@@ -1,0 +1,101 @@
+"""Which people and which memories are restricted: their data is kept, and not used.
+
+A restriction's reason and ids are sealed under its subject's locator key, so they end with that key.
+"""
+
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ...adapters.calls import as_minted
+from ...ledger import Ledger
+from ...ledger.keys.crypto import LookupKey
+from ...ledger.transaction import Transaction, View
+from ...ledger.vault.vault import object_reference
+from ..log.entries import RestrictionEntry, read_facts
+
+LAST_CHANGE = "last_restriction_change"
+"""Set by every beginning and every end. A ledger without it has never had a restriction."""
+
+
+@dataclass(frozen=True)
+class Restricted:
+    """All that is restricted at one moment, by reference."""
+
+    people: frozenset[str] = frozenset()
+    memories: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Each restricted memory, with the subjects that it is filed under."""
+    change: str = ""
+    """Names the last change. Empty if the ledger has never had a restriction."""
+
+    @cached_property
+    def anything(self) -> bool:
+        return bool(self.people or self.memories)
+
+    @cached_property
+    def in_part(self) -> frozenset[str]:
+        """The subjects who have a restricted memory."""
+        return frozenset(ref for refs in self.memories.values() for ref in refs)
+
+    @cached_property
+    def at_all(self) -> frozenset[str]:
+        return self.people | self.in_part
+
+
+NEVER = Restricted()
+_last_read: weakref.WeakKeyDictionary[Ledger, Restricted] = weakref.WeakKeyDictionary()
+
+
+def restricted_now(ledger: Ledger, view: View) -> Restricted:
+    """Return what is restricted. Unless that has changed, it costs the look-up of one fact."""
+    if not (last := view.fact(LAST_CHANGE)):
+        return NEVER
+    change = f"{last.index}/{last['id']}"
+    if (known := _last_read.get(ledger, NEVER)).change != change:
+        entries = all_restrictions(view)
+        memories: dict[str, list[str]] = {}
+        for each in entries:
+            if each.object:
+                memories.setdefault(each.object, []).extend((*each.subjects, *each.shared_with))
+        people = frozenset(ref for each in entries if not each.object for ref in each.subjects)
+        known = _last_read[ledger] = Restricted(people, memories, change)
+    return known
+
+
+def memory_ref(lookup: LookupKey, memory_id: str) -> str:
+    return object_reference(lookup, "memory", as_minted(memory_id))
+
+
+def restriction_facts(restriction_id: str, refs: Iterable[str]) -> list[str]:
+    return [f"restriction/{restriction_id}", *(f"restricted/{ref}/{restriction_id}" for ref in refs)]
+
+
+def details_name(restriction_id: str) -> str:
+    return f"restriction/{restriction_id}"
+
+
+def all_restrictions(view: View) -> list[RestrictionEntry]:
+    return read_facts(view, "restriction", RestrictionEntry)
+
+
+def restrictions_on(view: View, refs: Iterable[str]) -> list[RestrictionEntry]:
+    """Return the restrictions of these subjects and of their memories, oldest first."""
+    found = {e.index: e for ref in refs for e in read_facts(view, f"restricted/{ref}", RestrictionEntry)}
+    return [found[index] for index in sorted(found)]
+
+
+def lift_restrictions(
+    transaction: Transaction, entries: Iterable[RestrictionEntry], **fields: object
+) -> None:
+    for each in entries:
+        transaction.vault.drop(each.subjects[0], details_name(each.id))
+        transaction.append(
+            "restriction_end",
+            id=each.id,
+            subjects=each.subjects,
+            sets=[LAST_CHANGE],
+            clears=restriction_facts(each.id, each.subjects),
+            **({"object": each.object} if each.object else {}),
+            **fields,
+        )
