@@ -112,7 +112,9 @@ def returned(
     if type(rows) is list and not further_fields and len(owner_fields) == 1:
         [name] = owner_fields
         try:
-            return [(str(row["id"]), (str(row[name]),)) for row in rows]
+            pairs = [(row["id"], row[name]) for row in rows]
+            if all(type(key) is str and type(owner) is str and owner for key, owner in pairs):
+                return [(key, (owner,)) for key, owner in pairs]
         except (KeyError, TypeError):
             pass
     found = Answer(answer, owner_fields, further_fields).rows

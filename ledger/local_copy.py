@@ -34,16 +34,20 @@ def wrapped_lookup_key(view: View) -> bytes:
     return bytes(view.sql.execute("SELECT lookup_key FROM ledger").fetchone()[0])
 
 
+def path_on_host(location: Path | PostgresUrl, name: str) -> Path:
+    """Return where this host keeps something about a ledger that must be at hand while that is down."""
+    if isinstance(location, Path):
+        return location / name
+    server = location.shown.removeprefix("postgresql://").partition("?")
+    where = [each for each in server[2].split("&") if each.startswith(_PLACE)]
+    ledger = sha256(repr((server[0], sorted(where))).encode()).hexdigest()[:16]
+    return LedgerOptions.from_environment().state_folder / f"{ledger}.{name}"
+
+
 class LocalCopy:
     def __init__(self, location: Path | PostgresUrl, name: str) -> None:
         self._location, self._name, self._options = location, name, LedgerOptions.from_environment()
-        if isinstance(location, Path):
-            self.path = location / f"{name}.copy"
-        else:
-            server = location.shown.removeprefix("postgresql://").partition("?")
-            where = [each for each in server[2].split("&") if each.startswith(_PLACE)]
-            ledger = sha256(repr((server[0], sorted(where))).encode()).hexdigest()[:16]
-            self.path = self._options.state_folder / f"{ledger}.{name}.copy"
+        self.path = path_on_host(location, f"{name}.copy")
 
     def confirmed_at(self) -> float | None:
         """Return when the ledger last confirmed the value, or None if there is no copy."""

@@ -121,7 +121,8 @@ class Relay:
         try:
             await read.abegin()
             if self._stores.read_log and (token := request.headers.get("quietus-token")) is not None:
-                actor = await self._threads.run(self._identify, token)
+                with suppress(LedgerUnavailableError):  # The read goes on, under its claim alone.
+                    actor = await self._threads.run(self._identify, token)
         except LedgerUnavailableError:
             raise Refusal(503, "restrictions_unknown", _LEDGER_NEEDED) from None
         try:

@@ -17,6 +17,7 @@ from ..erasure.run import ErasureRun
 from ..erasure.scope import Scope
 from ..errors import InvalidInputError, StoreFailedError, UnsupportedStoreError
 from ..log.reports import Kind
+from ..reads import record_own_read
 from ..receipts.receipt import Receipt
 from ..state.declarations import MemoryId
 from ..state.rebuilds import turn
@@ -79,7 +80,11 @@ def find_memories(
         raise StoreFailedError(f"the store {governed.name} did not answer in time")
     # Stores score on different scales, so their answers take turns.
     ranked = [(rank, each) for answer in asked.values() for rank, each in enumerate(answer.result())]
-    return [each for _, each in (sorted(ranked, key=lambda pair: pair[0]) if query else ranked)][:most]
+    found = [each for _, each in (sorted(ranked, key=lambda pair: pair[0]) if query else ranked)][:most]
+    for governed in stores_named(stores, store):
+        rows = [(each.memory_id, person.ids[:1]) for each in found if each.store == governed.name]
+        record_own_read(governed, person.ids[:1], rows)
+    return found
 
 
 def forget_memories(

@@ -16,6 +16,7 @@ from ..erasure.reading import failed
 from ..erasure.reasons import Reason
 from ..errors import InvalidInputError, StoreFailedError, StoreRebuildingError
 from ..log.reports import ReasonCode
+from ..reads import record_own_read
 from ..state.rebuilds import turn
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
@@ -23,7 +24,7 @@ from ..stores.store_set import StoreSet
 from ..subjects import SubjectId
 from .by_subject import listed_classes, pages_by_subject
 from .hits import Grouping
-from .model import Findings, Mentions
+from .model import Findings, Hit, Mentions
 from .signing import gaps_of
 from .terms import Terms, require_terms
 
@@ -41,7 +42,7 @@ def mentions_of(
     store: str | None = None,
     timeout: float = SCAN_TIMEOUT,
 ) -> dict[SubjectId, Mentions]:
-    """Return each person's hits. Nothing is changed, and nothing is recorded."""
+    """Return each person's hits. Nothing is changed, and only a read log records it."""
     if not isinstance(terms, Mapping):
         raise InvalidInputError("give each person's id with a list of their terms")
     sought = [(stores.person(stores.ids(key)), Terms(require_terms(each))) for key, each in terms.items()]
@@ -54,10 +55,18 @@ def mentions_of(
         raise StoreFailedError(f"nothing could be searched: {' '.join(gaps)}")
     if gaps:
         logger.warning("the search for mentions could not read everything: %s", " ".join(gaps))
+    record_shown([hit for each in found for hit in each.hits])
     return {
         key: Mentions((hit.mention for hit in each.hits), gaps)
         for key, each in zip(terms, found, strict=True)
     }
+
+
+def record_shown(hits: Sequence[Hit]) -> None:
+    """Tell the read log that a reviewer is shown these rows of their subjects'."""
+    for governed in dict.fromkeys(hit.governed for hit in hits):
+        here = (hit.mention for hit in hits if hit.governed is governed)
+        record_own_read(governed, (), [(e.memory_id, [e.subject_id]) for e in here if e.subject_id])
 
 
 def chosen_stores(stores: StoreSet, name: str | None) -> list[GovernedStore]:

@@ -91,7 +91,7 @@ def by_person(ledger: Ledger, reads: Sequence[Seen]) -> Records:
                     share.append(key)
         at = log_time(read.time)
         for ref, ids in shares.items():
-            records[ref].append(Record(at, read.token, read.claim, ids))
+            records[ref].append(Record(at, read.token, read.claim, list(dict.fromkeys(ids))))
     records.pop(NOBODY, None)
     return records
 

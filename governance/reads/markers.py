@@ -7,16 +7,15 @@ store's name and a time.
 
 import fcntl
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 from typing import Self
 
 import orjson
 
+from ...ledger.local_copy import path_on_host
 from ...ledger.location import PostgresUrl
 from ..errors import InvalidInputError
 from ..validation import log_time, require_name
@@ -36,7 +35,7 @@ class Marker:
         cls, location: Path | PostgresUrl, session: str, store: str, since: str, logs: bool
     ) -> Self | None:
         """Return the marker, or None if this host's disk will not take it."""
-        folder = _folder(location)
+        folder = path_on_host(location, "readers")
         with suppress(OSError):
             folder.mkdir(mode=0o700, exist_ok=True, parents=not isinstance(location, Path))
             # Locked before it gets its name, or another process could take it for abandoned.
@@ -63,7 +62,7 @@ class Marker:
 
 
 def abandoned_markers(location: Path | PostgresUrl) -> Iterator[Marker]:
-    for path in _folder(location).glob("[!.]*"):
+    for path in path_on_host(location, "readers").glob("[!.]*"):
         try:
             with path.open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -82,12 +81,3 @@ def _parsed(path: Path, content: bytes) -> Marker | None:
             bytes.fromhex(path.name).hex(), require_name("", store), log_time("", since), bool(logs), path, -1
         )
     return None
-
-
-def _folder(location: Path | PostgresUrl) -> Path:
-    if isinstance(location, Path):
-        return location / "readers"
-    return Path(
-        tempfile.gettempdir(),
-        f"quietus-readers-{os.getuid()}-{sha256(str(location).encode()).hexdigest()[:16]}",
-    )
