@@ -10,14 +10,14 @@ from ..log.entries import (
     LogEntry,
     ReadmissionEntry,
     ReceiptEntry,
-    WriteEntry,
     of_type,
-    place_of,
     read_trail,
 )
 from ..log.reports import Kind
 from ..receipts.filing import fetch_receipt, receipt_entry
 from ..receipts.receipt import Receipt
+from ..receipts.succession import is_replaced, later_receipts
+from ..receipts.succession import objects_of as objects_of
 from ..state.fence import fence_on
 from ..state.holds import holds_on
 
@@ -41,12 +41,12 @@ def sequel_of(ledger: Ledger, certificate_id: str) -> Sequel:
     with ledger.read() as view:
         entry = receipt_entry(view, certificate_id)
         trail = read_trail(view, entry.subjects)
-        later, asked = _later(entry, trail), _answer_to_request(entry, trail)
+        later, asked = later_receipts(entry, trail), _answer_to_request(entry, trail)
         request = fetch_receipt(ledger, view, asked).request if asked else None
         return Sequel(
             entry,
             tuple(fetch_receipt(ledger, view, each) for each in later),
-            _is_replaced(entry, later),
+            is_replaced(entry, later),
             _was_readmitted(view, entry, trail),
             bool(fence_on(view, entry.subjects[0])),
             tuple(holds_on(view, entry.subjects)),
@@ -66,53 +66,16 @@ def open_receipts_of(view: View, subjects: tuple[str, ...]) -> tuple[list[Receip
     found: list[ReceiptEntry] = []
     newer, may_reopen = None, False
     for entry in reversed([each for each in receipts if each.subjects == subjects and not each.verified]):
-        if newer and newer.is_of_erasure and entry.of != Kind.REVIEW and _is_replaced(entry, [newer]):
+        if newer and newer.is_of_erasure and entry.of != Kind.REVIEW and is_replaced(entry, [newer]):
             continue  # The watch may have filed hundreds for one person.
         newer = entry
-        if _is_replaced(entry, _later(entry, trail)):
+        if is_replaced(entry, later_receipts(entry, trail)):
             continue
         if not _was_readmitted(view, entry, trail):
             found.append(entry)
         elif not any(each.index > entry.index for each in of_type(trail, ReadmissionEntry)):
             may_reopen = True
     return found, may_reopen
-
-
-def objects_of(entry: ReceiptEntry, trail: Sequence[LogEntry]) -> set[str]:
-    """Return the references of the memories that a receipt for chosen memories is about."""
-    deletes = (each for each in of_type(trail, WriteEntry) if each.index in entry.deletes)
-    return {reference for each in deletes for reference in each.objects}
-
-
-def _later(entry: ReceiptEntry, trail: Sequence[LogEntry]) -> list[ReceiptEntry]:
-    objects = objects_of(entry, trail)
-
-    def covers(other: ReceiptEntry) -> bool:
-        if Kind.REVIEW in (entry.of, other.of):  # That is about other subjects' data.
-            return entry.of == other.of
-        if other.is_of_erasure:
-            return True
-        if other.of == Kind.STORE_DELETE:
-            return not entry.is_of_erasure
-        if objects:
-            return objects <= objects_of(other, trail)
-        return not entry.is_of_subject and other.manifest_hash == entry.manifest_hash  # No delete was sent.
-
-    return [each for each in of_type(trail, ReceiptEntry) if each.index > entry.index and covers(each)]
-
-
-def _is_replaced(entry: ReceiptEntry, later: Sequence[ReceiptEntry]) -> bool:
-    doubted = {place for place, verified in entry.places.items() if not verified}
-    later = [each for each in later if set(entry.subjects) <= set(each.subjects)]
-    for each in later:
-        # A receipt has no report on a retired instance.
-        if "retired_instances" in each.not_covered or doubted <= {
-            *each.places,
-            *map(place_of, each.taken_for_dead),
-        }:
-            return True
-        doubted -= each.places.keys()
-    return bool(later) and not doubted
 
 
 def _was_readmitted(view: View, entry: ReceiptEntry, trail: Sequence[LogEntry]) -> bool:

@@ -7,7 +7,7 @@ from ..backoff import backoff_pause
 from ..log.entries import RequestEntry, parse_as, read_facts
 from ..log.tail import Tail
 from ..requests.desk import Desk
-from ..requests.model import Request, RequestKind, RequestStatus, Resolver
+from ..requests.model import Request, RequestStatus, Resolver
 from ..requests.processing import Oversight
 from ..requests.rechecked import request_awaits_vendor
 from ..requests.register import Register
@@ -54,12 +54,12 @@ class ScheduledRequests:
             tried[state] = tries, now + backoff_pause(tries, self._seconds, _LONGEST_PAUSE)
 
     def _can_advance(self, request: Request) -> bool:
-        """An access request waits for someone to fetch its export, and a list for someone to run it."""
+        """A document waits for someone to fetch it, a decision for someone to make it, a list to be run."""
         if request.status.closed or not (request.scheduled or request.status in _BEGUN):
             return False
         if request.status is RequestStatus.UNMATCHED or not request.subject_ids:
-            return bool(request.email and self._resolver)
-        return request.kind is RequestKind.ERASURE
+            return bool(request.email_to_look_up and self._resolver)
+        return request.kind.runs_unattended
 
     def _waiting(self) -> list[Request]:
         register = self._register

@@ -262,6 +262,8 @@ class SignedRequest(Struct, frozen=True):
     regulation: str
     received: str
     due: str
+    more: bool = False
+    """The receipt is a part of the request's answer, and another is to follow."""
 
 
 class SignedId(Struct, frozen=True):

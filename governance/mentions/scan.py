@@ -46,9 +46,16 @@ def mentions_of(
     if not isinstance(terms, Mapping):
         raise InvalidInputError("give each person's id with a list of their terms")
     sought = [(stores.person(stores.ids(key)), Terms(require_terms(each))) for key, each in terms.items()]
+    return dict(zip(terms, scan_for(stores, sought, store=store, timeout=timeout), strict=True))
+
+
+def scan_for(
+    stores: StoreSet, sought: Sequence[tuple[Person, Terms]], *, store: str | None = None, timeout: float
+) -> list[Mentions]:
+    """Return the hits of each of these people, who may have several ids, in their order."""
     chosen = chosen_stores(stores, store)
     if not (found := find(chosen, sought, timeout)):
-        return {}
+        return []
     gaps = gaps_of(chosen, found[0], every_store=store is None)
     doubts = [doubt for classes in found[0].classes.values() for doubt in classes.values()]
     if all(each and each.code in _NOTHING_READ for each in doubts) and not any(e.hits for e in found):
@@ -56,10 +63,7 @@ def mentions_of(
     if gaps:
         logger.warning("the search for mentions could not read everything: %s", " ".join(gaps))
     record_shown([hit for each in found for hit in each.hits])
-    return {
-        key: Mentions((hit.mention for hit in each.hits), gaps)
-        for key, each in zip(terms, found, strict=True)
-    }
+    return [Mentions((hit.mention for hit in each.hits), gaps) for each in found]
 
 
 def record_shown(hits: Sequence[Hit]) -> None:

@@ -9,6 +9,7 @@ from ..export import Export
 from ..receipts.ids import IdReport
 from ..receipts.receipt import Receipt
 from .model import Request, RequestStatus
+from .reads_report import ReadsReport
 
 
 class Obstacle(StrEnum):
@@ -33,6 +34,7 @@ class Obstacle(StrEnum):
     NEEDS_INFERRED_REVIEW = "needs_inferred_review"
     READS_NOT_LOGGED = "reads_not_logged"
     UNSUPPORTED = "unsupported"
+    ANSWERED_BEFORE = "answered_before"
 
 
 _OPEN, _UNKNOWN, _UNMATCHED = RequestStatus.OPEN, RequestStatus.UNKNOWN, RequestStatus.UNMATCHED
@@ -49,7 +51,7 @@ _MEANINGS: dict[Obstacle, tuple[RequestStatus | None, str]] = {
     Obstacle.NEVER_HELD: (_UNMATCHED, "no store has ever held this id: resolve it, or close it"),
     Obstacle.NOT_ALL_READ: (_UNKNOWN, "nothing was found, but not all was read. {}"),
     Obstacle.HELD: (RequestStatus.HELD, "it waits for the end of a legal hold: {}"),
-    Obstacle.WAITS: (_OPEN, "it waits for the access request {}"),
+    Obstacle.WAITS: (_OPEN, "it waits for the {}"),
     Obstacle.READMITTED: (_UNKNOWN, "{}: resolve it to erase them again"),
     Obstacle.NOT_VERIFIED: (None, "{}"),
     Obstacle.EXPORT_INCOMPLETE: (_UNKNOWN, "a store could not be read in full"),
@@ -66,7 +68,11 @@ _MEANINGS: dict[Obstacle, tuple[RequestStatus | None, str]] = {
     ),
     Obstacle.READS_NOT_LOGGED: (
         _OPEN,
-        "no reads are recorded here: run it where `log_reads` is on, or refuse it with that reason",
+        "reads have never been logged on this ledger: refuse it with that reason, and turn on `log_reads`",
+    ),
+    Obstacle.ANSWERED_BEFORE: (
+        None,
+        "an earlier answer had already settled it, so nothing more was changed: reopen it to do more",
     ),
     Obstacle.UNSUPPORTED: (_OPEN, "it cannot be answered here: {}"),
 }
@@ -80,13 +86,14 @@ class Answer:
     problem: str | None = None
     preview: Preview | None = None
     receipt: Receipt | None = None
-    export: Export | None = None
+    export: Export | ReadsReport | None = None
+    """Of an access request, or of one for the reads."""
     obstacle: Obstacle | None = None
     """The `problem` as a code."""
     confirmation: str | None = None
     """After a dry run: pass it in `expected`, to run the request only if it is still about the same ids."""
     waits_for: str | None = None
-    """The reference of the access request that this erasure waits for."""
+    """The reference of the access or reads request that this erasure waits for."""
 
     @property
     def ids(self) -> tuple[IdReport, ...]:

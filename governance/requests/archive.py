@@ -8,8 +8,8 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from ...ledger import Ledger
 from ..receipts.printing import Issuer
-from .model import Request, RequestKind, RequestStatus
-from .papers import SUMMARY, Papers, Summary
+from .model import Request, RequestStatus
+from .papers import SUMMARY, Papers, Summary, without_papers
 
 
 def archive(ledger: Ledger, requests: Iterable[Request], issuer: Issuer | None) -> bytes:
@@ -17,13 +17,16 @@ def archive(ledger: Ledger, requests: Iterable[Request], issuer: Issuer | None) 
     summary, file = Summary(), io.BytesIO()
     with ZipFile(file, "w") as zipped:
         for request in requests:
-            if papers := Papers.of(ledger, request, issuer):
+            every = Papers.all_of(ledger, request, issuer)
+            for papers in every:
                 for suffix, text in papers.texts.items():
                     _add(zipped, f"{papers.name}{suffix}", text)
-                summary.add(request, f"{papers.name}.json", papers.note)
+            if every:
+                summary.add(request, f"{every[-1].name}.json", every[-1].note)
+            elif request.kind.is_delivered and request.status is RequestStatus.DONE:
+                summary.add(request, "", "its export is not in this archive")
             else:
-                exported = request.kind is RequestKind.ACCESS and request.status is RequestStatus.DONE
-                summary.add(request, "", "its export is not in this archive" if exported else "")
+                summary.add(request, "", without_papers(request))
         _add(zipped, SUMMARY, summary.text())
     return file.getvalue()
 

@@ -30,7 +30,7 @@ def setting_of(ledger: Ledger, receipt: Receipt) -> Setting:
         asker = receipt.certificate.requested_by
         setting = Setting(None if asker in {*_NOBODY, *(each.actor for each in trail)} else asker)
         if not entry.is_of_erasure:
-            return setting
+            return _with_person(setting, Register(ledger), view, entry) if entry.request else setting
         earlier = _looks([each for each in reversed(trail) if each.index <= entry.index])
         answering = next((each for each in earlier if each.request), None)
         later = _looks([each for each in trail if each.index > entry.index]) if receipt.complete else []

@@ -45,7 +45,9 @@ class Decision:
         if request.status.closed or self.entry.has_fixed_ids:
             return {}
         if not (ids := tuple(dict.fromkeys([*request.subject_ids, *ids]))):
-            is_news = request.status is not RequestStatus.UNMATCHED
+            is_news = (
+                request.status is not RequestStatus.UNMATCHED and request.kind is not RequestKind.MENTIONS
+            )
             return {"step": Step.LOOKED_UP, "status": RequestStatus.UNMATCHED} if is_news else {}
         if ids == request.subject_ids:
             return {}

@@ -13,14 +13,22 @@ from dateutil.relativedelta import relativedelta
 
 from ...ledger.transaction import Transaction, View
 from ..actor import actor_fields
-from ..errors import InvalidInputError, NotFoundError
+from ..correction import FoundMemory
+from ..errors import InvalidInputError, LegalHoldError, NotFoundError
 from ..log.entries import RequestEntry
+from ..mentions.model import Mentions, Review
+from ..mentions.scan import SCAN_TIMEOUT
+from ..state.declarations import MemoryId
 from ..stores.person import Person
 from ..stores.store_set import StoreSet
 from ..subjects import SubjectId, alias_texts
-from ..validation import require_page, require_text
+from ..validation import DEFAULT_TIMEOUT, require_page, require_text, require_timeout
+from .answers import Answer, Obstacle
 from .decisions import Changes, Decision
 from .decisions import RequestConflictError as RequestConflictError
+from .kinds import memories, mentions
+from .kinds.erasure import refused
+from .kinds.receipts import answer_in_log
 from .listing import Filter, count, select
 from .model import (
     WAITING,
@@ -35,7 +43,7 @@ from .model import (
     reference_text,
     require_received,
 )
-from .processing import Answer, Oversight, Run, desk_lease
+from .processing import Oversight, Run, desk_lease, record
 from .register import Register, status_of
 
 MAX_ROWS = 100_000
@@ -256,8 +264,8 @@ class Desk:
     ) -> Iterator[Answer]:
         """Answer each open request, in the order received, as the result is read.
 
-        `deliver` hands an access request's export over. Until it has, that request stays open, and an
-        erasure of the same person that was received no earlier waits. `expected` gives, by reference, the
+        `deliver` hands an access or reads request's export over. Until it has, that request stays open, and
+        an erasure of the same person that was received no earlier waits. `expected` gives, by reference, the
         `confirmation` of a dry run's answer: only those requests are run, and each only if it is unchanged.
         """
         run = Run(self._stores, self._register, resolver, dry_run, timeout, deliver)
@@ -281,6 +289,75 @@ class Desk:
         run = Run(self._stores, self._register, resolver, dry_run, timeout, deliver, oversight or Oversight())
         yield from self._answers(run, references, expected)
 
+    def memories(
+        self,
+        reference: str,
+        query: str | None = None,
+        *,
+        limit: int | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> builtins.list[FoundMemory]:
+        """Return the memories of a request's person, to choose from: all, or those that match the query."""
+        return memories.memories_of(self._stores, _about_a_person(self.get(reference)), query, limit, timeout)
+
+    def answer_correction(
+        self,
+        reference: str,
+        memory_id: MemoryId,
+        text: str,
+        expected: str | None = None,
+        *,
+        store: str | None = None,
+        more: bool = False,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> Answer:
+        """Correct one of the person's memories. With `more`, the request stays open for another."""
+
+        def act(request: Request) -> None:
+            options: dict[str, Any] = {"store": store, "more": more, "timeout": timeout}
+            memories.correct_for(self._stores, _about_a_person(request), memory_id, text, expected, **options)
+
+        return self._answer(reference, RequestKind.CORRECTION, timeout, act)
+
+    def answer_memories(
+        self,
+        reference: str,
+        memory_ids: Iterable[MemoryId],
+        *,
+        store: str | None = None,
+        more: bool = False,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> Answer:
+        """Erase these of the person's memories. With `more`, the request stays open for others."""
+
+        def act(request: Request) -> None:
+            options: dict[str, Any] = {"store": store, "more": more, "timeout": timeout}
+            memories.erase_for(self._stores, _about_a_person(request), memory_ids, **options)
+
+        return self._answer(reference, RequestKind.MEMORIES, timeout, act)
+
+    def mentions(
+        self, references: Iterable[str], terms: Iterable[str] = (), *, timeout: float = SCAN_TIMEOUT
+    ) -> dict[str, Mentions]:
+        """Return, by reference, the hits for each request's name and email and for the terms, in one pass."""
+        if isinstance(references, str) or not isinstance(references, Iterable):
+            raise InvalidInputError("references is a list, even if there is only one")
+        requests = [_not_of_a_scope(self.get(each)) for each in references]
+        self._stores.require_readable()
+        return mentions.scan(self._stores, requests, terms, require_timeout(timeout))
+
+    def answer_mentions(
+        self,
+        reference: str,
+        terms: Iterable[str],
+        decisions: Mapping[str, Review],
+        *,
+        timeout: float = SCAN_TIMEOUT,
+    ) -> Answer:
+        """Carry out the decisions on the hits that `mentions` gave for the same terms."""
+        act = partial(mentions.review_for, self._stores, terms=terms, decisions=decisions, timeout=timeout)
+        return self._answer(reference, RequestKind.MENTIONS, timeout, act)
+
     def expire(self, months: int) -> int:
         """Forget the references of requests that were closed longer ago than that, and count them."""
         register, cutoff = self._register, (date.today() - relativedelta(months=months)).isoformat()
@@ -303,6 +380,36 @@ class Desk:
         waiting = self._waiting(expected if references is None else references)
         waiting.sort(key=lambda each: (each.received, each.kind.erases_all))
         return run.answers([each.key for each in waiting], confirmations)
+
+    def _answer(
+        self, reference: str, kind: RequestKind, timeout: float, act: Callable[[Request], None]
+    ) -> Answer:
+        """Do what somebody has decided for a request, and record what the log's receipts then make of it."""
+        require_timeout(timeout)
+        self._stores.require_readable()
+        with desk_lease(self._ledger):
+            entry, request = self._to_answer(reference, kind)
+            refs = mentions.person_of(self._stores, request).refs
+            so_far = partial(answer_in_log, self._ledger, request, refs, entry.resolved)
+            if (answer := so_far()) and answer.request.status is RequestStatus.DONE:
+                answer = answer.stopped_by(Obstacle.ANSWERED_BEFORE)
+            else:
+                try:
+                    act(request)
+                    answer = so_far()
+                except LegalHoldError as error:
+                    answer = refused(Answer(request), error)
+            assert answer
+            return record(self._register, entry.request, request, answer)
+
+    def _to_answer(self, reference: str, kind: RequestKind) -> tuple[RequestEntry, Request]:
+        with self._ledger.read() as view:
+            request = self._register.request(view, entry := self._find(view, reference))
+        if request.kind is not kind:
+            raise RequestConflictError(f"this request's kind is {request.kind}, and not {kind}")
+        if request.status.closed:
+            raise RequestConflictError("this request is closed: reopen it first")
+        return entry, request
 
     def _waiting(self, references: Iterable[str] | None) -> builtins.list[Request]:
         if references is None:
@@ -368,6 +475,18 @@ def _filter(
         overdue,
         None if search is None else require_text("search", search),
     )
+
+
+def _not_of_a_scope(request: Request) -> Request:
+    if request.scope:
+        raise RequestConflictError(f"the request {request.reference} is about a scope, and no person")
+    return request
+
+
+def _about_a_person(request: Request) -> Request:
+    if not _not_of_a_scope(request).subject_ids:
+        raise RequestConflictError("this request has no id for its person: resolve it first")
+    return request
 
 
 def _taken() -> RequestConflictError:

@@ -1,4 +1,4 @@
-"""An access request's export: a review changes nothing, and a fetch closes the request.
+"""An access or reads request's export: a review changes nothing, and a fetch closes the request.
 
 A closed request's export is made anew each time, so a download that was lost can be repeated.
 """
@@ -6,19 +6,21 @@ A closed request's export is made anew each time, so a download that was lost ca
 import json
 from dataclasses import dataclass
 
-from ..export import Export, export, read_export
+from ..export import Export
 from ..receipts.printing import Issuer
 from ..stores.store_set import StoreSet
 from ..validation import require_timeout
+from .answers import Answer, Obstacle
 from .desk import Desk, RequestConflictError
-from .model import Request, RequestKind, RequestStatus, Resolver
-from .processing import Answer
+from .kinds.documents import document_for
+from .model import Request, RequestStatus, Resolver
+from .reads_report import ReadsReport
 
 
 @dataclass(frozen=True)
 class Exported:
     request: Request
-    export: Export
+    export: Export | ReadsReport
     confirmation: str
     """A keyed digest of whose data the export has, and of whether it has any."""
 
@@ -40,10 +42,11 @@ class RequestExport:
             [self.reference], resolver=self.resolver, dry_run=True, timeout=self.timeout
         ):
             request = answer.request
-            if answer.problem and (request.status is RequestStatus.UNMATCHED or not request.subject_ids):
+            has_nobody = request.status is RequestStatus.UNMATCHED or not request.subject_ids
+            if answer.problem and (has_nobody or answer.obstacle is Obstacle.READS_NOT_LOGGED):
                 raise _not_yet(answer)
-        person = self.stores.person(self._ids(request))
-        return self._exported(request, read_export(self.stores, person, self.timeout))
+        self._require_answerable(request)
+        return self._exported(request, document_for(self.stores, request, self.timeout, for_review=True))
 
     def fetch(self, expected: str | None = None) -> Exported:
         """Return the export, and close the request. `expected` is the `confirmation` of a review."""
@@ -63,25 +66,25 @@ class RequestExport:
             if not answer.request.status.closed:
                 raise _not_yet(answer)
         request = self._request()  # It was closed, perhaps by the first click of a double click.
-        made = export(self.stores, self.stores.person(self._ids(request)), self.timeout)
+        self._require_answerable(request)
+        made = document_for(self.stores, request, self.timeout)
         return self._require_as_reviewed(self._exported(request, made), expected)
 
     def _request(self) -> Request:
         request = Desk(self.stores).get(self.reference)
-        if request.kind is not RequestKind.ACCESS:
-            raise RequestConflictError("only an access request has an export")
+        if not request.kind.is_delivered:
+            raise RequestConflictError("only an access request or a reads request has an export")
         return request
 
-    def _ids(self, request: Request) -> tuple[str, ...]:
+    def _require_answerable(self, request: Request) -> None:
         if request.status in (RequestStatus.WITHDRAWN, RequestStatus.REFUSED):
             raise RequestConflictError(f"this request was {request.status}: reopen it to answer it")
         if not request.subject_ids:
             raise RequestConflictError("this request is closed, and names nobody")
         require_timeout(self.timeout)
         self.stores.require_readable()
-        return request.subject_ids
 
-    def _exported(self, request: Request, made: Export) -> Exported:
+    def _exported(self, request: Request, made: Export | ReadsReport) -> Exported:
         terms = json.dumps([request.key, sorted(made.subject_ids), made.has_data])
         return Exported(request, made, self.stores.ledger.lookup.reference("export confirmation", terms))
 

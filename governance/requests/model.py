@@ -208,6 +208,11 @@ class Request:
         return self.subject_ids[0] if self.subject_ids else None
 
     @property
+    def ids_in_words(self) -> tuple[str, ...]:
+        """Its ids, with a scope's shown so that nobody takes it for a person's."""
+        return tuple(f"{self.scope}={each}" if self.scope else each for each in self.subject_ids)
+
+    @property
     def email_as_ids(self) -> tuple[str, ...]:
         """The spellings of its email that a store may use as the person's id."""
         return tuple(dict.fromkeys([email, email.lower()])) if (email := self.email_to_look_up) else ()
@@ -239,6 +244,11 @@ def kind_and_scope(kind: RequestKind, scope: str | None) -> tuple[RequestKind, s
     if not _FIELD.fullmatch(scope):
         raise InvalidInputError("a scope is the name of a field, such as run_id or agent_id")
     return RequestKind.SCOPE, scope
+
+
+def stand_in(key: str) -> str:
+    """Return the id under which a mentions request is answered if it has none. It names nobody."""
+    return f"request:{key}"
 
 
 def require_received(received: date) -> date:

@@ -13,7 +13,7 @@ from ..receipts.printing import Issuer
 from ..stores.store_set import StoreSet
 from .desk import Desk
 from .model import Request, RequestKind, RequestStatus
-from .papers import APART, SUMMARY, Papers, Summary, file_stem
+from .papers import APART, SUMMARY, Papers, Summary, file_stem, without_papers
 from .processing import Answer
 
 
@@ -46,12 +46,17 @@ class Folder:
 
     def _file(self, request: Request) -> tuple[str, str]:
         """Write the request's certificate. Return its file's name, and a note for the summary."""
-        if request.kind is RequestKind.ACCESS and request.status is RequestStatus.DONE:
+        if request.kind.is_delivered and request.status is RequestStatus.DONE:
             if (self._path / (name := f"{_export_name(request)}.json")).exists():
                 return name, ""
-            return "", "its export is not in this folder: `quietus export ID` makes a new one"
-        if not (papers := Papers.of(self._stores.ledger, request, self._issuer)):
-            return "", ""
+            command = "export" if request.kind is RequestKind.ACCESS else "reads"
+            return "", f"its export is not in this folder: `quietus {command} ID` makes a new one"
+        every = Papers.all_of(self._stores.ledger, request, self._issuer)
+        for papers in every:
+            self._write_papers(papers)
+        return (f"{every[-1].name}.json", every[-1].note) if every else ("", without_papers(request))
+
+    def _write_papers(self, papers: Papers) -> None:
         for suffix, text in papers.texts.items():
             path, apart = self._path / f"{papers.stem}{suffix}", self._path / f"{APART}{papers.stem}{suffix}"
             if not papers.stands and path.exists():
@@ -62,7 +67,6 @@ class Folder:
                 self._write(f"{papers.name}{suffix}", text)
             if papers.stands:
                 apart.unlink(missing_ok=True)
-        return f"{papers.name}.json", papers.note
 
     def _write(self, name: str, text: str) -> None:
         path, partial = self._path / name, self._path / ".partial"

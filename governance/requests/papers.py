@@ -12,15 +12,18 @@ from dataclasses import dataclass
 
 from ...ledger import Ledger
 from ..log.entries import ReceiptEntry
+from ..log.reports import Verdict
 from ..receipts.certificate import certificate_page
 from ..receipts.filing import receipt_by_id
 from ..receipts.printing import Issuer
+from ..receipts.receipt import Receipt
 from .certificates import setting_of
-from .model import Request, RequestStatus
+from .model import Request, RequestKind, RequestStatus
 
 SUMMARY = "summary.csv"
 APART = "unconfirmed/"
 
+_IN_PARTS = (RequestKind.CORRECTION, RequestKind.MEMORIES)
 _COLUMNS = ("reference", "kind", "regulation", "received", "due", "overdue", "status", "closed")
 _FORMULA = re.compile(r"""(^|[,;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 """After a separator too: in some languages a spreadsheet splits the line there, whatever the quotes."""
@@ -28,7 +31,7 @@ _FORMULA = re.compile(r"""(^|[,;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])
 
 @dataclass(frozen=True)
 class Papers:
-    """A request's latest receipt, as files."""
+    """One of a request's receipts, as files."""
 
     stem: str
     stands: bool
@@ -39,19 +42,28 @@ class Papers:
     note: str
 
     @classmethod
-    def of(cls, ledger: Ledger, request: Request, issuer: Issuer | None) -> "Papers | None":
+    def all_of(cls, ledger: Ledger, request: Request, issuer: Issuer | None) -> list["Papers"]:
+        """Return the papers of each verified part of an answer, and last those of the latest receipt."""
         if not request.receipts:
-            return None
-        receipt = receipt_by_id(ledger, request.receipts[-1])
-        setting = setting_of(ledger, receipt)
+            return []
+        stem, in_parts = file_stem(request.reference), request.kind in _IN_PARTS
+        parts = [receipt_by_id(ledger, each) for each in request.receipts[:-1] if in_parts]
+        verified = (each for each in parts if each.verdict is Verdict.VERIFIED)
+        named = [(f"{stem}_{each.certificate.certificate_id[:8]}", each) for each in verified]
+        named.append((stem, receipt_by_id(ledger, request.receipts[-1])))
+        return [cls._of(ledger, request, issuer, *each) for each in named]
+
+    @classmethod
+    def _of(
+        cls, ledger: Ledger, request: Request, issuer: Issuer | None, stem: str, receipt: Receipt
+    ) -> "Papers":
+        setting, is_verified = setting_of(ledger, receipt), receipt.verdict is Verdict.VERIFIED
         return cls(
-            file_stem(request.reference),
-            receipt.complete and request.status is RequestStatus.DONE and not setting.came_back,
+            stem,
+            is_verified and request.status is RequestStatus.DONE and not setting.came_back,
             receipt.certificate.subject_id is not None,
             {".json": receipt.to_json(), ".html": certificate_page(ledger, receipt, setting, issuer)},
-            ". ".join(filter(None, (_later_look(setting.later), receipt.warning)))
-            if receipt.complete
-            else "",
+            ". ".join(filter(None, (_later_look(setting.later), receipt.warning))) if is_verified else "",
         )
 
     @property
@@ -68,11 +80,17 @@ class Summary:
 
     def add(self, request: Request, file: str, note: str) -> None:
         fields = request.to_dict()
-        cells = [*(fields[name] or "" for name in _COLUMNS), " ".join(request.subject_ids), file, note]
+        cells = [*(fields[name] or "" for name in _COLUMNS), " ".join(request.ids_in_words), file, note]
         self._writer.writerow([*(_FORMULA.sub(r"\1'", str(cell)) for cell in cells), request.key])
 
     def text(self) -> str:
         return f"\ufeff{self._sheet.getvalue()}"
+
+
+def without_papers(request: Request) -> str:
+    """Return the summary's note for a request that has no receipt."""
+    is_placed = request.kind is RequestKind.RESTRICTION and request.status is RequestStatus.DONE
+    return "the restriction was placed: the person's timeline has its entry" if is_placed else ""
 
 
 def _later_look(later: ReceiptEntry | None) -> str:

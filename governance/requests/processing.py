@@ -15,37 +15,31 @@ from ...ledger import Ledger, QuietusError
 from ...ledger.transaction import Transaction
 from ..actor import actor_fields
 from ..erasure.preview import Preview, preview
-from ..erasure.procedure import clear, conclude
 from ..erasure.run import ErasureRun
 from ..erasure.scope import Scope
-from ..errors import LegalHoldError, NotFoundError
-from ..export import export
-from ..log.entries import FenceEntry, RequestEntry, of_type
-from ..log.reports import Verdict
-from ..receipts.filing import receipt_by_id
-from ..receipts.receipt import Receipt
-from ..state.fence import ReadmittedError
+from ..errors import NotFoundError
+from ..log.entries import RequestEntry
+from ..reads import reads_of
 from ..state.holds import holds_on
 from ..state.lease import Lease
-from ..state.subject_log import SubjectLog
 from ..stores.store_set import StoreSet
 from ..subjects import SubjectRef, alias_texts
 from ..together import Paused, Together, alone
 from ..validation import require_timeout
 from .answers import Answer as Answer
 from .answers import Obstacle
+from .kinds.documents import hand_over, has_read_log
+from .kinds.erasure import erase
+from .kinds.mentions import person_of
+from .kinds.receipts import answer_in_log
+from .kinds.restriction import place_restriction
 from .model import Request, RequestKind, RequestStatus, Step
 from .model import Resolver as Resolver
 from .register import Register, Who
-from .waiting import AccessRequests
+from .waiting import OwedDocuments
 
 T = TypeVar("T")
 
-_STATUS_OF = {
-    Verdict.VERIFIED: RequestStatus.DONE,
-    Verdict.UNKNOWN: RequestStatus.UNKNOWN,
-    Verdict.STILL_PRESENT: RequestStatus.STILL_PRESENT,
-}
 _TO_DECIDE = {
     RequestKind.CORRECTION: Obstacle.NEEDS_CORRECTION,
     RequestKind.MEMORIES: Obstacle.NEEDS_MEMORIES,
@@ -91,7 +85,7 @@ class Run:
         self._stores, self._register, self._dry_run = stores, register, dry_run
         self._resolver = cache(partial(_checked_ids, resolver)) if resolver else None
         self._timeout, self._deliver = timeout, deliver
-        self._access_requests = AccessRequests(stores, register, self._resolver)
+        self._owed = OwedDocuments(stores, register, self._resolver)
 
     def answers(self, keys: Sequence[str], expected: Mapping[str, str] | None) -> Iterator[Answer]:
         """Answer each request, unless its `confirmation` is not the one expected."""
@@ -123,6 +117,13 @@ class Run:
             entry, request = self._read(key)
             if request.status.closed or not self._oversight.may_run(request):
                 return Answer(request)
+            if begun := self._answered_so_far(entry, request):
+                confirmation = self._confirmation(begun)
+                return (
+                    replace(begun, confirmation=confirmation, request=request)
+                    if self._dry_run
+                    else record(self._register, key, request, begun)
+                )
             found = self._identify(request, entry.has_fixed_ids)
             ids = found.request.subject_ids
             refs = self._stores.person(ids).refs if ids else ()
@@ -131,7 +132,7 @@ class Run:
                 put_off.append(key)
                 return None
             found = found if found.obstacle else self._look_up(found.request)
-            confirmation = self._confirmation(found.request)
+            confirmation = self._confirmation(found)
             if self._dry_run:
                 return replace(found, confirmation=confirmation)
             if expected not in (None, confirmation):
@@ -141,9 +142,9 @@ class Run:
                     if failed
                     else Answer(request).stopped_by(Obstacle.CHANGED)
                 )
-            step = found if found.obstacle else self._act(found)
+            step = found if found.obstacle else self._act(found, entry.resolved)
             if not (isinstance(step, Paused) and step.run.waits_for_batch):
-                return _record(self._register, key, request, alone(step))
+                return record(self._register, key, request, alone(step))
             self._busy.update(refs)
             return Paused(
                 step.run, partial(self._guarded, partial(self._finish, entry, request, step.finish))
@@ -158,13 +159,22 @@ class Run:
                 return Answer(now) if now.status.closed else Answer(now).stopped_by(Obstacle.CHANGED)
             if now.status.closed:  # Another run has answered it, or its person was readmitted and withdrew.
                 return Answer(now)
-            return _record(self._register, begun.request, before, finish())
+            return record(self._register, begun.request, before, finish())
 
     def _read(self, key: str) -> tuple[RequestEntry, Request]:
         with self._stores.ledger.read() as view:
             if not (entry := self._register.entry(view, key)):
                 raise NotFoundError("the register has no request with this reference")
             return entry, self._register.request(view, entry)
+
+    def _answered_so_far(self, entry: RequestEntry, request: Request) -> Answer | None:
+        """Return what somebody's answers have come to, if a request of such a kind has had any."""
+        if not request.kind.needs_decisions:
+            return None
+        refs = person_of(self._stores, request).refs
+        found = answer_in_log(self._stores.ledger, request, refs, entry.resolved)
+        is_open = found and found.request.status is RequestStatus.OPEN
+        return found.stopped_by(_TO_DECIDE[request.kind]) if found and is_open else found
 
     def _identify(self, request: Request, has_fixed_ids: bool) -> Answer:
         """Return the request as open, with all of its person's ids, or why there are none."""
@@ -177,42 +187,52 @@ class Run:
             request, looked_up = replace(request, subject_ids=tuple(dict.fromkeys(ids))), True
         if request.subject_ids:
             return Answer(request)
-        if not request.email:
-            return Answer(request).stopped_by(Obstacle.NOT_NAMED)
+        needs_no_id = request.kind is RequestKind.MENTIONS  # Others may speak of one who has no account.
+        if not request.email_to_look_up:
+            return Answer(request) if needs_no_id else Answer(request).stopped_by(Obstacle.NOT_NAMED)
         if (found := self._preview(request.email_as_ids)).data_found:
             return Answer(request, preview=found).stopped_by(Obstacle.EMAIL_IS_ID)
+        if needs_no_id:
+            return Answer(request)
         return _matches_nobody(request, found, Obstacle.NO_MATCH if looked_up else Obstacle.NO_MAP)
 
     def _look_up(self, request: Request) -> Answer:
-        if request.kind in _TO_DECIDE:
-            return Answer(request).stopped_by(_TO_DECIDE[request.kind])
-        if request.kind not in (RequestKind.ERASURE, RequestKind.ACCESS):
+        """Return what running the request would act on, or what stands in its way."""
+        kind, stores = request.kind, self._stores
+        if kind is RequestKind.MENTIONS:
+            return Answer(request).stopped_by(Obstacle.NEEDS_REVIEW)
+        if kind is RequestKind.READS and not has_read_log(stores.ledger):
+            return Answer(request).stopped_by(Obstacle.READS_NOT_LOGGED)
+        if kind is RequestKind.SCOPE:
             return Answer(request).stopped_by(Obstacle.UNSUPPORTED, f"no run answers {request.kind}")
-        if request.kind is RequestKind.ERASURE:
-            refs = self._stores.person(request.subject_ids).refs
-            with self._stores.ledger.read() as view:
-                holds = holds_on(view, refs)
+        person = stores.person(request.subject_ids)
+        if kind.erases_all:
+            with stores.ledger.read() as view:
+                holds = holds_on(view, person.refs)
             if holds:
                 shown = self._preview(request.subject_ids) if self._dry_run else None
                 return Answer(request, preview=shown).stopped_by(Obstacle.HELD, ", ".join(holds))
-            if access := self._access_requests.before(request):
-                return Answer(request, waits_for=access.reference).stopped_by(
-                    Obstacle.WAITS, access.reference
-                )
-        if (found := self._preview(request.subject_ids)).data_found:
-            return Answer(request, preview=found)
-        return _matches_nobody(request, found, Obstacle.NEVER_HELD)
+            if owed := self._owed.before(request):
+                return _waits(Answer(request), owed)
+        found = Answer(request, preview=(seen := self._preview(request.subject_ids)))
+        if not (seen.data_found or (kind is RequestKind.READS and reads_of(stores, person, wait=False))):
+            return _matches_nobody(request, seen, Obstacle.NEVER_HELD)
+        return found.stopped_by(_TO_DECIDE[kind]) if kind.needs_decisions else found
 
-    def _confirmation(self, request: Request) -> str:
+    def _confirmation(self, found: Answer) -> str:
         """Return a keyed digest of what running the request would do, and to whom."""
+        request = found.request
         refs = sorted(self._stores.person(request.subject_ids).refs) if request.subject_ids else []
         terms = [request.key, request.kind, refs, request.receipts, request.status is RequestStatus.UNMATCHED]
         return self._stores.ledger.lookup.reference("confirmation", json.dumps(terms))
 
-    def _act(self, found: Answer) -> Answer | Paused[Answer]:
-        if found.request.kind is RequestKind.ACCESS:
-            return _export(self._stores, found, self._timeout, self._deliver)
-        return _erase(self._stores, self._register, found, self._timeout, self._in_batch)
+    def _act(self, found: Answer, since: int) -> Answer | Paused[Answer]:
+        if found.request.kind.is_delivered:
+            return hand_over(self._stores, found, self._timeout, self._deliver)
+        if found.request.kind is RequestKind.RESTRICTION:
+            return place_restriction(self._stores, found, since)
+        assert found.request.kind.erases_all
+        return erase(self._stores, found, since, self._timeout, self._in_batch)
 
     def _preview(self, ids: Sequence[str]) -> Preview:
         stores = self._stores
@@ -227,79 +247,20 @@ def _checked_ids(resolver: Resolver, email: str) -> list[str]:
     return alias_texts(resolver(email))
 
 
+def _waits(found: Answer, owed: Request) -> Answer:
+    return replace(found, waits_for=owed.reference).stopped_by(
+        Obstacle.WAITS, f"{owed.kind} request {owed.reference}"
+    )
+
+
 def _matches_nobody(request: Request, found: Preview, obstacle: Obstacle) -> Answer:
     """Call a request unmatched only if every store was read."""
     doubt = next((copy.reason for store in found.stores for copy in store.copies if copy.reason), None)
     return Answer(request, preview=found).stopped_by(Obstacle.NOT_ALL_READ if doubt else obstacle, doubt)
 
 
-def _erase(
-    stores: StoreSet, register: Register, found: Answer, timeout: float, in_batch: bool
-) -> Answer | Paused[Answer]:
-    request, key, person = found.request, found.request.key, stores.person(found.request.subject_ids)
-    with stores.ledger.read() as view:
-        log, entry = SubjectLog.read(view, person.refs), register.entry(view, key)
-    assert entry
-    fences = (each.index for each in of_type(log.entries, FenceEntry) if each.answers == key)
-    begun = next((index for index in fences if index >= entry.resolved), None)
-    own = [each for each in log.receipts if each.request and each.request.key == key]
-    earlier = [each.id for each in own]
-    # A run that was killed between the receipt and the register has left its answer in the log.
-    if (
-        own
-        and own[-1].index >= entry.resolved
-        and all(each.verified for each in log.receipts if each.index >= own[-1].index)
-        and set(person.refs) <= set(own[-1].subjects)
-    ):
-        return _answered(found, earlier, receipt_by_id(stores.ledger, own[-1].id))
-    dates = {"received": request.received.isoformat(), "due": request.due.isoformat()}
-    signed = {"key": key, "reference": request.reference, "regulation": request.regulation, **dates}
-    scope = Scope.erasure(person, "the person", resumes=begun, extra={"request": signed})
-    run = ErasureRun(stores, scope, timeout, in_batch=in_batch)
-
-    def finish() -> Answer:
-        try:
-            return _answered(found, earlier, stores.announce(conclude(run)))
-        except (ReadmittedError, LegalHoldError) as error:
-            return _refused(found, error)
-
-    try:
-        clear(run)
-    except (ReadmittedError, LegalHoldError) as error:
-        return _refused(found, error)
-    return Paused(run, finish)
-
-
-def _refused(found: Answer, error: ReadmittedError | LegalHoldError) -> Answer:
-    return found.stopped_by(
-        Obstacle.HELD if isinstance(error, LegalHoldError) else Obstacle.READMITTED, error
-    )
-
-
-def _answered(found: Answer, earlier: Sequence[str], receipt: Receipt) -> Answer:
-    request = found.request
-    receipts = (*request.receipts, *earlier, receipt.certificate.certificate_id)
-    request = replace(request, status=_STATUS_OF[receipt.verdict], receipts=tuple(dict.fromkeys(receipts)))
-    done = replace(found, request=request, receipt=receipt)
-    return (
-        done.stopped_by(Obstacle.NOT_VERIFIED, receipt.downstream_error) if receipt.downstream_error else done
-    )
-
-
-def _export(
-    stores: StoreSet, found: Answer, timeout: float, deliver: Callable[[Answer], None] | None
-) -> Answer:
-    found = replace(found, export=(made := export(stores, stores.person(found.request.subject_ids), timeout)))
-    if not made.complete:
-        return found.stopped_by(Obstacle.EXPORT_INCOMPLETE)
-    if not deliver:
-        return found.stopped_by(Obstacle.EXPORT_WAITS)
-    done = replace(found, request=replace(found.request, status=RequestStatus.DONE))
-    deliver(done)
-    return done
-
-
-def _record(register: Register, key: str, before: Request, result: Answer) -> Answer:
+def record(register: Register, key: str, before: Request, result: Answer) -> Answer:
+    """Put an answer in the register."""
     after, by = result.request, actor_fields()
 
     def work(transaction: Transaction) -> Request:

@@ -26,7 +26,7 @@ from ..log.reports import Verdict
 from ..state.fence import fence_on
 from ..state.request_links import interim_keeper, link_facts, unname_request
 from ..subjects import SubjectRef, subject_ref
-from .model import PastStep, Regulation, Request, RequestKind, RequestStatus, Step, Submission
+from .model import PastStep, Regulation, Request, RequestKind, RequestStatus, Step, Submission, stand_in
 
 T = TypeVar("T")
 
@@ -182,6 +182,8 @@ class Register:
                 state["clears"] = stale
         if status.closed and not entry.closed:
             state["closed"], who = date.today().isoformat(), self.who(transaction, entry)
+            if state["kind"] == RequestKind.MENTIONS:  # Its name and email were the terms.
+                who = Who(who.subject_ids)
             if status is RequestStatus.DONE and who.subject_ids:
                 state["keeper"] = state["about"]["ids"][0]
                 vault.put_sealed(state["keeper"], f"request/{key}", asdict(who))
@@ -194,6 +196,7 @@ class Register:
         key = entry.request
         unname_request(transaction, entry)
         transaction.vault.shred_locator(key)
+        transaction.vault.shred_locator(subject_ref(self.ledger, stand_in(key)))
         clears = [f"request/{key}", *link_facts(key, entry.about)]
         transaction.append("request_expiry", request=key, subjects=[key], clears=clears)
 

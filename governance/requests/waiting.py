@@ -1,4 +1,7 @@
-"""An erasure waits for the same person's access request that was received no later, or it would empty it."""
+"""An erasure waits for the same person's access or reads request that was received no later.
+
+Otherwise it would empty that request's answer.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,33 +10,35 @@ from functools import cached_property
 from ...ledger import QuietusError
 from ..log.entries import RequestEntry, read_facts
 from ..stores.store_set import StoreSet
+from .kinds.documents import has_read_log
 from .model import Request, RequestKind, Resolver
 from .register import Register
 
 _ANYONE = "anyone"
 
 
-class AccessRequests:
-    """The open access requests, for one run."""
+class OwedDocuments:
+    """The open requests for a document, for one run."""
 
     def __init__(self, stores: StoreSet, register: Register, resolver: Resolver | None) -> None:
         self._stores, self._register, self._resolver = stores, register, resolver
+        self._has_read_log = has_read_log(stores.ledger)
 
     def before(self, erasure: Request) -> Request | None:
-        """Return an access request that this erasure must wait for."""
+        """Return a request that this erasure must wait for."""
         register, marks = self._register, list(self._marks(erasure))
         keys = {key for mark in (*marks, _ANYONE) for key in self._by_mark.get(mark, ())}
         with register.ledger.read() as view:  # It may have come in since the run began.
             keys |= {e.request for mark in marks for e in read_facts(view, f"asked/{mark}", RequestEntry)}
             entries = filter(None, (register.entry(view, key) for key in sorted(keys)))
-            owed = (e for e in entries if _is_open_access(e) and e.received <= erasure.received.isoformat())
+            owed = (e for e in entries if self._is_owed(e) and e.received <= erasure.received.isoformat())
             return next((register.request(view, each) for each in owed), None)
 
     @cached_property
     def _by_mark(self) -> dict[str, set[str]]:
         """The requests' keys, by each reference to an id or an email of their person's."""
         register, keys = self._register, defaultdict[str, set[str]](set)
-        for entry, request in register.each([*filter(_is_open_access, register.entries())], register.request):
+        for entry, request in register.each([*filter(self._is_owed, register.entries())], register.request):
             marks = list(self._marks(request))
             if self._resolver and request.email and not entry.has_fixed_ids:
                 try:
@@ -49,6 +54,7 @@ class AccessRequests:
         if request.email:
             yield self._register.email_key(request.email)
 
-
-def _is_open_access(entry: RequestEntry) -> bool:
-    return entry.kind == RequestKind.ACCESS and not entry.closed
+    def _is_owed(self, entry: RequestEntry) -> bool:
+        """If no read was ever logged, an erasure takes nothing from the answer about them."""
+        is_reads = entry.kind == RequestKind.READS and self._has_read_log
+        return (entry.kind == RequestKind.ACCESS or is_reads) and not entry.closed
