@@ -1,9 +1,9 @@
 """What a call to a store means, and how it ended, in terms that every store shares."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 
@@ -73,6 +73,8 @@ class Call:
     """It is a read for which the store makes new text from the data, so its answer cannot be filtered."""
     reading: object = None
     """The request as the adapter parsed it. Only the adapter's own `outcome` reads it."""
+    arguments: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
+    """Of a method that adds: its arguments by name. Only the adapter's own `fields` reads them."""
 
 
 @dataclass(frozen=True, slots=True)

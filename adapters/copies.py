@@ -25,6 +25,8 @@ class Doubt(StrEnum):
     UNSCRUBBED_FILES = "unscrubbed_files"
     REPLACED_PARTS = "replaced_parts"
     OTHER_ID = "other_id"
+    AWAITS_REVIEW = "awaits_review"
+    HELD_FOR_ANOTHER = "held_for_another"
     UNFINISHED = "unfinished"
     """Time ran out after some rows had been found."""
     UNREADABLE = "unreadable"

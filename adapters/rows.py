@@ -13,6 +13,7 @@ from uuid import UUID
 
 from .answers import field_of
 from .calls import ObjectId, as_minted
+from .fields import people_in as named_in
 
 _IDS = ("memory_id", "id", "uuid", "uuid_")
 _CONTAINERS = {
@@ -97,11 +98,9 @@ class Answer:
 def people_in(row: Any, owner_fields: Sequence[str], further_fields: Sequence[str] = ()) -> list[str]:
     """Return the ids of the people whom a row names as its own."""
     values = [field_of(row, name) for name in owner_fields]
-    if further_fields:
-        metadata = field_of(row, "metadata")
-        values += [field_of(each, name) for each in (row, metadata) for name in further_fields]
     flat = (each for value in values for each in (value if isinstance(value, list) else (value,)))
-    return [str(each) for each in flat if _is_id(each)]
+    further = named_in(row, further_fields) if further_fields and isinstance(row, Mapping) else ()
+    return [*(str(each) for each in flat if _is_id(each)), *further]
 
 
 def returned(

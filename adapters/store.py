@@ -8,6 +8,7 @@ from typing import Any, Self
 from .answers import Hit, scores_in
 from .calls import Call, ObjectId, Outcome, Status, error_class
 from .copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery, UnclaimedRow
+from .fields import Fields
 from .loop import HomeLoop
 from .own_copies import OwnCopies
 from .queue import Queue
@@ -114,6 +115,11 @@ class Store(ABC):
     scanning: Scanning | None = None
     """Set if everyone's rows can be read page by page. Any other store is read one subject at a time."""
 
+    subject_fields: frozenset[str] = frozenset()
+    """The further fields whose value is a person's id, as the ledger last gave them."""
+    asked_fields: frozenset[str] = frozenset()
+    """Those that this process was given as an option."""
+
     settle_after: int | None = None
     """For a remote store: seconds after which a write without an outcome has landed or is lost."""
     loop: HomeLoop | None = None
@@ -199,6 +205,10 @@ class Store(ABC):
 
     def own_copies(self) -> OwnCopies | None:
         """Return the replica's own copies, if they can be declared ephemeral."""
+        return None
+
+    def fields(self) -> Fields | None:
+        """Return how to find the rows that name a person outside `user_id`, if the store can."""
         return None
 
     def has_moved(self) -> bool:

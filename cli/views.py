@@ -31,6 +31,8 @@ def outcome(receipt: Receipt) -> Text:
         return verdict_words(receipt.verdict)
     if receipt.derived and receipt.derived.remaining:
         return styled(f"own data verified, {receipt.derived.remaining} derived not erased", "yellow")
+    if receipt.notice:
+        return styled("own data verified, but seen as a speaker in other users' rows", "yellow")
     if not receipt.data_found:
         return styled("no data found", "cyan")
     if receipt.warning:
@@ -46,7 +48,9 @@ def outcome(receipt: Receipt) -> Text:
 def show_receipt(out: Output, receipt: Receipt) -> None:
     certificate = receipt.certificate
     out.line(styled("Result: ", "bold"), outcome(receipt))
-    if not receipt.data_found and receipt.verdict is Verdict.VERIFIED:
+    if receipt.notice:
+        out.line(f"{receipt.notice}.")
+    elif not receipt.data_found and receipt.verdict is Verdict.VERIFIED:
         out.line("Nothing was ever seen under this id, so this proves no erasure. Check its spelling.")
     elif receipt.kind is Kind.CORRECTION:
         out.line("This receipt is about the correction of one memory. It counts that memory's old versions.")

@@ -101,7 +101,7 @@ class Pool:
         return True
 
 
-def wait_for_all(work: Mapping[T, Future[None]], until: float) -> list[T]:
+def wait_for_all(work: Mapping[T, Future[Any]], until: float) -> list[T]:
     """Wait until all the work is done or the time is up. Return the keys of the work that is not done."""
     done, late = wait(work.values(), max(0, until - time.monotonic()))
     for future in done:

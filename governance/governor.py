@@ -32,6 +32,7 @@ from .history.queries import AsOf, Axis, Provenance, as_of, provenance_of
 from .history.timeline import Event, Timeline
 from .holds import Holds
 from .log.reports import Kind
+from .mentions.inferred import inferred, review_inferred
 from .mentions.model import Mentions, Review
 from .mentions.reasons import KeptMention, kept_mentions
 from .mentions.review import review_mentions
@@ -50,6 +51,7 @@ from .scrub.procedure import ScrubReport, scrub
 from .sealing.procedure import Progress, SealReport, convert
 from .state.fence import readmit
 from .state.leaving import leave_all
+from .stores.fields import ask_each_for_fields
 from .stores.person import Person
 from .stores.roster import Instance, list_instances, retire, retire_dead
 from .stores.store_set import OnDelete, Policy, StoreSet, as_store
@@ -82,6 +84,7 @@ class Governor:
         on_receipt: Callable[[Receipt], object] | None = None,
         watch_days: float = 90,
         keep_content: bool = False,
+        subject_fields: Iterable[str] | Mapping[str, Iterable[str]] = (),
         log_reads: bool = False,
         read_log_days: float = DEFAULT_DAYS,
     ) -> None:
@@ -94,6 +97,7 @@ class Governor:
         watch = timedelta(days=require_number("watch_days", watch_days, 36500))
         read_days = days_to_keep(log_reads, read_log_days)
         adapted = {require_name("a store", name): as_store(client) for name, client in (stores or {}).items()}
+        ask_each_for_fields(adapted, subject_fields)
         opened = ledger if isinstance(ledger, LazyLedger) else Ledger.shared(ledger)
         self.store_set = StoreSet(
             opened, adapted, Policy(OnDelete(on_delete), on_receipt, watch, keep_content)
@@ -272,6 +276,28 @@ class Governor:
         self.store_set.adopt_loop()
         work = partial(self.correct, memory_id, text, expected, **options)
         return await self.store_set.threads.erasures.run(work)
+
+    def inferred(
+        self, subject_id: SubjectId, *, store: str | None = None, timeout: float = DEFAULT_TIMEOUT
+    ) -> Mentions:
+        """Return the undecided memories that were inferred from calls in which the person spoke."""
+        return inferred(self._readable(timeout), subject_id, store=store, timeout=timeout)
+
+    def review_inferred(
+        self,
+        subject_id: SubjectId,
+        decisions: Mapping[str, Review],
+        *,
+        requested_by: str = "system",
+        store: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> Receipt:
+        """Erase or keep each of those, by its key. If the person is erased, return a new receipt of that."""
+        stores = self._readable(timeout)
+        receipt = review_inferred(
+            stores, subject_id, decisions, requested_by=requested_by, store=store, timeout=timeout
+        )
+        return close_answered(self.ledger, receipt)
 
     def apply_retention(
         self, rules: Iterable[RetentionRule], *, dry_run: bool = False, repeat: bool = True

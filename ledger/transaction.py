@@ -174,7 +174,7 @@ class Transaction(View):
             self.known_facts.pop(name, None)
         if entry_type == "write":
             execute("INSERT INTO unsettled VALUES (?)", (index,))
-        elif entry_type == "restriction":
+        elif entry_type in ("restriction", "subject_fields"):
             self.require_schema(SCHEMA_WITH_RESTRICTIONS)
         if "settles" in fields:
             self.known_unsettled.discard(fields["settles"])

@@ -19,6 +19,7 @@ from ..adapters.http.store import RoutedStore
 from ..adapters.inference import known_classes
 from ..governance import Governor, InvalidInputError
 from ..governance.reads import DEFAULT_DAYS, days_to_keep
+from ..governance.stores.fields import subject_field_names
 from ..governance.stores.governed import GovernedStore
 from .in_place import govern_in_place
 from .wrapping import (
@@ -50,6 +51,11 @@ def install(**options: Unpack[Options]) -> "Installation":
         if _active:
             clients = _active[0]._clients
             refuse_more_sealing(options, clients.sealed, "Quietus is already installed", "install")
+            if more := subject_field_names(options.get("subject_fields", ())) - clients.subject_fields:
+                raise InvalidInputError(
+                    f"Quietus is already installed without `{min(more)}` in `subject_fields`: "
+                    "pass it to the first install()"
+                )
             refuse_unlogged(options, clients.logs_reads, "Quietus is already installed", "install")
             warn_of_another_ledger(
                 clients.ledger.location, options.get("ledger"), "Quietus is already installed"
@@ -95,6 +101,7 @@ class _Clients:
         self.ledger, self.sealed = lazily(options.get("ledger")), sealed_fields(options)
         self.logs_reads = options.get("log_reads", False)
         days_to_keep(self.logs_reads, options.get("read_log_days", DEFAULT_DAYS))
+        self.subject_fields = subject_field_names(options.get("subject_fields", ()))
         Governor(self.ledger, **self._policy).store_set.open_if_up()  # Refuses bad options, or a wrong key.
         pinned: Options = {**options, "ledger": self.ledger}
         self._wrap = functools.partial(wrap, **pinned)

@@ -20,6 +20,7 @@ from ..governance.jobs.replica_poller import start_polling
 from ..governance.reads import logs_reads
 from ..governance.recovery.replay import keep_journal
 from ..governance.stores.ephemeral import is_ephemeral
+from ..governance.stores.fields import ask_for_fields, open_fields
 from ..governance.stores.opening import open_soon
 from ..governance.stores.sealing import (
     ask_to_seal,
@@ -64,6 +65,7 @@ class Options(TypedDict, total=False):
     rate_share: float
     seal: bool
     seal_fields: Sequence[str]
+    subject_fields: Sequence[str]
 
 
 @overload
@@ -86,6 +88,7 @@ def wrap(client: Any = _NO_CLIENT, **options: Unpack[Options]) -> Any:
         sealed = keys.fields if keys and keys.is_wanted else None
         refuse_more_sealing(options, sealed, "this client is already wrapped", "wrap")
         refuse_unlogged(options, logs_reads(wrapped._self_stores), "this client is already wrapped", "wrap")
+        _add_fields(wrapped._self_stores, options.get("subject_fields", ()))
         _use_again(wrapped._self_stores)
         return client
     if isinstance(client, type):
@@ -143,6 +146,13 @@ def lazily(ledger: Location | Ledger | LazyLedger | None) -> LazyLedger:
     return ledger if isinstance(ledger, LazyLedger) else LazyLedger(ledger)
 
 
+def _add_fields(stores: StoreSet, names: Sequence[str]) -> None:
+    """Give more subject fields to a client that is already wrapped. Left out, they would go unerased."""
+    ask_for_fields(stores.adapter, names)
+    if names and stores.is_open:
+        open_fields(stores.ledger, stores.adapter, stores.choose().instance)
+
+
 def _use_again(stores: StoreSet) -> None:
     """In a forked child, start answering erasures."""
     if not stores.is_open:
@@ -174,6 +184,7 @@ def _governor_for(
     if slots and not seal and (earlier := governor_under(slots)):
         warn_of_another_ledger(earlier.store_set.location, ledger)
         refuse_unlogged(policy, logs_reads(earlier.store_set), "this client is already wrapped", "wrap")
+        _add_fields(earlier.store_set, policy.get("subject_fields", ()))
         return earlier
     if settle_after is not None and store.settle_after is not None:
         store.settle_after = math.ceil(require_number("settle_after", settle_after, 86400))

@@ -134,6 +134,10 @@ class History:
             with self._connect() as connection, _writing(connection):
                 marks.add(connection, ids, self._written_for(subject))
 
+    def rows(self, table: str, where: str, *parameters: str) -> list[dict[str, Any]]:
+        """Return the rows that meet a condition, oldest first."""
+        return self._select(f"SELECT * FROM {table} WHERE {where} ORDER BY +rowid", *parameters)
+
     def has_rows(self) -> bool:
         return bool(self._select("SELECT 1 FROM history UNION ALL SELECT 1 FROM messages LIMIT 1"))
 

@@ -42,7 +42,10 @@ OF_USER = (
     "AND (instr(session_scope, ?1) OR instr(session_scope, ?2))"
 )
 """A condition on the messages, whose parameters are `user_id=` and an id, as it is and escaped."""
+OF_SPEAKER = "name IS NOT NULL AND length(name) >= length(?1) AND instr(name, ?1)"
+"""A condition on the messages, whose parameter is a name that theirs contains."""
 _INDEXES = {
+    "quietus_by_speaker": "messages (length(name)) WHERE name IS NOT NULL",
     "quietus_by_memory": f"history ({prefix_of('memory_id')})",
     "quietus_by_user": f"messages ({_bucket_of('session_scope')})",
     "quietus_by_mark": "quietus_marks (mark)",

@@ -25,6 +25,7 @@ from ..recovery.replay import keep_journal
 from ..requests.processing import Resolver
 from ..requests.resolver import http_resolver
 from ..stores.ephemeral import is_ephemeral
+from ..stores.fields import ask_for_fields
 from ..stores.sealing import ask_to_seal, wants_seal
 from ..validation import require_name
 from .environment import Variables, exported, read_environment
@@ -151,6 +152,7 @@ class Deployment:
                 ask_to_seal(store, fields, ledger_is_named=is_named, begins=serves)
         else:
             store = open_remote(settings, self.folder)
+        ask_for_fields(store, settings.subject_fields)
         if settings.backup_retention_days is not None:
             store.backup_retention_days = settings.backup_retention_days
         return store

@@ -77,6 +77,7 @@ class Settings(BaseModel):
 
 class StoreSettings(Settings):
     backup_retention_days: Annotated[int, Field(ge=0, le=36500)] | None = None
+    subject_fields: list[str] = []
 
 
 class PythonStore(StoreSettings):

@@ -7,6 +7,7 @@
 | a replica made one of the subject's objects, or had copies before the ledger | that replica |
 | a baseline found the subject at a place | any instance at that place |
 | a place had rows before the ledger, and no full baseline since | any instance at that place |
+| an instance had rows before its place had `subject_fields` | that instance |
 | a live process has a copy of a client's memory that the subject may be in | that process |
 
 The ledger's other stores are only named in the receipt, as not covered.
@@ -20,6 +21,7 @@ from ..log.entries import (
     InstanceEntry,
     OutcomeEntry,
     RetirementEntry,
+    SubjectFieldsEntry,
     WriteEntry,
     base_of,
     parse_entry,
@@ -103,6 +105,7 @@ def unread_instances(
     signs = [
         *_signs(view, log, given, list(known.values())),
         *anybodys.last_writes.items(),
+        *(_before_subject_fields(view) if all_places else ()),
         *last_signs_in_forks(view, given, log, anybodys),
     ]
     last_signs = dict(sorted(signs, key=lambda sign: sign[1]))
@@ -158,6 +161,12 @@ def _signs(
             yield each.instance, -1
     for place in {each.place for each in given if each.store.replica}:
         yield from ((instance, -1) for instance in _makers(view, log, place, given))
+
+
+def _before_subject_fields(view: View) -> Iterator[tuple[str, int]]:
+    """Yield the instances whose rows may name anyone in a field that no write was then checked for."""
+    for setting in read_facts(view, "subject_fields", SubjectFieldsEntry):
+        yield from ((instance, setting.index) for instance in setting.older)
 
 
 def _makers(view: View, log: SubjectLog, place: str, given: Sequence[GovernedStore]) -> Iterator[str]:

@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from ..fields.holds import people_within
 from ..log.reports import Derived
 from ..receipts.ids import IdReport, unseen_ids_warning
 from ..state.holds import holds_on
@@ -64,12 +65,16 @@ def preview(run: ErasureRun, *, every_class: bool = True) -> Preview:
     refs = run.person.refs
     run.ledger.flush()
     shares = run.run_round(lambda share: share.look(every_class=every_class), may_write=False)
+    others = people_within(run.stores, run.person.ids, run.deadline)
     run.ledger.flush()
     with run.ledger.read() as view:
-        log, holds = run.subject_log(view), tuple(holds_on(view, refs))
+        log, holds = (
+            run.subject_log(view),
+            tuple(dict.fromkeys(holds_on(view, refs) + holds_on(view, others, ()))),
+        )
         listed = (each for share in shares for seen in share.before.values() for each in seen.objects)
         lineage = descendants(view, refs, {view.vault.reference(*each) for each in listed})
-        others = decide(run.observations(view, log, lineage)).other_instances
+        unread = decide(run.observations(view, log, lineage)).other_instances
     stores = [
         StorePreview(
             share.governed.name,
@@ -83,7 +88,7 @@ def preview(run: ErasureRun, *, every_class: bool = True) -> Preview:
         )
         for share in shares
     ]
-    for report in map(report_of, others):
+    for report in map(report_of, unread):
         copies = tuple(CopyPreview(copy.name, copy.remaining, copy.reason) for copy in report.copies)
         stores.append(StorePreview(report.name, report.kind, report.instance, copies))
     run.derived_before = remaining(lineage)

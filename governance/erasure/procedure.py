@@ -15,6 +15,7 @@ from ...adapters.copies import CopyClass, RowForm
 from ...ledger import QuietusError
 from ...ledger.transaction import Transaction
 from ..errors import LegalHoldError, ManifestChangedError
+from ..fields.holds import people_within
 from ..log.reports import Kind, Verdict
 from ..receipts.receipt import Receipt
 from ..state.fence import ReadmittedError, fence_on, lift_fence, raise_fence, was_readmitted
@@ -185,12 +186,13 @@ def _fence_and_drain(run: ErasureRun) -> None:
     for governed in run.stores:
         governed.use()
     tags = EarlyTags.read_if_needed(run.ledger, refs)
+    others = people_within(run.stores, run.person.ids, run.halfway())
 
     def fence(transaction: Transaction) -> tuple[Scope, list[SubjectRef]] | QuietusError:
         """A refusal is returned, and raised later, so that the entry which records it is committed."""
         if scope.resumes is not None and was_readmitted(transaction, run.person, scope.resumes):
             return ReadmittedError()
-        if holds := holds_on(transaction, refs, early=tags):
+        if holds := holds_on(transaction, refs, early=tags) or holds_on(transaction, others, ()):
             return refuse_under_hold(transaction, holds, subjects=refs, op="forget", **run.actor)
         new = [ref for ref in refs if not fence_on(transaction, ref)]
         fields: dict[str, object] = {**run.actor}

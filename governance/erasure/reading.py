@@ -14,8 +14,10 @@ from ...adapters.calls import ObjectId, Status, error_class, may_be_reused
 from ...adapters.copies import CopyClass, Doubt, FetchedRow, ReadResult, Replacement, SubjectQuery
 from ...ledger.transaction import View
 from ..backoff import backoff_attempts
+from ..fields.holds import has_held_speaker
+from ..fields.rows import FiledRows
 from ..log.entries import ControlEntry, InventoryEntry, of_type
-from ..log.reports import ReasonCode
+from ..log.reports import Kind, ReasonCode
 from ..state.holds import all_holds
 from ..state.progress import Progress
 from ..state.subject_log import SubjectLog
@@ -50,6 +52,10 @@ class StoreReader:
             for subject in map(store.normalize_subject, scope.person.ids):
                 ref = subject_ref(governed.ledger, subject)
                 self.queries[ref] = SubjectQuery(subject, governed.attribute_to(ref), deadline, may_write)
+        is_of_person = self._whole_subject and scope.of is Kind.ERASURE
+        self.filed = FiledRows(governed, self.queries if is_of_person else {})
+        """The person's rows under other users."""
+        self.classes = [*self.classes, *self.filed.own_classes]
         self.progress = Progress(governed, self.queries if may_write and self._whole_subject else {})
         self.needs_accounting = (
             not (store.lists_completely and store.location_is_identity) and self._whole_subject
@@ -86,8 +92,9 @@ class StoreReader:
         """Read from the ledger which objects are the subject's, and which of them are live."""
         governed = self._governed
         if chosen := self._chosen:
+            for_speaker = has_held_speaker(governed, chosen.subject)
             with governed.ledger.read() as view:
-                self.queries[chosen.owner].turns_are_held = turns_are_held(view, chosen.owner)
+                self.queries[chosen.owner].turns_are_held = for_speaker or turns_are_held(view, chosen.owner)
             for ref, query in self.queries.items() if governed.store.derives else ():
                 query.erased_before = erased_before(governed, ref, query.known)
                 with governed.ledger.read() as view:
@@ -104,6 +111,7 @@ class StoreReader:
             for ref, query in self.queries.items():
                 query.basis = None if view.vault.has_lost_ids(ref, governed.place) else basis
             self.progress.load(view)
+            self.filed.load()
             if self.needs_accounting:
                 self._log = SubjectLog.read(view, list(self.queries))
         for recorded in self._log.recorded_objects(governed.place):
@@ -159,6 +167,9 @@ class StoreReader:
         for ref, query in self.queries.items():
             try:
                 results += self._read(copy, ref, query)
+                filed = list(self.filed.read(copy, ref, is_first=copy is self.classes[0]))
+                self.found_for.update([ref] * (any(map(_shows_data, filed)) and not copy.residue))
+                results += filed
             except Exception as error:
                 failure = failed(error)
         rows = tuple(row for result in results for row in result.rows)

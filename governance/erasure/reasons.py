@@ -38,6 +38,12 @@ _SENTENCES = {
     "control row, so it may be blind to the id or slow to index. Check it, then forget again",
     ReasonCode.UNTESTED_VERSION: "Quietus has not been tested with {}, which may keep copies that it does "
     "not know. Run `quietus doctor`, which looks for them, then forget again",
+    ReasonCode.AWAITS_REVIEW: "memories were inferred from calls in which this person spoke, and may be "
+    "theirs or another speaker's. Erase or keep each with `quietus inferred ID --review`, "
+    "which signs a new receipt",
+    ReasonCode.HELD_FOR_ANOTHER: "rows of this person's are filed under another user, and a legal hold on "
+    "that user, on someone else in them or on a tag keeps them. The receipt must wait: forget again when the "
+    "hold has ended",
     ReasonCode.NO_READ_BACK: "the store cannot be read back. Give it a `get_all`, or its Adapter a Copy",
     ReasonCode.NO_ANSWER: "the store's answer was no list, or reported an error. "
     "Fix the store, then forget again",

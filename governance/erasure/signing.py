@@ -75,7 +75,8 @@ def _commit(run: ErasureRun, work: Callable[[Transaction, _Findings], T]) -> T:
 
 def _read_findings(run: ErasureRun, view: View) -> _Findings:
     is_erasure, log = run.scope.of is Kind.ERASURE, run.subject_log(view)
-    lineage = descendants(view, run.person.refs) if is_erasure else []
+    filed = {each for share in run.shares for each in share.reader.filed.references(view)}
+    lineage = descendants(view, run.person.refs, filed) if is_erasure else []
     seen, derived = run.observations(view, log, lineage), remaining(lineage)
     return _Findings(
         seen,
@@ -287,6 +288,8 @@ def _not_covered(run: ErasureRun, view: View, found: _Findings) -> Iterator[str]
         if governed.store.in_memory is InMemory.UNKNOWN and governed.process_copy.instance:
             yield "older_rows_in_forks"
         yield from _beside_chosen_memories(run, view, governed)
+    for share in run.shares:
+        yield from share.reader.filed.not_covered
     if derived and derived.remaining and not derived.requested:
         yield "derived_memories"
     if run.scope.of is Kind.ERASURE and view.facts_under("restore"):

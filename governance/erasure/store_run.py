@@ -41,6 +41,7 @@ class StoreErasure:
     ) -> None:
         self.governed, self._scope, self._deadline = governed, scope, deadline
         self.reader = StoreReader(governed, scope, deadline, may_write=may_write)
+        in_batch &= not self.reader.filed.is_in_use  # The batch knows only the person's own queries.
         self.left_to_batch = [each for each in self.classes if in_batch and each.residue and each.for_many]
         """The classes that the batch purges and reads, once for all of its subjects."""
         self.before = dict.fromkeys((copy.name for copy in self.classes), NO_ANSWER_IN_TIME)
@@ -217,26 +218,33 @@ class StoreErasure:
         self.inventory_failure = self.unlisted_ids or self._held_under_another_id()
         if not self.inventory_failure:
             recorded = store.delete_leaves_copies and any(seen.count for seen in self.before.values())
-            self.delete_outcomes = [
-                self._send(
-                    Call("forget", Effect.DELETE_SUBJECT, (query.subject,)),
-                    partial(self._delete_subject, ref, query),
-                    actor,
-                    recorded=recorded,
-                )
-                for ref, query in self._queries.items()
-                if not self.cancelled
-            ]
+            recorded |= self.reader.filed.is_in_use and self.shows_data  # Others' holds may keep the rows.
+            try:
+                self.delete_outcomes = [
+                    self._send(
+                        Call("forget", Effect.DELETE_SUBJECT, (query.subject,)),
+                        partial(self._delete_subject, ref, query),
+                        actor,
+                        recorded=recorded,
+                    )
+                    for ref, query in self._queries.items()
+                    if not self.cancelled
+                ] + self._delete_filed_rows()
+            except LegalHoldError as refusal:
+                if not self.reader.filed.is_in_use:
+                    raise
+                self.refusal, self.inventory_failure = refusal, Reason(ReasonCode.HELD_FOR_ANOTHER)
 
     @traced("read_back")
     def read_back(self, may_purge: Callable[[CopyClass], bool], *, wait_for_delete: bool) -> None:
         """Purge, then read every class. With `wait_for_delete`, repeat while a delete may be running late."""
         self._await_tasks()
+        self.reader.filed.look_for_speaker()
         out_of_time = False
         for attempt in backoff_attempts(self._deadline if wait_for_delete else 0):
             for copy in self._own_classes:
                 if copy.purge and may_purge(copy) and not self.inventory_failure and not self.cancelled:
-                    self._purge(copy.name, copy.purge)
+                    self._purge(copy, copy.purge)
             for copy in self._own_classes:
                 seen = self.reader.read(copy)
                 if self.cancelled:
@@ -247,7 +255,8 @@ class StoreErasure:
             removable = (
                 each for each in self._own_classes if not each.remedy and (not each.purge or may_purge(each))
             )
-            late = any(self.after[copy.name].count for copy in removable)
+            left = (self.after[copy.name] for copy in removable)
+            late = any(seen.count and seen.code is not ReasonCode.HELD_FOR_ANOTHER for seen in left)
             hopeless = self.inventory_failure or self.delete_error or not late
             if out_of_time or not (late or failed) or (hopeless and attempt >= _ATTEMPTS):
                 return
@@ -291,6 +300,7 @@ class StoreErasure:
     def _held_under_another_id(self) -> Reason | None:
         """Return a reason if the listed rows are a held person's, as when the store ignores letter case."""
         governed, listed = self.governed, self.before[self.classes[0].name].objects
+        listed -= self.reader.filed.objects  # Each of those meets its own holds.
         named = {each for query in self._queries.values() for each in query.owner_values}
         refs = {subject_ref(governed.ledger, each) for each in named}
         with governed.ledger.read() as view:
@@ -311,6 +321,14 @@ class StoreErasure:
             with suppress(Exception):  # The read-back will say what is wrong with the store.
                 owners.add(found.subject if (found := store.get_object(each)) else None)
         return tuple(sorted(filter(None, owners - {subject})))
+
+    def _delete_filed_rows(self) -> list[Outcome]:
+        """Delete the person's memories under other users, and return an outcome only if that failed."""
+        try:
+            self.reader.filed.delete(has_turn=self._has_turn, is_cancelled=lambda: self.cancelled)
+        except Exception as error:
+            return [Outcome(Status.INDETERMINATE, error=error_class(error))]
+        return []
 
     def _delete_subject(self, ref: SubjectRef, query: SubjectQuery) -> Outcome:
         """Delete by id what the listing missed, since the store's delete of a subject may miss it too."""
@@ -358,10 +376,13 @@ class StoreErasure:
             return False
 
     @traced("purge")
-    def _purge(self, name: str, purge: Callable[[SubjectQuery], None]) -> None:
+    def _purge(self, copy: CopyClass, purge: Callable[[SubjectQuery], None]) -> None:
+        name = copy.name
         try:
             for query in self._queries.values():
                 purge(query)
+            if copy.residue or not self.purges_dark_rows:
+                self.reader.filed.purge(copy)
         except Exception as error:
             self.purge_errors[name] = error_class(error)
         else:

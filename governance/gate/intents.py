@@ -29,17 +29,22 @@ from ..state.kept_content import keep_body
 from ..state.rebuilds import catch_up, last_rebuild, rebuild_fact, write_deadline
 from ..state.restrictions import LAST_CHANGE
 from ..state.subject_log import MEMORY_ERASURES, SubjectLog
+from ..stores.fields import fields_fact, fields_of, open_fields
 from ..stores.governed import GovernedStore, replaced_instance
 from ..stores.seal_keys import NEEDS_SEAL
 from ..stores.sealing import is_sealing
 from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref, wildcard_refused
 from .outcomes import append_outcome
+from .parts import Named, Part, append_parts, named_by
 from .restricted import refuse_if_restricted
 from .write import Write
 
 _ERASURES = ("forget", *MEMORY_ERASURES.values())
 _RETRY_WINDOW = 50
 """How many of its subject's entries a retry may come after, and still count as the same write."""
+
+_OTHER_FIELDS = QuietusError("another process has changed the store's subject fields")
+"""Never raised: the call is read again, with those fields."""
 
 Targets = Mapping[SubjectRef, list[StoredObject]]
 """Each subject of a call, with the objects of theirs that it addresses."""
@@ -73,13 +78,19 @@ def _try_to_admit(
     """Return None, with nothing recorded, if the write must first catch up with a rebuild or a conversion."""
     renewed_after = governed.handles.renewed_after  # Before the store is asked who owns the call's objects.
     targets, may_reach_anyone = _targets(governed, call)
-    ledger, said = governed.ledger, declared()
+    ledger, said, named = governed.ledger, declared(), named_by(governed, call)
+    may_reach_anyone |= named.is_unsure
+    parts: list[tuple[WriteEntry, Part]] = []
     answers: list[tuple[WriteEntry, bool] | QuietusError | None] = []
 
     refs, tags = list(targets), None
 
     def intend(transaction: Transaction) -> None:
         answers.clear()
+        parts.clear()
+        if fields_of(transaction, governed.place) != named.fields:
+            answers.append(_OTHER_FIELDS)
+            return
         if not has_turn and last_rebuild(transaction, governed.place) != renewed_after:
             answers.append(None)
             return
@@ -94,18 +105,21 @@ def _try_to_admit(
         if _destroys(governed, call) and not tags and EarlyTags.are_needed(transaction, refs):
             return
         holds = _holds_against(transaction, governed, call, targets, may_reach_anyone, tags)
-        if (
-            is_use
-            and not holds
-            and (
-                refusal := refuse_if_restricted(transaction, governed, call, targets, may_reach_anyone, actor)
-            )
-        ):
-            answers.append(refusal)
-            return
-        answers.append(_append_intent(governed, call, targets, holds, actor, said, transaction))
+        if named.at_risk:
+            holds = list(dict.fromkeys([*holds, *holds_on(transaction, named.at_risk, ())]))
+        if is_use and not holds:
+            everyone = {**named.targets, **targets}
+            if refusal := refuse_if_restricted(
+                transaction, governed, call, everyone, may_reach_anyone, actor
+            ):
+                answers.append(refusal)
+                return
+        answer = _append_intent(governed, call, targets, named, holds, actor, said, transaction)
+        answers.append(answer)
+        if isinstance(answer, tuple) and named.parts and call.operation not in _ERASURES:
+            parts.extend(append_parts(transaction, named, answer[0], refs))
 
-    facts = [fact(governed.place) for fact in (rebuild_fact, seal_fact, conversion_fact)]
+    facts = [fact(governed.place) for fact in (rebuild_fact, seal_fact, conversion_fact, fields_fact)]
     work = Prefetching(intend, refs, [*facts, LAST_CHANGE, *map(fence_fact, refs)])
     try:
         ledger.commit(work)
@@ -115,16 +129,20 @@ def _try_to_admit(
             ledger.commit(work)
     except CommitInDoubtError:
         if answers and isinstance(answers[0], tuple):
-            ledger.defer(partial(_withdraw, answers[0][0]))
+            for intent in (answers[0][0], *(each for each, _ in parts)):
+                ledger.defer(partial(_withdraw, intent))
         raise
     if (answer := answers.pop()) is None:
+        return None
+    if answer is _OTHER_FIELDS:
+        open_fields(ledger, governed.store, governed.instance)
         return None
     if isinstance(answer, QuietusError):
         try:
             raise answer
         finally:
             del answer  # Its traceback holds this frame, and with it the client.
-    write = Write(governed, call, *answer)
+    write = Write(governed, call, *answer, named=named, parts=parts)
     governed.process_copy.last_write = max(governed.process_copy.last_write, write.intent.index)
     if ledger.liveness.has_lapsed():  # An erasure may have stopped waiting for this write.
         write.abandon(Status.REJECTED, "lease_lapsed")
@@ -185,6 +203,7 @@ def _append_intent(
     governed: GovernedStore,
     call: Call,
     targets: Targets,
+    named: Named,
     holds: Sequence[str],
     actor: str | None,
     said: Declared,
@@ -197,8 +216,10 @@ def _append_intent(
         fields["actor"] = actor
     if holds:
         return refuse_under_hold(transaction, holds, **fields)
-    for ref in refs if call.effect.adds else ():
+    people = [*refs, *(ref for ref in named.parts if ref not in targets)] if call.effect.adds else ()
+    for ref in people:
         if fence := fence_on(transaction, ref):
+            fields["subjects"] = refs if ref in targets else [*refs, ref]
             transaction.append("refusal", code=SubjectForgottenError.code, **fields)
             return SubjectForgottenError(fence.time, fence.id if isinstance(fence, ReceiptEntry) else None)
     if call.retry_key and store.settle_after and ANYBODY not in refs:

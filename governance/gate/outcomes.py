@@ -10,6 +10,7 @@ from ...ledger.transaction import Transaction
 from ...ledger.vault.vault import StoredObject
 from ..log.entries import WriteEntry
 from ..state.kept_content import drop_bodies, keep_texts
+from ..state.ties import Tie, tie
 from ..subjects import ANYBODY
 from .late_writes import alert_on_receipts, was_abandoned
 
@@ -39,7 +40,11 @@ def record_answer(
 def outcome_fields(transaction: Transaction, intent: WriteEntry, outcome: Outcome) -> dict[str, Any]:
     """Seal the ids of what the write made, and return the fields of its outcome's entry."""
     fields: dict[str, Any] = {"error": outcome.error} if outcome.error else {}
-    if outcome.objects is not None:
+    if outcome.objects is not None and intent.tie:
+        tie(transaction, intent.subjects[0], intent.place, outcome.objects, Tie(intent.tie))
+        if outcome.status is not Status.ACCEPTED:  # Its memories are not known yet.
+            fields["objects"] = []
+    elif outcome.objects is not None:
         made = [StoredObject(each.kind, each.id, intent.instance) for each in outcome.objects]
         references: set[str] = set()
         for ref in intent.subjects:

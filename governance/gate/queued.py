@@ -4,6 +4,7 @@ The write path follows each in the background, which a restart can cut short. So
 ask again about any that are left.
 """
 
+from collections.abc import Sequence
 from enum import Enum, auto
 
 from ...adapters.calls import Outcome, Status
@@ -22,20 +23,22 @@ class Poll(Enum):
     FAILED = auto()
 
 
-def follow(governed: GovernedStore, intent: WriteEntry) -> bool:
+def follow(governed: GovernedStore, intent: WriteEntry, parts: Sequence[WriteEntry] = ()) -> bool:
     """Poll a queued write, and return whether there is no more to ask."""
-    return poll(governed, intent) is Poll.NO_MORE_TO_ASK
+    return poll(governed, intent, parts) is Poll.NO_MORE_TO_ASK
 
 
-def poll(governed: GovernedStore, intent: WriteEntry, *, reopen: bool = False) -> Poll:
-    """Ask the store about a queued write, and record its end.
+def poll(
+    governed: GovernedStore, intent: WriteEntry, parts: Sequence[WriteEntry] = (), *, reopen: bool = False
+) -> Poll:
+    """Ask the store about a queued write, and record its end, with that of these `parts` of it.
 
     With `reopen`, a write that is still running gets another `settle_after`.
     """
-    ledger, ref, name = governed.ledger, intent.subjects[0], task_name(intent)
+    ledger, intents = governed.ledger, [intent, *parts]
     ledger.flush()
     with ledger.read() as view:
-        task = view.vault.get_sealed(ref, name)
+        task = next(filter(None, (view.vault.get_sealed(e.subjects[0], task_name(e)) for e in intents)), None)
     if task is None:
         return Poll.NO_MORE_TO_ASK
     try:
@@ -48,7 +51,8 @@ def poll(governed: GovernedStore, intent: WriteEntry, *, reopen: bool = False) -
         return Poll.FAILED
     running = outcome.status is Status.ACCEPTED
 
-    def record(transaction: Transaction) -> None:
+    def record(transaction: Transaction, intent: WriteEntry) -> None:
+        ref, name = intent.subjects[0], task_name(intent)
         if transaction.vault.get_sealed(ref, name) is None:
             return
         if running:
@@ -59,5 +63,5 @@ def poll(governed: GovernedStore, intent: WriteEntry, *, reopen: bool = False) -
         append_outcome(transaction, intent, outcome.status, ended=True, **fields)
 
     if reopen or not running:
-        ledger.commit(record)
+        ledger.commit(lambda transaction: [record(transaction, each) for each in intents])
     return result

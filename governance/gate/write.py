@@ -9,7 +9,7 @@ import inspect
 import logging
 import math
 import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ from ..log.entries import WriteEntry
 from ..state.kept_content import stored_texts
 from ..stores.governed import GovernedStore
 from .outcomes import record_answer
+from .parts import NOBODY_ELSE, Named, Part, outcomes_of_parts
 from .queued import follow
 
 _PLAIN = (dict, list, str, type(None))
@@ -45,6 +46,9 @@ class Write:
     on_end: Callable[[Outcome], None] | None = None
     """Called once the store's call has returned or raised. Not called if the write is abandoned."""
     settled: bool = False
+    named: Named = NOBODY_ELSE
+    parts: Sequence[tuple[WriteEntry, Part]] = ()
+    """The intent of each person whom the call names in a subject field. They end as the call does."""
 
     def send(self, send: Callable[[], Any]) -> Any:
         """Make the call, and return what its caller is to get."""
@@ -73,7 +77,9 @@ class Write:
             self._raised(error)
             raise
 
-    def settle(self, outcome: Outcome, texts: Mapping[ObjectId, str] | None = None) -> None:
+    def settle(
+        self, outcome: Outcome, texts: Mapping[ObjectId, str] | None = None, answer: Any = None
+    ) -> None:
         """Record the outcome with the next commit, without blocking, and follow a write that is queued."""
         governed, on_end, self.on_end, self.settled = self.governed, self.on_end, None, True
         recorded = outcome
@@ -82,8 +88,14 @@ class Write:
         # What waits for the commit does not refer to the store, which may be freed meanwhile.
         record = partial(record_answer, self.intent, recorded, texts or {})
         governed.ledger.defer(Prefetching(record, self.intent.subjects, writes=[self.intent.index]))
+        intents = [intent for intent, _ in self.parts]
+        if intents:
+            shares = outcomes_of_parts(governed, self.named, [e for _, e in self.parts], recorded, answer)
+            for intent, share in zip(intents, shares, strict=True):
+                governed.ledger.defer(partial(record_answer, intent, share, {}))
         if outcome.task and self.call.effect.adds:
-            governed.threads.poll(partial(follow, governed, self.intent), governed.store.settle_after or 0)
+            following = partial(follow, governed, self.intent, intents)
+            governed.threads.poll(following, governed.store.settle_after or 0)
         if on_end:
             on_end(outcome)
 
@@ -105,7 +117,7 @@ class Write:
                 partial(self._settle_if, outcome.has_committed, outcome, texts), math.inf
             )
         else:
-            self.settle(outcome, texts)
+            self.settle(outcome, texts, answer)
 
     def _settle_if(
         self, has_ended: Callable[[], bool], outcome: Outcome, texts: Mapping[ObjectId, str] | None

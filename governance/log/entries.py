@@ -119,6 +119,9 @@ class WriteEntry(AboutInstance, frozen=True):
     settle_after: int | None = None
     retry_key: str | None = None
     client: str | None = field(default=None, name="via")
+    part_of: int | None = None
+    """Set if its subject is only named in another user's call: the index of that call's intent."""
+    tie: str | None = None
 
     @property
     def may_leave_copies(self) -> bool:
@@ -192,6 +195,14 @@ class DeletedByIdEntry(AboutInstance, frozen=True):
 
 class SurveyEntry(AboutInstance, frozen=True):
     older_rows: bool
+
+
+class SubjectFieldsEntry(AboutInstance, frozen=True):
+    """The further fields whose value is a person's id, at a place."""
+
+    fields: Texts
+    older: Texts
+    """The instances that may hold rows from before this entry."""
 
 
 class MarkerEntry(LogEntry, frozen=True):
@@ -503,6 +514,7 @@ _TYPES: dict[str, type[LogEntry]] = {
     "seal": SealEntry,
     "seal_key": SealKeyEntry,
     "seal_key_end": SealKeyEntry,
+    "subject_fields": SubjectFieldsEntry,
     "survey": SurveyEntry,
     "write": WriteEntry,
 }

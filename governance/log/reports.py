@@ -65,6 +65,8 @@ class ReasonCode(StrEnum):
     UNSCRUBBED_FILES = "unscrubbed_files"
     REPLACED_PARTS = "replaced_parts"
     OTHER_ID = "other_id"
+    AWAITS_REVIEW = "awaits_review"
+    HELD_FOR_ANOTHER = "held_for_another"
     UNREADABLE = "unreadable"
     TURNS_HELD = "turns_held"
     NEW_TEXT_MISSING = "new_text_missing"

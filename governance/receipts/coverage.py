@@ -11,8 +11,14 @@ _IN_CLEAR = {
 }
 _FINAL = "That is final: the root key {}, which could open older copies of the key, has been retired."
 _NOT_FINAL = "That is final once the root key {} is retired. Until then it can open older copies of the key."
+SEEN_AS_SPEAKER = "rows_under_actor_id"
+SPEAKER_NOTICE = (
+    "Rows of other users were seen with this id as their speaker, in `actor_id` or in a chat turn's `name`. "
+    'None was deleted. If that is this person, set subject_fields=["actor_id"] and forget again'
+)
 _NO_SIGN = "there is no sign that this person was ever in it"
 _WORDS = {
+    SEEN_AS_SPEAKER: "other users' rows that were seen to have this id as their speaker",
     "rows_declared_to_expire": (
         "memories that the store no longer listed (its operator states that they expire by themselves)"
     ),
@@ -65,6 +71,22 @@ _EXPLANATIONS = {
     "chat_turns_in_other_replicas": "This person's chat messages that other copies of the program keep.",
     "memory_metadata": "The labels that were saved with the memory, which a correction keeps.",
     "other_memories": "This person's other memories, which may say the same.",
+    SEEN_AS_SPEAKER: (
+        "Other users' records that name this id as their speaker. Some were seen, and none was erased: the "
+        "system has not been told that a speaker's name is a person's id."
+    ),
+    "calls_before_subject_fields": (
+        "What the system made of this person's words under another user before speakers and labels were "
+        "recorded, where no record names this person any more."
+    ),
+    "replies_in_shared_conversations": (
+        "What others, or the assistant, said in a shared conversation, and the memories made from that alone."
+    ),
+    "inferred_memories_kept": "Memories made from a shared conversation, which a review has kept.",
+    "rows_sealed_under_another_key": (
+        "Backups of this person's words that were filed under another user. They are encrypted with that "
+        "user's key, which has not been destroyed."
+    ),
     "request_log": "The server's list of the requests that it received, which may show this person's id.",
     "exports_of_many_users": "Exports that the system made of many people's memories at once.",
     "webhook_deliveries": "Whatever the system has sent to other systems through its webhooks.",
@@ -116,6 +138,7 @@ _EXPLANATIONS = {
 
 _KINDS_OF_DATA = {
     "memories": "Saved memories",
+    "inferred_memories": "Memories made from shared conversations, still to be reviewed",
     "unlisted_memories": "Memories that the system does not list",
     "merged_memories": "Memories that were merged into others",
     "history": "History of changes",
@@ -173,6 +196,8 @@ _REASONS: dict[str, str] = {
     ReasonCode.NO_READ_BACK: "The system cannot be searched, so the deletion could not be checked.",
     ReasonCode.ORPHANS: _NOT_SURELY_THEIRS,
     ReasonCode.UNCLAIMED: _NOT_SURELY_THEIRS,
+    ReasonCode.AWAITS_REVIEW: "Memories that were made from a shared conversation are still to be reviewed.",
+    ReasonCode.HELD_FOR_ANOTHER: "Some of the data is part of records that must be kept for now.",
     ReasonCode.OTHER_ID: "Some of the data is held under another id, and was left.",
     ReasonCode.TURNS_HELD: "The chat messages must be kept for now, and may repeat what was removed.",
     ReasonCode.NEW_TEXT_MISSING: "The system no longer has the memory.",

@@ -12,6 +12,7 @@ from typing import Any
 from ...ledger.tlog.proof import Proof
 from ..log.entries import ReceiptEntry, parse_as
 from ..log.reports import Derived, Kind, SealingReport, StoreReport, Verdict
+from .coverage import SEEN_AS_SPEAKER, SPEAKER_NOTICE
 from .features import blocks_in
 from .ids import IdReport, id_key_in, opens, unseen_ids_warning
 from .vendor import awaits_vendor, vendor_only
@@ -111,6 +112,8 @@ class Receipt:
         self.awaits_vendor = awaits_vendor(signed.stores, signed.derived)
         """Whether that is all that keeps the receipt from being verified."""
         self.not_covered = signed.not_covered
+        self.notice = SPEAKER_NOTICE if SEEN_AS_SPEAKER in self.not_covered else None
+        """A sentence for people, if rows that may be the person's were seen under other users, and left."""
         self.scrubs = signed.scrubs
         """The scrubs that came after the subject's data was deleted. It is signed, in the proof's entry."""
         self.derived = signed.derived
@@ -178,6 +181,8 @@ class Receipt:
             found = f", no data found under {sum(not e.data_found for e in self.ids)} of {len(self.ids)} ids"
         if self.derived and self.derived.remaining:
             found += f", {self.derived.remaining} derived not erased"
+        if self.notice:
+            found += ", seen as a speaker in other users' rows"
         if self.awaits_vendor:
             found += ", awaiting the vendor"
         return f"<Receipt {self.certificate.certificate_id}: {self.kind}, {self.verdict}{found}>"

@@ -59,6 +59,8 @@ class LoggedWrite(NamedTuple):
     @property
     def made(self) -> tuple[str, ...] | None:
         """The references of the objects that it made. None if the store has not said."""
+        if self.intent.tie:  # What a call makes is its user's.
+            return ()
         return self.outcome.objects if self.outcome else None
 
     @property

@@ -27,6 +27,7 @@ from ..log.entries import InstanceEntry, MarkerEntry, ProjectEntry, read_fact, r
 from ..subjects import SubjectRef
 from .ephemeral import arrive, is_serverless
 from .feed_index import LedgerFeedIndex
+from .fields import open_fields
 from .handles import Handles
 from .presence import host_name
 from .process_copy import ProcessCopy
@@ -187,6 +188,7 @@ class GovernedStore:
         if not known or older_rows is not None:
             older_copies = not known and self.store.has_own_copies()
             self.ledger.commit(lambda transaction: self._record(transaction, older_copies, older_rows))
+        open_fields(self.ledger, self.store, self.instance)
         arrive(self.ledger, self.instance, self.store, own_copies=self.store.keeps_own_copies)
         self._registered = os.getpid()
 

@@ -120,12 +120,12 @@ def _describe(
         return Call(method, Effect.RESET, subjects, anybody=True, selection=named, wildcard=wildcard)
     if not readable:
         effect = Effect.DELETE if effect is Effect.DELETE_SUBJECT else effect
-        return Call(method, effect, subjects, objects, body, anybody=True, wildcard=wildcard)
+        return Call(method, effect, subjects, objects, body, True, wildcard=wildcard, arguments=arguments)
     if effect is Effect.DELETE_SUBJECT and (len(named) > 1 or not subjects):
         # A delete with no user also reaches rows added while it runs, and copies them to the history.
         return Call(method, Effect.DELETE, subjects, anybody=not subjects, selection=named, wildcard=wildcard)
     anybody = effect in (Effect.RESET, Effect.UNCLASSIFIED) and not subjects and not objects
-    return Call(method, effect, subjects, objects, body, anybody, wildcard=wildcard)
+    return Call(method, effect, subjects, objects, body, anybody, wildcard=wildcard, arguments=arguments)
 
 
 def _can_read(effect: Effect, given: Arguments, arguments: Arguments, foreign: set[str] | None) -> bool:

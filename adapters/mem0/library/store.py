@@ -41,6 +41,7 @@ from . import merged_entities, overrides, searching, signing_in
 from .calls import Mem0Calls
 from .collections import Collections
 from .correcting import Corrector
+from .fields import Mem0Fields
 from .graph import Graph, graph_store_of
 from .own_history import OwnHistory
 from .parts import Parts, ReplacedPartsError
@@ -114,6 +115,10 @@ class Mem0Library(Mem0Calls):
         file, embedded = self._parts.history_file, self._vectors.embedded
         whole = bool(embedded and not embedded.folder)
         return OwnHistory(file, self._stored.db, self._history.collection.id, is_whole_store=whole)
+
+    def fields(self) -> Mem0Fields:
+        parts = self._backend, self._vectors, self._history, self.sealing
+        return Mem0Fields(*parts, self._version, self._in_place)
 
     def has_moved(self) -> bool:
         other_graph = graph_store_of(self.client) is not (self._graph and self._graph.store)
@@ -226,7 +231,9 @@ class Mem0Library(Mem0Calls):
             with suppress(Exception):  # They are purged again before they are read back.
                 self._vectors.purge("entity", query)
         # Once parts have moved, Mem0's own delete would copy the text to a history that Quietus cannot read.
-        if self.has_moved() or not self._backend.mem0_lists:
+        # Mem0 refuses a user id with a space, which a speaker's name may have.
+        is_no_user = self.subject_fields and any(map(str.isspace, query.subject))
+        if self.has_moved() or is_no_user or not self._backend.mem0_lists:
             self._vectors.purge("memory", query)
         elif (is_sealed := bool(self.sealing.keys)) or (
             self._version.is_tested

@@ -16,7 +16,7 @@ from ...http.api import Api, ListShifted, StrangeAnswer
 from .asking import AT_ONCE, Page, Row, ask, ask_each, objects, page, whole_list
 from .routes import users_in
 
-_LIST = "POST /v3/memories/"
+LIST = "POST /v3/memories/"
 _ONLY_IDS = {"fields": ["id", "user_id"]}
 _BY_ID_BEFORE_DELETE = 16
 """Enough to show that this is the subject's project. The rest are as easy to find after the delete."""
@@ -25,7 +25,7 @@ _BY_ID_BEFORE_DELETE = 16
 def ids_under(api: Api, filters: Any) -> list[Row]:
     """Return the id and the user of each memory that a filter selects."""
     body = {"filters": filters, "show_expired": True, "include_merged": True, **_ONLY_IDS}
-    return list(whole_list(partial(page, api, _LIST, body=body)))
+    return list(whole_list(partial(page, api, LIST, body=body)))
 
 
 def memories_by_id(
@@ -165,7 +165,7 @@ def _listing(api: Api, query: SubjectQuery, *, with_merged: bool) -> list[Row]:
     body: Row = {"filters": {"user_id": query.subject}, "show_expired": True}
     body |= {"include_merged": True} if with_merged else {}
     body |= _ONLY_IDS if query.may_write else {}  # An export and a baseline need the text.
-    page_at = partial(page, api, _LIST, body=body, deadline=query.deadline)
+    page_at = partial(page, api, LIST, body=body, deadline=query.deadline)
 
     def kept_page(number: int) -> Page:
         """Keep an inventory's pages until it is whole, so that a long one goes on after a time-out."""

@@ -24,6 +24,7 @@ from . import feed_reads
 from . import reads as read
 from .asking import Row
 from .feeds import Feed, FeedReader, Found, NotOurProject
+from .fields import PlatformFields
 from .routes import ROUTES
 
 _Reader = Callable[[Api, SubjectQuery], ReadResult]
@@ -98,6 +99,9 @@ class Mem0Platform(RoutedStore, ReadsFeeds):
             entities = {ObjectId("entity", str(row["id"])): row["name"] for row in read.users(self.api)}
             found.update({obj: entities[obj] for obj in objects if obj in entities})
         return found
+
+    def fields(self) -> PlatformFields:
+        return PlatformFields(self.api, lambda: self.copies()[-1])
 
     def everyone(self, deadline: float) -> Collection[str] | None:
         return {str(row["name"]) for row in read.users(self.api, deadline)}

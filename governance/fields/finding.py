@@ -1,0 +1,167 @@
+"""Finding a person's rows under other users, and the memories about which a review must decide.
+
+| a memory that | is |
+|---|---|
+| names the person in a subject field | theirs |
+| named them, and has been deleted | theirs: its history is left |
+| named them, and now does not | for review |
+| was inferred from a call in which they spoke | for review, with the history of a deleted one |
+
+A chat turn is theirs if it bears their name, or its call was filed under them. Where the ledger lacks a
+call's answer, the store's times stand in for it. That can only widen a review, or clear one call's turns.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import orjson
+
+from ...adapters.calls import ObjectId, Status
+from ...adapters.fields import SPEAKER, Fields, Row, Rows, created_at, people_in, scope_of
+from ...ledger.transaction import View
+from ..log.entries import WriteEntry
+from ..state.subject_log import SubjectLog
+from ..state.ties import Tie, Ties, ties_of
+from ..stores.fields import fields_of
+from ..stores.governed import GovernedStore
+from ..subjects import NOBODY, SubjectRef, subject_ref
+
+_CLOCK_SKEW = timedelta(seconds=5)
+_END_OF_CALL = timedelta(minutes=1)
+"""Mem0 saves a call's turns just after its memories."""
+_LONGEST_CALL = timedelta(minutes=30)
+
+
+class Memory(NamedTuple):
+    user: str
+    """Empty if it has none, or nobody can tell any more."""
+    owner: SubjectRef | None
+    """None if it is gone and the ledger never knew it."""
+    row: Row | None
+    """None if only its history is left."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    theirs: dict[str, Memory]
+    to_review: dict[str, Memory]
+    calls: dict[ObjectId, Row]
+    """The chat turns, or the events, that keep their messages. A row is empty once it has gone."""
+    parts: list[WriteEntry]
+    """Their parts in recorded writes."""
+    has_decided: bool
+    is_new: bool
+    """The store has shown something that the ledger did not have."""
+
+
+def find(
+    governed: GovernedStore, fields: Fields, subject: str, own_ids: Collection[str], deadline: float
+) -> Findings:
+    """`own_ids` are all of the person's ids. What is filed under those is found as any user's rows are."""
+    ref, person = subject_ref(governed.ledger, subject), subject.strip()
+    governed.ledger.flush()
+    with governed.ledger.read() as view:
+        names, ties = fields_of(view, governed.place), ties_of(view, ref, governed.place)
+        writes = SubjectLog.read(view, [ref]).writes.values()
+    parts = [each for each in writes if each.intent.tie and each.intent.place == governed.place]
+    unanswered = [
+        each.intent
+        for each in parts
+        if each.status is not Status.REJECTED
+        and not (each.outcome and each.status is Status.APPLIED and each.outcome.objects is not None)
+    ]
+    live = fields.naming(person, names, deadline)
+    named, spoken = set(live), fields.turns_of(person) if SPEAKER in names else {}
+    filed = ties[Tie.FILED] | named | (fields.spoken_by(person) if SPEAKER in names else set())
+    inferred = ties[Tie.INFERRED].union(
+        _before_unrecorded_turns(fields, spoken, ties, deadline),
+        _of_unanswered_calls(governed, fields, unanswered, ties, deadline),
+    )
+    live |= fields.by_id((filed | inferred) - named, deadline)
+    named.update(key for key, row in live.items() if person in people_in(row, names))
+    undecided = (filed | inferred) - named - ties[Tie.DECIDED]
+    pending = (undecided & live.keys()) | fields.last_texts(undecided - filed - live.keys()).keys()
+    turns = spoken | dict(_turns_of_filed_calls(fields, [live[key] for key in named], unanswered, ties))
+    recorded = [ObjectId(kind, key) for kind in (Tie.TURN, Tie.EVENT) for key in ties[kind]]
+    calls = fields.calls_by_id(recorded)
+    calls |= {ObjectId(Tie.TURN, key): row for key, row in turns.items()}
+    with governed.ledger.read() as view:
+        memories = _with_owners(governed, view, filed | named | pending, live)
+    others = {key: each for key, each in memories.items() if each.user not in own_ids}
+    theirs = {
+        key: each for key, each in others.items() if key not in pending and (key in named or not each.row)
+    }
+    to_review = {key: each for key, each in others.items() if key in pending}
+    calls = {key: row for key, row in calls.items() if scope_of(row).get("user_id") not in own_ids}
+    is_new = bool(
+        theirs.keys() - ties[Tie.FILED]
+        or to_review.keys() - ties[Tie.FILED] - ties[Tie.INFERRED]
+        or calls.keys() - set(recorded)
+    )
+    return Findings(theirs, to_review, calls, [e.intent for e in parts], bool(ties[Tie.DECIDED]), is_new)
+
+
+def _before_unrecorded_turns(fields: Fields, spoken: Rows, ties: Ties, deadline: float) -> Iterator[str]:
+    """Yield what was inferred in a conversation up to the person's last turn there that no write recorded."""
+    last: dict[frozenset[tuple[str, str]], datetime] = {}
+    for key, turn in spoken.items():
+        if key not in ties[Tie.TURN] and (time := created_at(turn)) and (scope := scope_of(turn)):
+            where = frozenset(scope.items())
+            last[where] = max(time, last.get(where, time))
+    for where, time in last.items():
+        rows = fields.inferred_in(dict(where), deadline)
+        yield from (key for key, row in rows.items() if (created_at(row) or time) <= time)
+
+
+def _of_unanswered_calls(
+    governed: GovernedStore, fields: Fields, parts: Collection[WriteEntry], ties: Ties, deadline: float
+) -> Iterator[str]:
+    """Yield what has been inferred since such a call began, and no answered write made."""
+    if not (began := [each.time for each in parts if each.tie == Tie.INFERRED]):
+        return
+    since = min(began) - _CLOCK_SKEW
+    for scope in _scopes(ties):
+        rows = fields.inferred_in(scope, deadline)
+        owner = subject_ref(governed.ledger, scope["user_id"]) if "user_id" in scope else NOBODY
+        with governed.ledger.read() as view:
+            answered = {
+                e for write in SubjectLog.read(view, [owner]).writes.values() for e in write.made or ()
+            }
+            unclaimed = [key for key in rows if view.vault.reference("memory", key) not in answered]
+        yield from (key for key in unclaimed if (created_at(rows[key]) or since) >= since)
+
+
+def _turns_of_filed_calls(
+    fields: Fields, memories: Collection[Row], unanswered: Collection[WriteEntry], ties: Ties
+) -> Iterator[tuple[str, Row]]:
+    """Yield the turns of the calls that were filed under the person, where no answer recorded them."""
+    ends = {
+        (frozenset(scope_of(row).items()), time, _END_OF_CALL)
+        for row in memories
+        if row["id"] not in ties[Tie.FILED] and "role" not in row and (time := created_at(row))
+    }
+    began = [each.time for each in unanswered if each.tie == Tie.FILED]
+    ends |= {(frozenset(scope.items()), time, _LONGEST_CALL) for scope in _scopes(ties) for time in began}
+    for scope, time, within in ends:
+        yield from fields.turns_after(dict(scope), time, within).items()
+
+
+def _scopes(ties: Ties) -> list[dict[str, str]]:
+    return [orjson.loads(each) for each in ties[Tie.SCOPE]]
+
+
+def _with_owners(
+    governed: GovernedStore, view: View, ids: set[str], live: Mapping[str, Row]
+) -> dict[str, Memory]:
+    memories = {}
+    for key in ids & live.keys():
+        user = scope_of(live[key]).get("user_id", "")
+        memories[key] = Memory(user, subject_ref(governed.ledger, user) if user else NOBODY, live[key])
+    owners = view.vault.owners("memory", gone := ids - live.keys(), governed.place)
+    users = {ref: view.vault.get_sealed(ref, "id") or "" for ref in {refs[0] for refs in owners.values()}}
+    for key in gone:
+        owner = SubjectRef(owners[key][0]) if key in owners else None
+        memories[key] = Memory(users[owner] if owner else "", owner, None)
+    return memories
