@@ -31,7 +31,7 @@ from .commands import (
     tokens,
 )
 from .commands.operating import backup, keys, migrate, sealing
-from .commands.rights import reads, restriction
+from .commands.rights import correction, reads, restriction
 from .mcp import command as mcp
 from .output import Output
 from .status import Status
@@ -46,6 +46,7 @@ app.add_typer(serve.commands)
 app.add_typer(mcp.commands)
 app.add_typer(erasure.commands)
 app.add_typer(retention.commands)
+app.add_typer(correction.commands)
 app.add_typer(stores.scrub_command)
 app.add_typer(sealing.commands)
 app.add_typer(holds.commands, name="hold")

@@ -28,6 +28,11 @@ class Status(IntEnum):
         return cls.of_verdict(receipt.verdict)
 
     @classmethod
+    def of_chosen_memories(cls, receipt: Receipt) -> "Status":
+        """Such a receipt is never `complete`, since the person keeps the rest."""
+        return cls.of_verdict(receipt.verdict) or (cls.OK if receipt.data_found else cls.NO_PROOF)
+
+    @classmethod
     def of_error(cls, error: Exception) -> "Status":
         bad_input = isinstance(error, InvalidInputError | InvalidSubjectError | NotFoundError)
         return cls.BAD_INPUT if bad_input else cls.REFUSED

@@ -22,6 +22,7 @@ from ..governance.backoff import backoff_pause
 from ..governance.concurrency import Pool
 from ..governance.config.deployment import configured_resolver
 from ..governance.config.model import Config
+from ..governance.correction import finish_corrections
 from ..governance.jobs.rechecks import Watch, second_looks
 from ..governance.jobs.requests import ScheduledRequests
 from ..governance.jobs.webhooks import Outbox
@@ -59,6 +60,7 @@ class Schedule:
             "uploads": (pace.requests_seconds, Uploads(governor.ledger).sweep),
             "register": (pace.retention_seconds, self._expire),
             "reads": (pace.retention_seconds, self._expire_reads),
+            "corrections": (pace.requests_seconds, partial(finish_corrections, stores)),
             "scrub": (pace.scrub_seconds, self._scrub),
         }
         if any(seconds for seconds, _ in self._jobs.values()):

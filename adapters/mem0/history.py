@@ -20,7 +20,7 @@ from .attribution import Attributor, Live, claim_mark
 from .indexes import AMONG, OF_MEMORIES, OF_USER
 from .marks import Mem0Collection, Whose
 from .progress import Connect
-from .residue import EXPLAINED, Residue, Traces
+from .residue import EXPLAINED, Residue, Traces, copies_of_history
 
 _PATIENCE_MS = 120_000
 """How long the client waits for the file. Mem0 gives up after 5 seconds, with its memory already stored."""
@@ -311,7 +311,13 @@ class History:
         query.kept.setdefault(_Blanked, _Blanked()).update(str(each).encode() for each in texts if each)
 
     def holds_blanked_text(self, query: SubjectQuery) -> bool:
-        """Whether the file's bytes have a text that `blank_versions` removed, and that no live row has."""
+        """Whether the file's bytes have a text that `blank_versions` removed, and that no live row has.
+
+        A later attempt no longer knows those texts. So a copy of the history in another table counts too.
+        """
+        with self._connect() as connection:
+            if copies_of_history(connection, query.ids("memory")):
+                return True
         texts = query.kept.get(_Blanked, ())
         sought = {end for each in texts if len(each) >= _SHORTEST for end in (each[:_END], each[-_END:])}
         if not (self.path and sought):

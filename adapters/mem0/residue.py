@@ -8,6 +8,7 @@ deletes, and a clean search or a rewrite pays it. A debt whose text nobody has c
 A file starts with one, for whatever was deleted before.
 """
 
+import json
 import secrets
 import sqlite3
 import weakref
@@ -30,7 +31,7 @@ EXPLAINED = (
     "UNION ALL SELECT 1 FROM messages WHERE instr(CAST(content AS BLOB), ?1) LIMIT 1"
 )
 _OTHER_TABLES = (
-    "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name NOT IN ('history', 'messages') "
+    "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT IN ('history', 'messages') "
     "AND name NOT GLOB 'quietus_*' AND name NOT GLOB 'sqlite_*'"
 )
 
@@ -163,6 +164,18 @@ class Residue:
             and len(shown) <= _MOST_EXPLAINED
             and all(connection.execute(EXPLAINED, (each,)).fetchall() for each in shown)
         )
+
+
+def copies_of_history(connection: sqlite3.Connection, ids: Collection[str]) -> list[str]:
+    """Name the file's other tables that have the history's columns, and a text of one of these memories."""
+    found = []
+    for (table,) in connection.execute(_OTHER_TABLES).fetchall():
+        columns = {name for (name,) in connection.execute("SELECT name FROM pragma_table_info(?)", (table,))}
+        if columns >= {"memory_id", "old_memory", "new_memory"}:
+            quoted, has_text = table.replace('"', '""'), "coalesce(old_memory, new_memory) NOTNULL"
+            query = f'SELECT 1 FROM "{quoted}" WHERE {indexes.OF_MEMORIES} AND {has_text} LIMIT 1'
+            found += [table] * len(connection.execute(query, (json.dumps([*ids]),)).fetchall())
+    return found
 
 
 def _mark(traces: Traces, state: object) -> object:

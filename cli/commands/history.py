@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from ...governance.history.timeline import LIMIT, Event, Seal
+from ...governance.history.versions import Version
 from ..command import Target, command
 from ..options import Subject
 from ..output import Output
@@ -65,12 +66,22 @@ def _row(event: Event, text: str | None = None) -> list[str]:
         "source": event.source_ref,
         "declared words": None if event.declared is Seal.INTACT else event.declared,
         "valid from": event.valid_from,
+        **(_succession(event) if isinstance(event, Version) else {}),
         "tags": ", ".join(event.tags),
         "derives from": ", ".join(event.derives_from),
     }
     claimed = " (claimed)" if event.claimed_actor and not event.authenticated else ""
     said = "; ".join(f"{name}: {value}" for name, value in details.items() if value)
     return [event.at, event.type, event.result or "", f"{event.actor or ''}{claimed}", said]
+
+
+def _succession(version: Version) -> dict[str, str | None]:
+    entries = {
+        "entry": version.entry,
+        "supersedes": version.supersedes,
+        "superseded by": version.superseded_by,
+    }
+    return {"valid to": version.valid_to, **{name: str(at) for name, at in entries.items() if at is not None}}
 
 
 def _show(out: Output, headers: Sequence[str], rows: Sequence[Sequence[str]], limit: str) -> None:

@@ -62,8 +62,6 @@ def forget_memory(
             receipt = governor.forget_memory(
                 memory_id, store=store, requested_by=requested_by, timeout=timeout
             )
-        out.status = Status.of_verdict(receipt.verdict) or (
-            Status.OK if receipt.data_found else Status.NO_PROOF
-        )
+        out.status = Status.of_chosen_memories(receipt)
         out.document(receipt.to_dict())
         show_receipt(out, receipt)

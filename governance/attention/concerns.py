@@ -10,6 +10,7 @@ from ..erasure.recheck import DATA_RETURNED
 from ..log.entries import AlertEntry, ReadmissionEntry, ReceiptEntry, of_type, read_facts, read_trail
 from ..log.reports import Verdict
 from ..receipts.vendor import awaits_vendor, vendor_only
+from ..state.corrections import cut_short
 from ..stores.store_set import StoreSet
 from .health import can_record, failing_jobs, failing_stores, last_check
 from .outstanding import open_receipts, open_requests
@@ -20,6 +21,7 @@ _JOBS = {
     "requests": "running requests",
     "recheck": "looking again at erased people",
     "retention": "erasing old memories",
+    "corrections": "finishing corrections",
     "scrub": "rewriting the stores' files",
     "register": "dropping old requests",
     "reads": "deleting expired records of reads",
@@ -58,7 +60,14 @@ class Concern:
 
 def concerns(stores: StoreSet) -> list[Concern]:
     ledger, found = stores.ledger, list[Concern]()
-    for source in _damage(ledger), _returns(ledger), _deadlines(ledger), _jobs(ledger), _receipts(ledger):
+    for source in (
+        _damage(ledger),
+        _returns(ledger),
+        _deadlines(ledger),
+        _jobs(ledger),
+        _receipts(ledger),
+        _corrections(ledger),
+    ):
         try:
             found.extend(source)
         except (LedgerUnavailableError, NotGenuineError):
@@ -117,6 +126,15 @@ def _returns(ledger: Ledger) -> Iterator[Concern]:
         else:
             continue
         yield Concern(ConcernKind.DATA_RETURNED, message, alert.first_recorded_at[:10], receipt=receipt)
+
+
+def _corrections(ledger: Ledger) -> Iterator[Concern]:
+    for write in cut_short(ledger):
+        with ledger.read() as view:
+            memory = view.vault.id_behind(write.objects[0])
+        if memory:
+            message = f"The correction of the memory {memory} was cut short. Correct it again."
+            yield Concern(ConcernKind.NOT_VERIFIED, message, write.at[:10])
 
 
 def _jobs(ledger: Ledger) -> Iterator[Concern]:

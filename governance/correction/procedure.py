@@ -104,7 +104,7 @@ def _require_expected(
     governed: GovernedStore, owner: SubjectRef, memory: ObjectId, text: str, expected: str | None
 ) -> None:
     """Raise unless the memory is still its owner's, and has the text that the caller saw."""
-    found = _fetch(governed, memory)
+    found = fetch(governed, memory)
     if owner != (subject_ref(governed.ledger, found.subject) if found.subject else NOBODY):
         raise InvalidInputError("the store has this memory under another id than it was written for")
     if expected in (None, found.text) or (found.text == text and _is_unfinished(governed, owner, memory)):
@@ -112,7 +112,7 @@ def _require_expected(
     raise MemoryChangedError("the memory's text is not the one that was expected: read it again, and decide")
 
 
-def _fetch(governed: GovernedStore, memory: ObjectId) -> Hit:
+def fetch(governed: GovernedStore, memory: ObjectId) -> Hit:
     try:
         found = governed.store.read_memory(memory)
     except Exception as error:

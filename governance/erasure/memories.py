@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+import orjson
+
 from ...adapters.calls import ObjectId, as_minted, may_be_reused
 from ...ledger.transaction import View
 from ..errors import InvalidInputError
@@ -25,6 +27,11 @@ class Correction(MemorySelection):
     text: str = field(repr=False)
     check: Callable[[], None]
     """Raises if the memory must not be changed after all. It is called just before the write."""
+
+
+def correction_content(text: str) -> bytes:
+    """Return what a correction's write commits to."""
+    return orjson.dumps({"text": text})
 
 
 def stores_named(stores: Iterable[GovernedStore], name: str | None) -> list[GovernedStore]:

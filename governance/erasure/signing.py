@@ -23,6 +23,7 @@ from ..log.reports import CopyReport, Derived, Kind, SealedStore, StoreReport, V
 from ..log.seals import last_key_of
 from ..receipts.filing import file_receipt, receipt_entry, require_signed
 from ..receipts.receipt import Receipt
+from ..state.corrections import correction_fact
 from ..state.fence import fence_facts
 from ..state.holds import holds_on
 from ..state.scrubs import last_scrub, shows_rows_gone, was_gone_by
@@ -187,7 +188,8 @@ def _of_chosen_memories(run: ErasureRun, view: View) -> dict[str, object]:
     was_read = share.after[share.classes[0].name].count is not None
     found = replacement.found if replacement and was_read else None
     signed = SignedCorrection(view.vault.reference(*memory), max(run.own_writes, default=None), found)
-    return {"correction": to_builtins(signed)}
+    ended = {"clears": [correction_fact(share.governed.place, signed.memory)]} if run.own_writes else {}
+    return {"correction": to_builtins(signed), **ended}
 
 
 def _beside_chosen_memories(run: ErasureRun, view: View, governed: GovernedStore) -> Iterator[str]:

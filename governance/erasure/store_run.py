@@ -9,8 +9,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
-import orjson
-
 from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status, error_class, may_be_reused
 from ...adapters.copies import CopyClass, RateLimited, RowForm, SubjectQuery
 from ...adapters.http.retries import polling
@@ -26,7 +24,7 @@ from ..state.subject_log import CORRECTION, MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore
 from ..subjects import ANYBODY, SubjectRef, subject_ref
 from ..tracing import traced
-from .memories import Correction
+from .memories import Correction, correction_content
 from .observations import LEFT_FOR_AFTER, NO_ANSWER_IN_TIME, Observation
 from .reading import StoreReader, failed
 from .reasons import Reason
@@ -263,7 +261,7 @@ class StoreErasure:
 
     def _correct(self, chosen: Correction, actor: str | None) -> None:
         """Write the new text. It passes the gate like anyone's update, so a hold or a fence stops it."""
-        objects, content = tuple(chosen.objects[self.governed]), orjson.dumps({"text": chosen.text})
+        objects, content = tuple(chosen.objects[self.governed]), correction_content(chosen.text)
         call = Call(CORRECTION, Effect.UPDATE, objects=objects, content=content)
         send = partial(self.governed.store.correct, self._queries[chosen.owner])
         try:

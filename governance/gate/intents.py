@@ -22,13 +22,14 @@ from ..errors import SealedStoreError, SubjectForgottenError
 from ..log.entries import FenceEntry, ReceiptEntry, WriteEntry, parse_as, parse_entry
 from ..log.seals import seal_fact, seal_of
 from ..state.conversions import batch_under_way, conflicts, conversion_fact
+from ..state.corrections import correction_fact
 from ..state.declarations import NOTHING, Declared, declared, record_declared
 from ..state.fence import fence_fact, fence_on
 from ..state.holds import EarlyTags, all_holds, holds_on, refuse_under_hold
 from ..state.kept_content import keep_body
 from ..state.rebuilds import catch_up, last_rebuild, rebuild_fact, write_deadline
 from ..state.restrictions import LAST_CHANGE
-from ..state.subject_log import MEMORY_ERASURES, SubjectLog
+from ..state.subject_log import CORRECTION, MEMORY_ERASURES, SubjectLog
 from ..stores.fields import fields_fact, fields_of, open_fields
 from ..stores.governed import GovernedStore, replaced_instance
 from ..stores.seal_keys import NEEDS_SEAL
@@ -231,6 +232,8 @@ def _append_intent(
             return retried
     if any(targets.values()) and (references := governed.index(transaction, targets)):
         fields["objects"] = references
+        if call.operation == CORRECTION and store.corrects:
+            fields["sets"] = [correction_fact(governed.place, references[0])]
     if call.effect is Effect.WRITE:
         # The named subjects come first. Retention lists a subject's memories by the id.
         for subject, ref in zip(dict.fromkeys(call.subjects), refs, strict=False):

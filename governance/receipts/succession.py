@@ -23,6 +23,9 @@ def later_receipts(entry: ReceiptEntry, trail: Sequence[LogEntry]) -> list[Recei
             return True
         if other.of == Kind.STORE_DELETE:
             return not entry.is_of_erasure
+        if entry.correction:  # A later correction of the memory answers for it, and so does its erasure.
+            corrected = [other.correction.memory] if other.correction else objects_of(other, trail)
+            return entry.correction.memory in corrected
         if objects:
             return objects <= objects_of(other, trail)
         return not entry.is_of_subject and other.manifest_hash == entry.manifest_hash  # No delete was sent.

@@ -40,7 +40,7 @@ from ..subjects import SubjectRef
 
 MEMORY_ERASURES = {Kind.MEMORY: "forget_memory", Kind.RETENTION: "retention"}
 """The operations under which Quietus records its own deletes of chosen memories."""
-CORRECTION = "correct"
+CORRECTION = "correction"
 """The operation under which it records a correction's write of the new text."""
 _LEFT_UNDONE = {ReasonCode.UNSETTLED_WRITE, ReasonCode.TIMED_OUT, ReasonCode.FAILED}
 

@@ -24,6 +24,8 @@ _Page = Annotated[Selection, Depends()]
 class Receipt(ReceiptDocument):
     """A signed receipt."""
 
+    correction: dict[str, str | int | bool | None] | None = None
+
 
 class NotVerified(BaseModel):
     code: Literal["unknown", "still_present"]

@@ -42,6 +42,10 @@ def call_every_route(api, memory):
     post("provenance", memory_id=source["id"])
     post("as-of", subject_id="ada", at="2100-01-01")
     post("export", subject_id="ada")
+    post("correct", memory_id=single["id"], text="married", expected="single")
+    post("correct", memory_id=single["id"], text="widowed", expected="single")
+    post("find-memories", subject_id="eve", query="married")
+    post("forget-memories", subject_id="eve", memory_ids=[single["id"]])
     post("forget-memory", memory_id=single["id"])
     post("retention")
 

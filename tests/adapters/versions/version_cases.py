@@ -120,6 +120,14 @@ def test_forget_on_pgvector_leaves_only_the_others(folder, ledger, table):
     assert files_holding(folder, "Zanzibar") == []
 
 
+def test_a_correction_keeps_the_metadata(folder, ledger):
+    memory = wrap(raw := open_mem0(folder), ledger=ledger)
+    key = remember(memory, "ada", "Zanzibar", metadata={"topic": "home"})
+    assert governor(memory).correct(key, "Oslo", "Zanzibar").verdict == "verified"
+    assert (raw.get(key)["metadata"], files_holding(folder, "Zanzibar")) == ({"topic": "home"}, [])
+    assert [each.text for each in governor(memory).find_memories("ada", "Oslo")] == ["Oslo"]
+
+
 def test_one_memory_is_erased_and_doctor_passes(folder, ledger):
     memory = wrap(raw := open_mem0(folder), ledger=ledger)
     first, _ = fill(memory, "ada", "Zanzibar", "Oslo")

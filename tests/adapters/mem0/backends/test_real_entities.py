@@ -105,8 +105,18 @@ def erase_with_spacy(kit, ledger):
         "Marlowe Shipping": {job},
         "Reykjavik": {job},
     }
-    assert "raw_chat_turns" in receipt.not_covered
-    assert files_holding(kit.folder, "Raghunathan") == ["mem0/history.db"]
+    assert "raw_chat_turns" not in receipt.not_covered
+    assert files_holding(kit.folder, "Raghunathan") == []
+
+    for _ in range(2):
+        receipt = governor(memory).correct(job, "I work for Oakhurst Freight in Reykjavik.")
+        assert receipt.verdict == "verified", receipt.downstream_error
+        assert {name for name, ids in links(kit, raw, "ada").items() if job in ids} == {
+            "Oakhurst Freight",
+            "Reykjavik",
+        }
+    for name in "Thistlewood", "Marlowe", "marlowe":
+        assert files_holding(kit.folder, name) == [], name
 
     receipt = memory.forget("ada")
     assert receipt.complete, receipt.downstream_error

@@ -1,0 +1,136 @@
+"""Finding a person's memories and erasing some: the sentence must not reach the LLM again."""
+
+import pytest
+
+from kit.mem0 import files_holding, open_mem0, shut
+from kit.sealing import remember, texts
+from kit.stores import Store
+from quietus.governance.errors import StoreFailedError
+from quietus.wrap import InvalidInputError, LegalHoldError, RetentionRule, governor, provenance, wrap
+
+pytestmark = pytest.mark.slow
+ILL, PILLS = "I have Quexarthritis", "I take pills for my health"
+REMOVALS = {
+    "forget_memory": lambda g, key: g.forget_memory(key),
+    "forget_memories": lambda g, key: g.forget_memories("ada", [key]),
+    "correct": lambda g, key: g.correct(key, "I am well"),
+    "retention": lambda g, key: g.apply_retention([RetentionRule(0, tag="brief")]).receipts[0],
+}
+
+
+@pytest.fixture
+def raw(tmp_path):
+    memory = open_mem0(tmp_path / "mem0")
+    yield memory
+    shut(memory)
+
+
+@pytest.fixture
+def memory(raw, tmp_path):
+    return wrap(raw, ledger=tmp_path / "ledger")
+
+
+def next_prompt(raw, memory, **scope):
+    prompts, answer = [], raw.llm.generate_response
+    raw.llm.generate_response = lambda messages, **_: prompts.append(str(messages)) or answer(messages)
+    memory.add("Good morning", **scope)
+    del raw.llm.generate_response
+    return "".join(prompts)
+
+
+def say(memory, text, **scope):
+    """Store a turn that makes no memory."""
+    assert memory.add([{"role": "assistant", "content": text}], **scope)["results"] == []
+
+
+@pytest.mark.parametrize("seal", [False, True])
+@pytest.mark.parametrize("removal", REMOVALS)
+def test_the_next_add_does_not_send_the_sentence_to_the_llm(raw, tmp_path, removal, seal):
+    memory = wrap(raw, ledger=tmp_path / "ledger", seal=seal)
+    with provenance(tags=["brief"]):
+        key = remember(memory, "ada", ILL)
+    say(memory, "How is your Quexarthritis?", user_id="ada", run_id="later")
+    others = [{"user_id": "bob", "run_id": "later"}, {"user_id": "ada2"}, {"run_id": "group"}]
+    for scope in others:
+        say(memory, "Nice weather", **scope)
+
+    receipt = REMOVALS[removal](governor(memory), key)
+
+    [turns] = [each for each in receipt.stores[0].copies if each.name == "messages"]
+    assert (receipt.verdict, turns.found_before, turns.remaining) == ("verified", 2, 0)
+    assert "raw_chat_turns" not in receipt.not_covered
+    assert files_holding(tmp_path, "Quexarthritis") == []
+    for scope in ({}, {"run_id": "later"}):
+        assert "Quexarthritis" not in next_prompt(raw, memory, user_id="ada", **scope)
+    for scope in others:
+        assert "Nice weather" in next_prompt(raw, memory, **scope)
+
+
+def test_a_memory_without_a_user_takes_the_turns_of_its_own_scope(raw, memory):
+    [added] = memory.add(ILL, agent_id="a&b", run_id="r")["results"]
+    say(memory, "Nice weather", user_id="bob", agent_id="a&b", run_id="r")
+    receipt = memory.forget_memory(added["id"])
+    assert (receipt.verdict, "raw_chat_turns" in receipt.not_covered) == ("verified", True)
+    assert "Quexarthritis" not in next_prompt(raw, memory, agent_id="a&b", run_id="r")
+    assert "Nice weather" in next_prompt(raw, memory, user_id="bob", agent_id="a&b", run_id="r")
+
+
+def test_a_hold_on_other_data_keeps_the_turns_and_the_receipt_waits(raw, memory):
+    g = governor(memory)
+    with provenance(tags=["case"]):
+        held = remember(memory, "ada", "I signed the contract")
+    with provenance(tags=["brief"]):
+        key = remember(memory, "ada", ILL)
+    hold, rules = g.holds.add(tag="case", reason="suit"), [RetentionRule(0, tag="brief")]
+    with pytest.raises(LegalHoldError):
+        g.forget_memories("ada", [key, held])
+    [receipt] = g.apply_retention(rules, repeat=False).receipts
+    assert (receipt.verdict, "turns_held" in receipt.downstream_error) == ("unknown", True)
+    assert len(raw.db.get_last_messages("user_id=ada")) == 2
+    waiting = g.apply_retention(rules, repeat=False)
+    assert (waiting.receipts, waiting.held) == ([], 1)
+    g.holds.release(hold.id)
+    assert g.apply_retention(rules, repeat=False).verdict == "verified"
+    assert raw.db.get_last_messages("user_id=ada") == []
+
+
+def test_another_collection_keeps_its_turns_in_a_shared_file(raw, memory, tmp_path):
+    other = open_mem0(tmp_path / "other", history=tmp_path / "mem0/history.db")
+    remember(wrap(other, ledger=tmp_path / "other ledger"), "ada", "Likes tea")
+    assert memory.forget_memory(remember(memory, "ada", ILL)).verdict == "verified"
+    assert [row["content"] for row in raw.db.get_last_messages("user_id=ada")] == ["Likes tea"]
+    shut(other)
+
+
+def test_chosen_memories_go_under_one_receipt(raw, memory):
+    g, older = governor(memory), remember(raw, "ada", PILLS)
+    expired = remember(memory, "ada", "My health was poor", expiration_date="2001-01-01")
+    kept, bobs = remember(memory, "ada", "Likes tea"), remember(memory, "bob", "Good health")
+    assert {each.memory_id for each in g.find_memories("ada")} == {older, expired, kept}
+    hits = g.find_memories("ada", "HEALTH", limit=2)
+    assert [(each.memory_id, each.score is None) for each in hits] == [(older, False), (expired, True)]
+    assert PILLS not in repr(hits)
+    for wrong in ([older, bobs], [older, "nowhere"], [], older, None, [None]):
+        with pytest.raises(InvalidInputError):
+            g.forget_memories("ada", wrong)
+    assert (len(g.find_memories("ada")), g.receipts()) == (3, [])
+
+    receipt = g.forget_memories("ada", [each.memory_id for each in hits], requested_by="ada")
+
+    assert (g.receipts(), receipt.verdict, receipt.stores[0].copies[0].found_before) == (
+        [receipt],
+        "verified",
+        2,
+    )
+    assert (texts(memory, "ada"), texts(memory, "bob")) == (["Likes tea"], ["Good health"])
+    assert g.forget_memories("ada", [older, expired]).verdict == "verified"
+
+
+def test_a_listing_that_fails_is_no_empty_list(tmp_path, monkeypatch):
+    notes = wrap(store := Store(), ledger=tmp_path / "ledger")
+    notes.add(PILLS, user_id="ada")
+    g = governor(notes)
+    assert [each.text for each in g.find_memories("ada", "health")] == [PILLS]
+    monkeypatch.setattr(store, "get_all", lambda **_: 1 / 0)
+    with pytest.raises(StoreFailedError, match="ZeroDivisionError"):
+        g.find_memories("ada")
