@@ -51,6 +51,13 @@ class ObjectId(NamedTuple):
     id: str
 
 
+class FieldValue(NamedTuple):
+    """A scope other than the user, such as `run_id` and a session's id."""
+
+    field: str
+    value: str
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
     operation: str
@@ -75,6 +82,8 @@ class Call:
     """The request as the adapter parsed it. Only the adapter's own `outcome` reads it."""
     arguments: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
     """Of a method that adds: its arguments by name. Only the adapter's own `fields` reads them."""
+    scopes: tuple[FieldValue, ...] | None = None
+    """The scopes that the call adds to, or the one that it deletes whole. None if the adapter cannot say."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,6 +27,8 @@ class Doubt(StrEnum):
     OTHER_ID = "other_id"
     AWAITS_REVIEW = "awaits_review"
     HELD_FOR_ANOTHER = "held_for_another"
+    CANNOT_FILTER = "cannot_filter"
+    UNKNOWN_FIELD = "unknown_field"
     UNFINISHED = "unfinished"
     """Time ran out after some rows had been found."""
     UNREADABLE = "unreadable"

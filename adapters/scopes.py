@@ -5,13 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from .calls import ObjectId, Outcome
-from .copies import CopyClass, SubjectQuery
-
-
-class FieldValue(NamedTuple):
-    field: str
-    value: str
+from .calls import FieldValue, ObjectId, Outcome
+from .copies import CopyClass, Doubt, ReadResult, SubjectQuery, UnclaimedRow
 
 
 @dataclass
@@ -42,6 +37,13 @@ class ScopeCopies(NamedTuple):
     delete: Callable[[SubjectQuery], Outcome] | None = None
     """None if the store cannot delete by this field."""
     not_covered: Sequence[str] = ()
+    unclaimed: Callable[[SubjectQuery], Sequence[UnclaimedRow]] = lambda query: ()
+    claim: Callable[[Collection[UnclaimedRow], bool], None] = lambda rows, ours: None
+
+
+def unfilterable(name: str) -> CopyClass:
+    """Return a class whose rows cannot be found by a scope's field."""
+    return CopyClass(name, lambda query: ReadResult(doubt=Doubt.CANNOT_FILTER))
 
 
 def texts_of(value: object) -> Iterator[str]:

@@ -6,13 +6,14 @@ from enum import StrEnum
 from typing import Any, Self
 
 from .answers import Hit, scores_in
-from .calls import Call, ObjectId, Outcome, Status, error_class
+from .calls import Call, FieldValue, ObjectId, Outcome, Status, error_class
 from .copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery, UnclaimedRow
 from .fields import Fields
 from .loop import HomeLoop
 from .own_copies import OwnCopies
 from .queue import Queue
 from .scanning import Scanning
+from .scopes import ScopeCopies, ScopeQuery, unfilterable
 from .screening import Screen
 from .scrub import ScrubPlan
 from .sealing import Sealing
@@ -155,6 +156,18 @@ class Store(ABC):
     def delete_memories(self, query: SubjectQuery) -> Outcome:
         """Delete the query's `known` objects through the store's API. One that is gone is no error."""
         raise NotImplementedError
+
+    def scope_copies(self, scope: ScopeQuery) -> ScopeCopies:
+        """Return where the store keeps a scope other than the user, and how to delete it."""
+        return ScopeCopies([unfilterable("memories")])
+
+    @property
+    def has_scopes(self) -> bool:
+        return type(self).scope_copies is not Store.scope_copies
+
+    def scopes_of_add(self, options: Mapping[str, Any]) -> tuple[FieldValue, ...] | None:
+        """Return the scopes that `add` with these options writes in, or None if the store has none."""
+        return None
 
     @property
     def deletes_memories(self) -> bool:

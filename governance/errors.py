@@ -38,8 +38,10 @@ class SubjectForgottenError(QuietusError):
 
     code = "subject_forgotten"
 
-    def __init__(self, at: datetime, certificate_id: str | None) -> None:
-        super().__init__(at, certificate_id)
+    def __init__(self, at: datetime, certificate_id: str | None, of_scope: bool = False) -> None:
+        super().__init__(at, certificate_id, *[True] * of_scope)
+        self.of_scope = of_scope
+        """It is the write's session, agent, app or organisation that was erased, and not its user."""
         self.at = at
         self.certificate_id = certificate_id
         """None while the erasure is under way."""
@@ -51,6 +53,8 @@ class SubjectForgottenError(QuietusError):
             if self.certificate_id
             else f"is being forgotten, since {when}"
         )
+        if self.of_scope:
+            return f"a scope of this write {state}. Write in another, or readmit that one with its `scope`"
         return f"this subject {state}. If the person has come back, call readmit() or run `quietus readmit`"
 
 

@@ -29,6 +29,7 @@ from .errors import InvalidInputError
 from .export import Export, export
 from .history.citation import Citations, cite
 from .history.queries import AsOf, Axis, Provenance, as_of, provenance_of
+from .history.scope_timeline import scope_timeline
 from .history.timeline import Event, Timeline
 from .holds import Holds
 from .log.reports import Kind
@@ -55,7 +56,7 @@ from .stores.fields import ask_each_for_fields
 from .stores.person import Person
 from .stores.roster import Instance, list_instances, retire, retire_dead
 from .stores.store_set import OnDelete, Policy, StoreSet, as_store
-from .subjects import SubjectId
+from .subjects import SubjectId, in_scope
 from .validation import (
     DEFAULT_TIMEOUT,
     memory_id_text,
@@ -115,6 +116,7 @@ class Governor:
         self,
         subject_id: SubjectId,
         *,
+        scope: str | None = ...,
         requested_by: str = ...,
         aliases: Iterable[SubjectId] = ...,
         derived: bool = ...,
@@ -130,6 +132,7 @@ class Governor:
         self,
         subject_id: SubjectId,
         *,
+        scope: str | None = None,
         requested_by: str = "system",
         aliases: Iterable[SubjectId] = (),
         derived: bool = False,
@@ -137,16 +140,19 @@ class Governor:
         expected_manifest: str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Receipt | Preview:
-        """Erase a person, and return a signed receipt whatever the stores do."""
-        ids = self.store_set.ids(subject_id, aliases)
+        """Erase a person, and return a signed receipt whatever the stores do.
+
+        With a `scope`, such as `run_id`, erase all that has the id in that field, whoever's it is.
+        """
+        ids = self.store_set.ids(in_scope(subject_id, scope), aliases)
         require_text("requested_by", requested_by)
         if not isinstance(derived, bool):
             raise InvalidInputError("derived must be True or False")
         stores = self._readable(timeout)
-        scope = Scope.erasure(
+        asked = Scope.erasure(
             stores.person(ids), requested_by, expected_manifest=expected_manifest, with_derived=derived
         )
-        run = ErasureRun(stores, scope, timeout)
+        run = ErasureRun(stores, asked, timeout)
         return preview(run) if dry_run else stores.announce(erase(run))
 
     @overload
@@ -305,9 +311,11 @@ class Governor:
         """Erase the memories that any rule finds too old, under one receipt for each subject."""
         return Retention(self._readable(), rules).run(dry_run=dry_run, repeat=repeat)
 
-    def recheck(self, subject_id: SubjectId, *, timeout: float = DEFAULT_TIMEOUT) -> Receipt:
+    def recheck(
+        self, subject_id: SubjectId, *, scope: str | None = None, timeout: float = DEFAULT_TIMEOUT
+    ) -> Receipt:
         """Look again, under a receipt that follows the last. Finishes an erasure that a crash cut short."""
-        ids, stores = self.store_set.ids(subject_id), self._readable(timeout)
+        ids, stores = self.store_set.ids(in_scope(subject_id, scope)), self._readable(timeout)
         return stores.announce(close_answered(self.ledger, recheck(stores, stores.person(ids), timeout)))
 
     @property
@@ -321,9 +329,11 @@ class Governor:
         ids, stores = self.store_set.ids(subject_id, aliases), self._readable(timeout)
         return export(stores, stores.person(ids), timeout)
 
-    def timeline(self, subject_id: SubjectId) -> list[Event]:
+    def timeline(self, subject_id: SubjectId, *, scope: str | None = None) -> list[Event]:
         """Return what the ledger says was done to a subject's data, oldest first."""
-        person = self._person(subject_id)
+        person = self._person(in_scope(subject_id, scope))
+        if person.scope:
+            return scope_timeline(self.ledger, person.scope)
         self.ledger.flush()
         with self.ledger.read() as view:
             return Timeline(view, person.refs).events(self.ledger)
@@ -363,9 +373,9 @@ class Governor:
         """Return the erased subjects that are still to be looked at again."""
         return watched(self.ledger)
 
-    def readmit(self, subject_id: SubjectId) -> bool:
+    def readmit(self, subject_id: SubjectId, *, scope: str | None = None) -> bool:
         """Let a person who came back write again, under every alias. Return whether they were fenced."""
-        person, actor = self._person(subject_id), actor_fields()
+        person, actor = self._person(in_scope(subject_id, scope)), actor_fields()
         return self.ledger.commit(lambda transaction: readmit(transaction, person, **actor))
 
     def restrict(
@@ -391,6 +401,7 @@ class Governor:
         self,
         subject_id: SubjectId | None = None,
         *,
+        scope: str | None = None,
         verdict: str | None = None,
         newest_first: bool = False,
         offset: int = 0,
@@ -398,9 +409,11 @@ class Governor:
     ) -> list[Receipt]:
         """Return one subject's receipts, or everyone's, oldest first. `verdict` may be `not_verified`."""
         ledger, selection = self.ledger, Selection(verdict, newest_first, offset, limit)
+        if subject_id is None and scope is not None:
+            raise InvalidInputError("scope says which field an id is in: give the id too")
         if subject_id is None:
             return all_receipts(ledger) if selection == Selection() else some_receipts(ledger, selection)
-        [subject] = self.store_set.ids(subject_id)
+        [subject] = self.store_set.ids(in_scope(subject_id, scope))
         return receipts_of(ledger, subject, Person.named(ledger, self.store_set, [subject]).refs, selection)
 
     def receipt(self, certificate_id: str, subject_id: SubjectId | None = None) -> Receipt:
@@ -480,10 +493,15 @@ class Governor:
         return {governed.name: purge_orphans(governed) for governed in self._readable()}
 
     def unclaimed(
-        self, subject_id: SubjectId, *, store: str | None = None, timeout: float = DEFAULT_TIMEOUT
+        self,
+        subject_id: SubjectId,
+        *,
+        scope: str | None = None,
+        store: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
     ) -> list[UnclaimedRow]:
         """Return the rows that an erasure leaves because they may be another collection's or person's."""
-        [subject] = self.store_set.ids(subject_id)
+        [subject] = self.store_set.ids(in_scope(subject_id, scope))
         return unclaimed(self._readable(timeout).choose(store), subject, timeout)
 
     def claim(
@@ -492,11 +510,12 @@ class Governor:
         rows: Iterable[str],
         *,
         ours: bool,
+        scope: str | None = None,
         store: str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> int:
         """Say whether these unclaimed rows are this store's and, if they are chat turns, this subject's."""
-        [subject] = self.store_set.ids(subject_id)
+        [subject] = self.store_set.ids(in_scope(subject_id, scope))
         return claim(self._readable(timeout).choose(store), subject, rows, ours, timeout)
 
     def close(self) -> None:

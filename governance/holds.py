@@ -1,22 +1,26 @@
-"""Placing and releasing legal holds, on a subject or on whatever was written with a tag.
+"""Placing and releasing legal holds, on a subject, on a scope, or on whatever was written with a tag.
 
 A hold's details are sealed under a key of its own, which the release destroys. A hold is placed before
 anyone looks for its subject, so a slow store never delays it. A release says which erasures it starts.
 """
 
 import secrets
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 from ..ledger import Ledger, QuietusError
 from ..ledger.transaction import Transaction, View
 from .actor import actor_fields
+from .concurrency import wait_for_all
 from .erasure.preview import preview
 from .erasure.replicas import owes_purge
 from .erasure.run import ErasureRun
 from .erasure.scope import Scope
 from .errors import InvalidInputError, NotFoundError
+from .gate.scope_holds import survey_held_scopes
 from .log.entries import (
     HoldEntry,
     InstanceEntry,
@@ -30,19 +34,19 @@ from .log.entries import (
 from .requests.model import RequestKind
 from .requests.register import Register
 from .state.declarations import tag_ref, tag_text
-from .state.fence import fence_on
-from .state.holds import holds_on
+from .state.holds import HOLD_DETAILS, holds_on, survey_facts
+from .state.members import Members
+from .state.scopes import facts_to_record
 from .state.subject_log import SubjectLog
 from .stores.person import Person
 from .stores.store_set import StoreSet
-from .subjects import SubjectId, SubjectRef
+from .subjects import ScopeId, SubjectId, SubjectRef, in_scope, is_scope
 from .validation import require_text
 
 NOBODY_FOUND = (
     "The hold is placed, but neither the ledger nor any store that could be read knows this id. "
     "Check its spelling: a hold on a mistyped id protects nobody."
 )
-_DETAILS = "words"
 _LOOK_SECONDS = 5.0
 _SENTENCES = {
     "request": "the erasure request {name}, at its next run",
@@ -77,6 +81,8 @@ class Hold:
     """Set when a hold is placed on a subject. False usually means a typing mistake."""
     starts: tuple[WaitingErasure, ...] | None = field(default=None, compare=False)
     """Set by a release: the erasures that nothing else keeps waiting."""
+    scope: str | None = None
+    """The field whose value `subject_id` is, if that is not the user."""
 
 
 class Holds:
@@ -88,19 +94,32 @@ class Holds:
         return self._stores.ledger
 
     def add(
-        self, subject_id: SubjectId | None = None, *, tag: str | None = None, reason: str, repeat: bool = True
+        self,
+        subject_id: SubjectId | None = None,
+        *,
+        tag: str | None = None,
+        reason: str,
+        repeat: bool = True,
+        scope: str | None = None,
     ) -> Hold:
-        """Keep a subject's data, or all that has a tag, from being deleted or overwritten. Adds go on.
+        """Keep a subject's, a scope's or a tag's data from being deleted or overwritten. Adds go on.
 
         Without `repeat`, a hold in force on the same subject or tag, for the same reason, is returned.
         """
         if (subject_id is None) == (tag is None):
             raise InvalidInputError("a hold is on a subject or on a tag: give one of them")
+        if tag is not None and scope is not None:
+            raise InvalidInputError("a tag has no scope: give an id with the scope, or the tag alone")
         ledger, hold_id = self._ledger, f"H-{secrets.token_hex(5)}"
         details: dict[str, Any] = {"subject_id": None, "tag": None, "reason": require_text("reason", reason)}
         fields: dict[str, Any] = actor_fields()
-        if tag is None:
-            subject = details["subject_id"] = self._stores.ids(subject_id)[0]
+        subject = "" if subject_id is None else self._stores.ids(in_scope(subject_id, scope))[0]
+        if isinstance(subject, ScopeId):
+            [ref] = Person.named(ledger, self._stores, [subject]).refs
+            details.update(subject_id=subject.value, scope=subject.field)
+            fields.update(subjects=[ref], tag=ref, sets=[f"held/{ref}/{hold_id}", f"held/tags/{hold_id}"])
+        elif tag is None:
+            details["subject_id"] = subject
             refs = Person.named(ledger, self._stores, [subject, subject.strip()]).refs
             fields.update(subjects=refs, sets=[f"held/{ref}/{hold_id}" for ref in refs])
         else:
@@ -110,10 +129,13 @@ class Holds:
 
         def place(transaction: Transaction) -> Hold:
             for entry in () if repeat else read_facts(transaction, "hold", HoldEntry):
-                if transaction.vault.get_sealed(entry.id, _DETAILS) == details:
+                if transaction.vault.get_sealed(entry.id, HOLD_DETAILS) == details:
                     return _hold(transaction, entry)
-            transaction.vault.put_sealed(hold_id, _DETAILS, details)
-            return _hold(transaction, parse_as(transaction.append("hold", id=hold_id, **fields), HoldEntry))
+            transaction.vault.put_sealed(hold_id, HOLD_DETAILS, details)
+            sets = {"sets": [*fields["sets"], *facts_to_record(transaction, subject)]}
+            return _hold(
+                transaction, parse_as(transaction.append("hold", id=hold_id, **fields | sets), HoldEntry)
+            )
 
         hold = ledger.commit(place)
         return replace(hold, data_found=self.finds_data(subject)) if tag is None else hold
@@ -127,9 +149,12 @@ class Holds:
                 return True
         try:
             self._stores.require_readable()
+            if person.scope:  # Left undone, the next delete in that store does it.
+                surveys = {each: each.pool.start(partial(survey_held_scopes, each)) for each in self._stores}
+                wait_for_all(surveys, time.monotonic() + _LOOK_SECONDS)
             return preview(ErasureRun(self._stores, Scope.erasure(person), _LOOK_SECONDS)).data_found
         except QuietusError:
-            return False
+            return bool(person.scope and Members(self._ledger, person.scope).writes)
 
     def release(self, hold_id: str, *, dry_run: bool = False) -> Hold:
         """End a hold, and return it with the erasures that this starts. A dry run leaves it in force."""
@@ -146,7 +171,9 @@ class Holds:
         def lift(transaction: Transaction) -> bool:
             if stands := bool(transaction.fact(f"hold/{name}")):
                 transaction.vault.shred_locator(name)
-                transaction.append("release", id=name, subjects=entry.subjects, clears=entry.sets, **actor)
+                own = [each for each in entry.sets if each.endswith(name)]  # A field stays recorded.
+                surveys = [fact for e in transaction.facts_under(survey_facts(name)) for fact in e["sets"]]
+                transaction.append("release", id=name, subjects=entry.subjects, clears=own + surveys, **actor)
             return stands
 
         if not dry_run and not self._ledger.commit(lift):
@@ -173,7 +200,7 @@ class Holds:
                 yield WaitingErasure("request", request.reference)
 
     def _retention(self, hold: HoldEntry) -> Iterator[WaitingErasure]:
-        if hold.subjects:
+        if not hold.tag:
             with self._ledger.read() as view:
                 since = iter(view.trail(hold.subjects, hold.index))
         else:
@@ -190,8 +217,11 @@ class Holds:
         waiting = []
         with self._ledger.read() as view:
             instances = [each.instance for each in read_facts(view, "instance", InstanceEntry)]
-            fences = [fence_on(view, ref) for ref in hold.subjects] or [*read_facts(view, "fence", LogEntry)]
-            for refs in dict.fromkeys(each.subjects for each in fences if each):
+            fences = read_facts(view, "fence", LogEntry)
+            may_wait = (
+                e for e in fences if hold.tag or is_scope(e.subjects[0]) or {*e.subjects} & {*hold.subjects}
+            )
+            for refs in dict.fromkeys(each.subjects for each in may_wait):
                 if holds_on(view, refs) != [hold.id]:
                     continue
                 if SubjectLog.read(view, refs).erasure_interrupted:
@@ -217,5 +247,5 @@ def _not_found() -> NotFoundError:
 
 def _hold(view: View, entry: HoldEntry) -> Hold:
     # A release that a crash cut short leaves the hold in force, without its details.
-    details = view.vault.get_sealed(entry.id, _DETAILS) or {"subject_id": None, "tag": None, "reason": ""}
+    details = view.vault.get_sealed(entry.id, HOLD_DETAILS) or {"subject_id": None, "tag": None, "reason": ""}
     return Hold(entry.id, placed_at=entry.first_recorded_at, **details)

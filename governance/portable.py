@@ -1,6 +1,6 @@
 """The add and the search that work alike on every store, for doors that hold no client of their own."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,8 +16,11 @@ from .stores.store_set import StoreSet
 from .subjects import subject_text
 
 
-def add_call(governed: GovernedStore, text: Any, subject_id: object) -> Call:
-    return Call("add", Effect.WRITE, (_subject(governed, subject_id),), content=content({"text": text}))
+def add_call(
+    governed: GovernedStore, text: Any, subject_id: object, options: Mapping[str, Any] | None = None
+) -> Call:
+    subject, scopes = _subject(governed, subject_id), governed.store.scopes_of_add(options or {})
+    return Call("add", Effect.WRITE, (subject,), content=content({"text": text}), scopes=scopes)
 
 
 def add(

@@ -26,6 +26,10 @@ def damaged(what: str) -> LedgerUnavailableError:
     return LedgerUnavailableError(f"the ledger is damaged ({what}): run `quietus verify`")
 
 
+def _holds_a_scope(entry_type: str, fields: dict[str, Any]) -> bool:
+    return entry_type == "hold" and fields.keys() >= {"subjects", "tag"}
+
+
 class View:
     def __init__(self, sql: Sql, vault: Vault) -> None:
         self.sql = sql
@@ -88,6 +92,12 @@ class View:
 
     def trail(self, subjects: Sequence[str], start: int = 0) -> list[Entry]:
         """Return the entries from `start` on that name one of these subjects or derive from it."""
+        if len(subjects) > _SUBJECTS_AT_ONCE:
+            parts = (
+                subjects[at : at + _SUBJECTS_AT_ONCE] for at in range(0, len(subjects), _SUBJECTS_AT_ONCE)
+            )
+            found = {entry.index: entry for some in parts for entry in self.trail(some, start)}
+            return [found[index] for index in sorted(found)]
         indexes = f"SELECT idx FROM mentions WHERE subject IN ({marks(subjects)}) AND idx >= ?"
         return self._select(f"entries WHERE idx IN ({indexes}) ORDER BY idx", *subjects, start)
 
@@ -174,7 +184,7 @@ class Transaction(View):
             self.known_facts.pop(name, None)
         if entry_type == "write":
             execute("INSERT INTO unsettled VALUES (?)", (index,))
-        elif entry_type in ("restriction", "subject_fields"):
+        elif entry_type in ("restriction", "subject_fields") or _holds_a_scope(entry_type, fields):
             self.require_schema(SCHEMA_WITH_RESTRICTIONS)
         if "settles" in fields:
             self.known_unsettled.discard(fields["settles"])

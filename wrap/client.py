@@ -285,7 +285,7 @@ def _call_on(this: Callable[[], Wrapped], method: Any, /, *args: Any, **kwargs: 
 
 
 def _add(stores: StoreSet, /, text: Any, *, subject_id: object, **options: Any) -> Any:
-    store, call = stores.adapter, portable.add_call(stores.choose(), text, subject_id)
+    store, call = stores.adapter, portable.add_call(stores.choose(), text, subject_id, options)
 
     def send(seen: Store) -> Any:
         return _adapter_call(stores, seen.add, text, call.subjects[0], **options)

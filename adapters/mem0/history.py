@@ -6,6 +6,7 @@ which the ledger never saw is an orphan, and may be anyone's. Other collections 
 """
 
 import json
+import re
 import secrets
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -205,6 +206,25 @@ class History:
     def remove(self, table: str, ids: Collection[str]) -> None:
         self._delete(table, f"id {AMONG}", ids, None)
 
+    def turns_under(self, parts: Collection[str]) -> list[dict[str, Any]]:
+        """Return the turns whose scope contains any of these texts."""
+        scopes_used = self._select("SELECT DISTINCT session_scope FROM messages")
+        wanted = re.compile("|".join(map(re.escape, parts)))
+        found = list(filter(wanted.search, (row["session_scope"] or "" for row in scopes_used if parts)))
+        return self._select(f"SELECT * FROM messages WHERE session_scope {AMONG}", json.dumps(found))
+
+    def deleted_memories(self) -> set[str]:
+        query = "SELECT memory_id FROM history WHERE event = 'DELETE' AND memory_id NOTNULL"
+        return {as_minted(row["memory_id"]) for row in self._select(query)}
+
+    def marks_on(self, ids: Collection[str]) -> dict[str, set[str]]:
+        with self._connect() as connection:
+            return marks.on(connection, ids)
+
+    def mark(self, ids: Collection[str], mark: str) -> None:
+        with self._connect() as connection, _writing(connection):
+            marks.add(connection, ids, mark)
+
     def unclaimed(self, query: SubjectQuery) -> list[UnclaimedRow]:
         """Return what may be the subject's in this collection, and may as well be somebody else's."""
         attributor = self._attributor(query)
@@ -249,14 +269,14 @@ class History:
         memories = self._attributor(query).memories
         doubt = Doubt.ORPHANS if memories.orphans else Doubt.UNCLAIMED if memories.unclear else None
         own = memories.own - {each.id for each in query.under_other_ids}
-        return self._versions_of(own | known, doubt)
+        return self.versions_of(own | known, doubt)
 
     def find_selected_versions(self, query: SubjectQuery) -> ReadResult:
         """Find the selected memories' history, under every spelling of their ids that callers used."""
         wanted = set(map(as_minted, query.ids("memory")))
         query.known.update(ObjectId("memory", key) for key in self._ids() if key and as_minted(key) in wanted)
         ours, doubt = self._removable(query)
-        return self._versions_of(ours, doubt)
+        return self.versions_of(ours, doubt)
 
     def purge_versions(self, query: SubjectQuery) -> None:
         self._delete_versions(self._removable(query)[0], query)
@@ -358,7 +378,7 @@ class History:
         doubted = memories.unclear | memories.others
         return ids - doubted, Doubt.UNCLAIMED if doubted else None
 
-    def _versions_of(self, ids: set[str], doubt: Doubt | None) -> ReadResult:
+    def versions_of(self, ids: set[str], doubt: Doubt | None) -> ReadResult:
         rows = self._select(f"SELECT * FROM history WHERE {OF_MEMORIES}", json.dumps([*ids]))
         objects = {ObjectId("memory", row["memory_id"]) for row in rows} | _versions(rows)
         return ReadResult(rows, objects, doubt)

@@ -5,7 +5,12 @@ each value, but up to 2.0.17 it did not, and those rows outlive an upgrade. Only
 """
 
 import re
+from collections.abc import Collection, Mapping
+from typing import Any
 from urllib.parse import unquote
+
+from ..calls import FieldValue
+from ..scopes import values_in
 
 SCOPE_FIELDS = ("user_id", "agent_id", "run_id")
 
@@ -16,6 +21,14 @@ _READINGS = {
     for escaped, value in ((True, _VALUE), (False, ".+?"))
 }
 _USER = re.compile("&user_id=")
+
+
+def scopes_of(
+    arguments: Mapping[str, Any], ids: Collection[str] = ("agent_id", "run_id")
+) -> tuple[FieldValue, ...]:
+    """Return the scopes that a call's own `ids` and its metadata name. Metadata cannot set those ids."""
+    own = values_in({name: arguments.get(name) for name in ids})
+    return (*own, *values_in(arguments.get("metadata"), but=(*SCOPE_FIELDS, *ids)))
 
 
 def escape(user: str) -> str:

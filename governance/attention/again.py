@@ -35,7 +35,7 @@ def erase_again(stores: StoreSet, receipt: Receipt, timeout: float) -> Receipt:
 
 def look_again(stores: StoreSet, receipt: Receipt, timeout: float) -> Receipt:
     def step(entry: ReceiptEntry) -> Receipt:
-        if not (entry.is_of_subject and (subject := receipt.certificate.subject_id)):
+        if not (entry.is_of_subject and (subject := receipt.subject)):
             raise InvalidInputError("what this receipt is about cannot be looked for again from here")
         return close_answered(stores.ledger, recheck(stores, stores.person([subject]), timeout))
 

@@ -35,7 +35,7 @@ from ..state.rebuilds import turn
 from ..state.sightings import record_sighting
 from ..stores.governed import GovernedStore, known_objects
 from ..stores.store_set import StoreSet
-from ..subjects import ANYBODY, NOBODY, SubjectId, SubjectRef, subject_ref, subject_text
+from ..subjects import ANYBODY, NOBODY, SubjectId, SubjectRef, is_scope, subject_ref, subject_text
 
 T = TypeVar("T")
 OBJECTS_AN_ENTRY = 500
@@ -126,7 +126,10 @@ class Survey:
             self.coverage.scope, self._listed = "everyone", set(everyone)
         subjects = {subject_ref(ledger, each): each for each in sorted(everyone or ())}
         here = (e for e in map(parse_entry, ledger.entries()) if self._governed.place in _places(e))
-        for ref in sorted({ref for entry in here for ref in entry.subjects} - {ANYBODY, NOBODY, *subjects}):
+        for ref in sorted(
+            {ref for entry in here for ref in entry.subjects if not is_scope(ref)}
+            - {ANYBODY, NOBODY, *subjects}
+        ):
             with ledger.read() as view:
                 ids = [view.vault.get_sealed(ref, "id"), *(view.vault.get_sealed(ref, "aliases") or ())]
             spellings = map(store.normalize_subject, filter(None, ids))

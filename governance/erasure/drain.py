@@ -13,7 +13,7 @@ away takes the store's next turn: otherwise every attempt could spend it on the 
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from ...adapters.calls import Effect, Status
@@ -51,9 +51,18 @@ _PROBE_FAILURES = 3
 
 class Drain:
     def __init__(
-        self, stores: Sequence[GovernedStore], refs: Sequence[SubjectRef], *, ignore_adds: bool = False
+        self,
+        stores: Sequence[GovernedStore],
+        refs: Sequence[SubjectRef],
+        *,
+        ignore_adds: bool = False,
+        only: Callable[[WriteEntry], bool] | None = None,
     ) -> None:
-        """`ignore_adds` is for chosen memories: an add makes other memories, but any update counts."""
+        """`ignore_adds` is for chosen memories: an add makes other memories, but any update counts.
+
+        `only` is for a scope, and says which of anybody's writes may land in it.
+        """
+        self._only = only
         self._ledger = stores[0].ledger
         self._refs, self._ignore_adds = refs, ignore_adds
         self._stores = {governed.place: governed for governed in stores}
@@ -170,6 +179,8 @@ class Drain:
             return False
         if ANYBODY in write.subjects and write.place in self._stores:
             return True
+        if self._only:
+            return self._only(write)
         return not set(write.subjects).isdisjoint(self._refs)
 
     def _is_alive(self, process: str | None) -> bool:

@@ -44,6 +44,10 @@ class Preview:
     derived: Derived | None = None
     ids: tuple[IdReport, ...] = ()
     """Each id that would be erased, and whether it has data."""
+    scope: str | None = None
+    """The field whose value the id is, if that is not the user."""
+    people: tuple[str, ...] | None = field(default=None, repr=False)
+    """Of a scope: the users whose data is in it. They keep the rest of their data."""
 
     @property
     def warning(self) -> str | None:
@@ -65,13 +69,12 @@ def preview(run: ErasureRun, *, every_class: bool = True) -> Preview:
     refs = run.person.refs
     run.ledger.flush()
     shares = run.run_round(lambda share: share.look(every_class=every_class), may_write=False)
-    others = people_within(run.stores, run.person.ids, run.deadline)
+    touched, scope = run.touched, run.person.scope
+    others = touched.named() if touched else people_within(run.stores, run.person.ids, run.deadline)
     run.ledger.flush()
     with run.ledger.read() as view:
-        log, holds = (
-            run.subject_log(view),
-            tuple(dict.fromkeys(holds_on(view, refs) + holds_on(view, others, ()))),
-        )
+        log, within = run.subject_log(view), touched.holds(view) if touched else []
+        holds = tuple(dict.fromkeys(holds_on(view, refs) + holds_on(view, others, ()) + within))
         listed = (each for share in shares for seen in share.before.values() for each in seen.objects)
         lineage = descendants(view, refs, {view.vault.reference(*each) for each in listed})
         unread = decide(run.observations(view, log, lineage)).other_instances
@@ -93,7 +96,8 @@ def preview(run: ErasureRun, *, every_class: bool = True) -> Preview:
         stores.append(StorePreview(report.name, report.kind, report.instance, copies))
     run.derived_before = remaining(lineage)
     data_found = log.shows_data or any(copy.found for store in stores for copy in store.copies)
-    ids = run.person.ids
+    data_found |= bool(touched and touched.members.writes)
+    ids = (scope.value,) if scope else run.person.ids
     found_by_id = run.found_by_id(log) if len(ids) > 1 else dict.fromkeys(ids, data_found)
     return Preview(
         run.manifest_hash(log, run.derived_before),
@@ -102,4 +106,6 @@ def preview(run: ErasureRun, *, every_class: bool = True) -> Preview:
         holds,
         summary(lineage, {}, requested=run.scope.with_derived),
         tuple(IdReport(*each) for each in found_by_id.items()),
+        scope.field if scope else None,
+        tuple(touched.ids) if touched else None,
     )

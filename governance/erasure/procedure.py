@@ -14,12 +14,16 @@ from ...adapters.calls import Outcome, Status
 from ...adapters.copies import CopyClass, RowForm
 from ...ledger import QuietusError
 from ...ledger.transaction import Transaction
+from ..concurrency import wait_for_all
 from ..errors import LegalHoldError, ManifestChangedError
 from ..fields.holds import people_within
+from ..gate.scope_holds import survey_held_scopes, unsurveyed_holds
 from ..log.reports import Kind, Verdict
 from ..receipts.receipt import Receipt
 from ..state.fence import ReadmittedError, fence_on, lift_fence, raise_fence, was_readmitted
 from ..state.holds import EarlyTags, holds_on, refuse_under_hold
+from ..state.scopes import facts_to_record, index_in_scope
+from ..stores.governed import GovernedStore
 from ..subjects import SubjectRef
 from ..tracing import note, traced
 from .lineage import Descendant
@@ -28,6 +32,7 @@ from .preview import preview
 from .replicas import await_replicas
 from .run import ErasureRun
 from .scope import Delete, Purge, Scope
+from .scoped.people import Touched
 from .signing import sign, sign_unless_derived
 from .store_run import StoreErasure
 
@@ -186,13 +191,17 @@ def _fence_and_drain(run: ErasureRun) -> None:
     for governed in run.stores:
         governed.use()
     tags = EarlyTags.read_if_needed(run.ledger, refs)
-    others = people_within(run.stores, run.person.ids, run.halfway())
+    unsurveyed = [hold for governed in run.stores for hold in _survey_in_time(run, governed)]
+    touched = _look_at_scope(run)
+    others = touched.named() if touched else people_within(run.stores, run.person.ids, run.halfway())
+    found = touched.stored_objects() if touched else {}
 
     def fence(transaction: Transaction) -> tuple[Scope, list[SubjectRef]] | QuietusError:
         """A refusal is returned, and raised later, so that the entry which records it is committed."""
         if scope.resumes is not None and was_readmitted(transaction, run.person, scope.resumes):
             return ReadmittedError()
-        if holds := holds_on(transaction, refs, early=tags) or holds_on(transaction, others, ()):
+        holds = holds_on(transaction, refs, early=tags) or holds_on(transaction, others, ())
+        if holds := holds or (touched and touched.holds(transaction)) or unsurveyed:
             return refuse_under_hold(transaction, holds, subjects=refs, op="forget", **run.actor)
         new = [ref for ref in refs if not fence_on(transaction, ref)]
         fields: dict[str, object] = {**run.actor}
@@ -200,14 +209,43 @@ def _fence_and_drain(run: ErasureRun) -> None:
             fields["answers"] = request["key"]
         if scope.with_derived or (scope.resumes is not None and run.subject_log(transaction).erases_derived):
             fields["derived"] = True
-        index = raise_fence(transaction, run.person, scope.requested_by, **fields)
+        if touched:
+            fields["people"] = touched.refs
+        for place, objects in found.items():  # The gate refuses their updates from now on.
+            index_in_scope(transaction, refs[0], place, objects)
+        sets = facts_to_record(transaction, run.person.ids[0])
+        index = raise_fence(transaction, run.person, scope.requested_by, sets, **fields)
         return replace(scope, fenced_at=index, with_derived="derived" in fields), new
 
     if isinstance(answer := run.ledger.commit(fence), QuietusError):
         raise answer
     run.scope, newly_fenced = answer
+    if touched:
+        run.drain = touched.drain(run.stores)
     run.drain.wait(run.halfway(), probe=True)
+    if touched:
+        touched.record_sightings(run.ledger)
     _require_manifest(run, newly_fenced)
+
+
+def _survey_in_time(run: ErasureRun, governed: GovernedStore) -> list[str]:
+    """Return the holds on scopes of which the store has not said whose data it has in them."""
+    if due := unsurveyed_holds(governed):
+        survey = governed.pool.start(partial(survey_held_scopes, governed))
+        if not wait_for_all({governed: survey}, run.halfway()):
+            return survey.result()
+    return [each.id for each in due]
+
+
+def _look_at_scope(run: ErasureRun) -> Touched | None:
+    """Find out whom a scope touches, before its fence: a hold on any of them must stop the erasure."""
+    if not run.members:
+        return None
+    look = ErasureRun(
+        run.store_set, run.scope, (run.deadline - time.monotonic()) / 3, run.stores, members=run.members
+    )
+    look.run_round(lambda share: share.look(every_class=False), may_write=False)
+    return look.touched
 
 
 def _require_manifest(run: ErasureRun, newly_fenced: list[SubjectRef] | None = None) -> None:

@@ -52,7 +52,7 @@ class StoreReader:
             for subject in map(store.normalize_subject, scope.person.ids):
                 ref = subject_ref(governed.ledger, subject)
                 self.queries[ref] = SubjectQuery(subject, governed.attribute_to(ref), deadline, may_write)
-        is_of_person = self._whole_subject and scope.of is Kind.ERASURE
+        is_of_person = self._whole_subject and scope.of is Kind.ERASURE and not scope.person.scope
         self.filed = FiledRows(governed, self.queries if is_of_person else {})
         """The person's rows under other users."""
         self.classes = [*self.classes, *self.filed.own_classes]

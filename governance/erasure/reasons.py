@@ -67,6 +67,10 @@ _SENTENCES = {
     "rows. Use a tested backend",
     ReasonCode.REPLACED_PARTS: "the client's history, vector store or files were replaced or moved after it "
     "was wrapped. Put them back, or wrap the client once its parts are final, then forget again",
+    ReasonCode.CANNOT_FILTER: "this store cannot find all of its rows by that field. Forget the people in "
+    "the scope, or erase it with the store's own tools",
+    ReasonCode.UNKNOWN_FIELD: "no row in the store has a field of that name, and no write named this scope. "
+    "Check its spelling. If it is wrong, readmit this scope, and forget the right one",
     ReasonCode.UNREADABLE: "a sealed row does not open, so it is given without its text. Restore the ledger "
     "with its journal, or erase the row",
     ReasonCode.TURNS_HELD: "a legal hold may cover the subject's chat turns, so they were left, and may "

@@ -18,7 +18,7 @@ from ..log.entries import (
 )
 from ..log.reports import Kind, Verdict
 from ..receipts.receipt import Receipt
-from ..state.fence import ReadmittedError, fence_on
+from ..state.fence import ReadmittedError, fence_on, fenced_ids
 from ..state.request_links import unname_requests
 from ..state.restrictions import lift_restrictions, restrictions_on
 from ..state.subject_log import SubjectLog
@@ -45,7 +45,7 @@ def watched(ledger: Ledger) -> list[str]:
     """Return one id of each person on watch."""
     with ledger.read() as view:
         watches = read_facts(view, "watch", LogEntry)
-        people = [view.vault.get_sealed(entry.subjects[0], "aliases") for entry in watches]
+        people = [fenced_ids(view, entry.subjects[0]) for entry in watches]
     return list(dict.fromkeys(ids[0] for ids in people if ids))
 
 
@@ -89,7 +89,7 @@ def purge_replica(
 ) -> Receipt | None:
     """Answer an erasure made elsewhere. None if the person is not fenced as this store spells them."""
     with stores.ledger.read() as view:
-        fence, ids = fence_on(view, ref), view.vault.get_sealed(ref, "aliases")
+        fence, ids = fence_on(view, ref), fenced_ids(view, ref)
         asker = view.vault.get_sealed(fence.subjects[0], "requested_by") if fence else None
     if not (fence and ids) or not set(Person.named(stores.ledger, [replica], ids).refs) <= set(
         fence.subjects

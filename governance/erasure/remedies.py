@@ -8,9 +8,13 @@ from ...ledger.transaction import Transaction
 from ..actor import actor_fields
 from ..errors import InvalidInputError, LegalHoldError, NotFoundError
 from ..state.holds import all_holds, refuse_under_hold
+from ..state.members import Members
 from ..state.rebuilds import turn
 from ..stores.governed import GovernedStore, known_objects
-from ..subjects import subject_ref
+from ..stores.person import Person
+from ..subjects import ScopeId, subject_ref
+from .scope import Scope
+from .scoped.share import ScopeReader
 
 
 def purge_orphans(governed: GovernedStore) -> int:
@@ -38,6 +42,12 @@ def purge_orphans(governed: GovernedStore) -> int:
 def unclaimed(governed: GovernedStore, subject_id: str, timeout: float) -> list[UnclaimedRow]:
     """Return the rows that may be the subject's in this store, and may as well be somebody else's."""
     store = governed.store
+    if isinstance(subject_id, ScopeId):
+        reader = _scope_reader(governed, subject_id, timeout)
+        with turn(governed, reader.query.deadline), governed.reporting_failures():
+            reader.load()
+            reader.query.known.update(reader.classes[0].find(reader.query).objects)
+            return list(reader.copies.unclaimed(reader.query))
     subject = store.normalize_subject(subject_id)
     ref = subject_ref(governed.ledger, subject)
     governed.ledger.flush()
@@ -60,5 +70,16 @@ def claim(governed: GovernedStore, subject_id: str, ids: Iterable[str], ours: bo
     fields = {"instance": governed.instance, "count": len(rows), "ours": ours, **actor_fields()}
     governed.ledger.commit(lambda transaction: transaction.append("row_claim", **fields))
     with governed.reporting_failures():
-        governed.store.claim(subject, rows, ours=ours)
+        if isinstance(subject_id, ScopeId):
+            _scope_reader(governed, subject_id, timeout).copies.claim(rows, ours)
+        else:
+            governed.store.claim(subject, rows, ours=ours)
     return len(rows)
+
+
+def _scope_reader(governed: GovernedStore, scope: ScopeId, timeout: float) -> ScopeReader:
+    asked, members = (
+        Scope.erasure(Person.named(governed.ledger, (), [scope])),
+        Members(governed.ledger, scope),
+    )
+    return ScopeReader(governed, asked, members, time.monotonic() + timeout, may_write=False)

@@ -17,6 +17,7 @@ from ..log.entries import OutcomeEntry, WriteEntry, read_entry, read_fact
 from ..log.reports import Kind
 from ..state.fence import fence_has_stood
 from ..state.holds import holds_on
+from ..state.members import Members
 from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
@@ -28,6 +29,8 @@ from .lineage import Descendant, Key, summary
 from .observations import CopyObservations, Observations, StoreObservations, UnseenObject
 from .reasons import Reason
 from .scope import Scope
+from .scoped.people import Touched, drain_for
+from .scoped.share import ScopeErasure
 from .store_run import StoreErasure
 
 _GRACE_SECONDS = 1.0
@@ -50,6 +53,7 @@ class ErasureRun:
         only: Sequence[GovernedStore] = (),
         *,
         in_batch: bool = False,
+        members: Members | None = None,
     ) -> None:
         """The run covers the stores in `only`, else those of the scope's memories, else all of the set's."""
         self.store_set, self.ledger, self.scope, self.timeout = store_set, store_set.ledger, scope, timeout
@@ -59,6 +63,10 @@ class ErasureRun:
         self.person, self.actor = scope.person, actor_fields()
         self.deadline = time.monotonic() + timeout
         self.drain = Drain(self.stores, self.person.refs, ignore_adds=bool(scope.selection))
+        self.members = members or (Members(self.ledger, self.person.scope) if self.person.scope else None)
+        """Set if the run is about a session, an agent, an app or an organisation."""
+        if self.members:
+            self.drain = drain_for(self.stores, self.members, self.members.people)
         self.rounds: list[list[StoreErasure]] = []
         self.callers_delete: tuple[int, Outcome] | None = None
         """The log index and the outcome of the application's own delete, if the run is about one."""
@@ -72,6 +80,11 @@ class ErasureRun:
     def shares(self) -> list[StoreErasure]:
         """Each store's share of every round, oldest first."""
         return [share for each in self.rounds for share in each]
+
+    @property
+    def touched(self) -> Touched | None:
+        """Of a scope: the people and the objects that it has been seen to have."""
+        return Touched.of(self.members, self.shares) if self.members else None
 
     @property
     def waits_for_batch(self) -> bool:
@@ -92,7 +105,9 @@ class ErasureRun:
     ) -> list[StoreErasure]:
         """Take the steps in every store, each with a new share."""
         shares = [
-            StoreErasure(each, self.scope, self.deadline, may_write=may_write, in_batch=self.in_batch)
+            ScopeErasure(each, self.scope, self.members, self.deadline, may_write=may_write)
+            if self.members
+            else StoreErasure(each, self.scope, self.deadline, may_write=may_write, in_batch=self.in_batch)
             for each in self.stores
         ]
         for share in (each for each in shares if each.governed in self.left_alone):
@@ -148,7 +163,7 @@ class ErasureRun:
             later_writes=frozenset(write.place for write in self._later_writes(view)),
             later_writes_allowed=scope.of is Kind.STORE_DELETE,
             fence_lifted=scope.fenced_at is not None and not self.is_fenced(view),
-            log_shows_data=log.shows_data,
+            log_shows_data=log.shows_data or bool(self.members and self.members.writes),
             derived=summary(
                 lineage, self.derived_attempts, requested=scope.with_derived or log.erases_derived
             ),

@@ -18,6 +18,7 @@ from enum import Enum, auto
 from typing import Any, Self
 
 from ...adapters.calls import ObjectId
+from ..errors import InvalidInputError
 from ..log.reports import Kind
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
@@ -84,6 +85,8 @@ class Scope:
 
     @classmethod
     def erasure(cls, person: Person, requested_by: str = "system", **options: Any) -> Self:
+        if person.scope and options.get("with_derived"):
+            raise InvalidInputError("derived follows a person's memories, and no scope's: leave it out")
         kind = Kind.ERASURE
         return cls(
             person, kind, kind, requested_by, Delete.ALWAYS, Purge.AFTER_DELETE, raises_fence=True, **options

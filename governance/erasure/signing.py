@@ -87,7 +87,7 @@ def _read_findings(run: ErasureRun, view: View) -> _Findings:
         run.manifest_hash(log, derived if run.derived_before is None else run.derived_before),
         derived if derived and run.is_fenced(view) else [],
         {} if run.scope.selection else dict(_scrubs(run, view, log, decision)),
-        _sealed_stores(run, view, log, decision) if is_erasure else (),
+        _sealed_stores(run, view, log, decision) if is_erasure and not run.members else (),
     )
 
 
@@ -127,6 +127,7 @@ def _scrubs(
 
 def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receipt:
     scope, person, seen, decision, now = run.scope, run.person, found.seen, found.decision, datetime.now(UTC)
+    touched = run.touched
     require_signed(run.ledger, transaction, _cited_receipts(transaction, seen))
     stores = [
         _as_read(report_of(each), at.store, now) for each, at in zip(decision.stores, run.stores, strict=True)
@@ -142,7 +143,9 @@ def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receip
             transaction.vault.shred_content(ref)
             transaction.vault.put_sealed(ref, "aliases", person.ids)
         _destroy_sealing_keys(run, transaction)
-    sealing = sealing_report(transaction, person.refs, found.sealed_stores) if fenced else None
+    sealing = (
+        sealing_report(transaction, person.refs, found.sealed_stores) if fenced and not touched else None
+    )
     receipt = file_receipt(
         run.ledger,
         transaction,
@@ -168,6 +171,7 @@ def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receip
         manifest_hash=found.manifest_hash,
         **({"derived": to_builtins(seen.derived)} if seen.derived else {}),
         **({"sealing": to_builtins(sealing)} if sealing else {}),
+        **({"scope": touched.block(found.receipts)} if touched else {}),
         **({"scrubs": to_builtins(cited)} if cited else {}),
         **_of_chosen_memories(run, transaction),
         **({"left_alone": sorted(each.place for each in run.left_alone)} if run.left_alone else {}),
@@ -176,6 +180,8 @@ def _file(run: ErasureRun, transaction: Transaction, found: _Findings) -> Receip
         **{**run.actor, **({"probe": True} if any(e.probe for e in found.receipts) else {}), **scope.extra},
     )
     _keep_vendor_ids(run, transaction, receipt)
+    if touched:
+        touched.tell_people(transaction, receipt, run.own_writes)
     return receipt
 
 
@@ -285,7 +291,8 @@ def _not_covered(run: ErasureRun, view: View, found: _Findings) -> Iterator[str]
     derived, decision = found.seen.derived, found.decision
     for governed in run.stores:
         removed = found.scrubs[governed].removed if governed in found.scrubs else ()
-        yield from (name for name in governed.store.not_covered if name not in removed)
+        names = run.touched.not_covered(governed) if run.touched else governed.store.not_covered
+        yield from (name for name in names if name not in removed)
         yield from ["rows_declared_to_expire"] * governed.store.rows_expire
         if governed.store.in_memory is InMemory.UNKNOWN and governed.process_copy.instance:
             yield "older_rows_in_forks"

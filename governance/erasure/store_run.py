@@ -35,10 +35,17 @@ _ATTEMPTS = 3
 
 class StoreErasure:
     def __init__(
-        self, governed: GovernedStore, scope: Scope, deadline: float, *, may_write: bool, in_batch: bool
+        self,
+        governed: GovernedStore,
+        scope: Scope,
+        deadline: float,
+        *,
+        may_write: bool,
+        in_batch: bool,
+        reader: StoreReader | None = None,
     ) -> None:
         self.governed, self._scope, self._deadline = governed, scope, deadline
-        self.reader = StoreReader(governed, scope, deadline, may_write=may_write)
+        self.reader = reader or StoreReader(governed, scope, deadline, may_write=may_write)
         in_batch &= not self.reader.filed.is_in_use  # The batch knows only the person's own queries.
         self.left_to_batch = [each for each in self.classes if in_batch and each.residue and each.for_many]
         """The classes that the batch purges and reads, once for all of its subjects."""

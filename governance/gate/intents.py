@@ -29,15 +29,17 @@ from ..state.holds import EarlyTags, all_holds, holds_on, refuse_under_hold
 from ..state.kept_content import keep_body
 from ..state.rebuilds import catch_up, last_rebuild, rebuild_fact, write_deadline
 from ..state.restrictions import LAST_CHANGE
+from ..state.scopes import CallScopes
 from ..state.subject_log import CORRECTION, MEMORY_ERASURES, SubjectLog
 from ..stores.fields import fields_fact, fields_of, open_fields
 from ..stores.governed import GovernedStore, replaced_instance
 from ..stores.seal_keys import NEEDS_SEAL
 from ..stores.sealing import is_sealing
-from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref, wildcard_refused
+from ..subjects import ANYBODY, NOBODY, SubjectRef, is_scope, subject_ref, wildcard_refused
 from .outcomes import append_outcome
 from .parts import Named, Part, append_parts, named_by
 from .restricted import refuse_if_restricted
+from .scope_holds import survey_held_scopes
 from .write import Write
 
 _ERASURES = ("forget", *MEMORY_ERASURES.values())
@@ -85,6 +87,8 @@ def _try_to_admit(
     answers: list[tuple[WriteEntry, bool] | QuietusError | None] = []
 
     refs, tags = list(targets), None
+    scopes = CallScopes(governed, call)
+    unsurveyed = survey_held_scopes(governed) if _destroys(governed, call) else []
 
     def intend(transaction: Transaction) -> None:
         answers.clear()
@@ -105,7 +109,7 @@ def _try_to_admit(
                 return
         if _destroys(governed, call) and not tags and EarlyTags.are_needed(transaction, refs):
             return
-        holds = _holds_against(transaction, governed, call, targets, may_reach_anyone, tags)
+        holds = _holds_against(transaction, governed, call, targets, may_reach_anyone, tags) or unsurveyed
         if named.at_risk:
             holds = list(dict.fromkeys([*holds, *holds_on(transaction, named.at_risk, ())]))
         if is_use and not holds:
@@ -115,13 +119,13 @@ def _try_to_admit(
             ):
                 answers.append(refusal)
                 return
-        answer = _append_intent(governed, call, targets, named, holds, actor, said, transaction)
+        answer = _append_intent(governed, call, targets, named, scopes, holds, actor, said, transaction)
         answers.append(answer)
         if isinstance(answer, tuple) and named.parts and call.operation not in _ERASURES:
             parts.extend(append_parts(transaction, named, answer[0], refs))
 
     facts = [fact(governed.place) for fact in (rebuild_fact, seal_fact, conversion_fact, fields_fact)]
-    work = Prefetching(intend, refs, [*facts, LAST_CHANGE, *map(fence_fact, refs)])
+    work = Prefetching(intend, refs, [*facts, LAST_CHANGE, *map(fence_fact, refs), *scopes.facts])
     try:
         ledger.commit(work)
         if not answers:
@@ -205,6 +209,7 @@ def _append_intent(
     call: Call,
     targets: Targets,
     named: Named,
+    scopes: CallScopes,
     holds: Sequence[str],
     actor: str | None,
     said: Declared,
@@ -217,12 +222,16 @@ def _append_intent(
         fields["actor"] = actor
     if holds:
         return refuse_under_hold(transaction, holds, **fields)
-    people = [*refs, *(ref for ref in named.parts if ref not in targets)] if call.effect.adds else ()
-    for ref in people:
+    people = [*refs, *(ref for ref in named.parts if ref not in targets)]
+    recorded = scopes.recorded(transaction)
+    for ref in [*people, *recorded, *scopes.of_objects(transaction)] if call.effect.adds else ():
         if fence := fence_on(transaction, ref):
             fields["subjects"] = refs if ref in targets else [*refs, ref]
             transaction.append("refusal", code=SubjectForgottenError.code, **fields)
-            return SubjectForgottenError(fence.time, fence.id if isinstance(fence, ReceiptEntry) else None)
+            receipt = fence.id if isinstance(fence, ReceiptEntry) else None
+            return SubjectForgottenError(fence.time, receipt, is_scope(ref))
+    if call.effect.adds and call.scopes is not None:
+        fields["scopes"] = recorded
     if call.retry_key and store.settle_after and ANYBODY not in refs:
         # The log stores this digest, so the objects keep the spelling that version 1 gave them.
         addressed = repr(call.objects).replace("ObjectId(kind=", "Ref(kind=")

@@ -86,7 +86,12 @@ def append_parts(
 ) -> list[tuple[WriteEntry, Part]]:
     """Append the intent of each person who is not one of the call's own subjects."""
     shared = {"instance": call.instance, "op": call.op, "process": call.process, "part_of": call.index}
-    optional = {"actor": call.actor, "settle_after": call.settle_after, "via": call.client}
+    optional = {
+        "actor": call.actor,
+        "settle_after": call.settle_after,
+        "via": call.client,
+        "scopes": call.scopes,
+    }
     fields: dict[str, Any] = shared | {name: value for name, value in optional.items() if value is not None}
     scopes = [ObjectId(Tie.SCOPE, _as_json(scope)) for each in named.arguments if (scope := scope_of(each))]
     intents = []

@@ -25,6 +25,7 @@ from ..log.reports import Kind, Verdict
 from ..log.tail import Tail
 from ..receipts.filing import sealed_openings
 from ..receipts.vendor import is_vendor_only, vendor_only
+from ..state.fence import fenced_ids
 from ..state.subject_log import SubjectLog
 from ..stores.store_set import StoreSet
 from ..subjects import SubjectRef
@@ -101,7 +102,7 @@ class Watch:
         since = datetime.now(UTC) - self._stores.policy.watch
         is_recent = any(each.kind == Kind.STORE_DELETE and each.time > since for each in receipts)
         openings = sealed_openings(view, last[0]) if _is_open_delete(last[0]) and is_recent else None
-        return openings.subject_id if openings else None
+        return last[0].subject_named(openings.subject_id) if openings else None
 
     def _wait(self, subject: str) -> _Wait | None:
         if not self._pace:
@@ -125,8 +126,8 @@ class Watch:
 
 def _watched_id(view: View, ref: SubjectRef) -> str | None:
     entry = read_fact(view, f"watch/{ref}", LogEntry)
-    ids = view.vault.get_sealed(entry.subjects[0], "aliases") if entry else None
-    return str(ids[0]) if ids else None
+    ids = fenced_ids(view, entry.subjects[0]) if entry else None
+    return ids[0] if ids else None
 
 
 def _is_open_delete(receipt: ReceiptEntry) -> bool:

@@ -15,7 +15,7 @@ from ...adapters.sealing import SealState
 from ...adapters.store import InMemory
 from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import View, damaged
-from ..subjects import SubjectRef
+from ..subjects import ScopeId, SubjectRef
 from .reports import OUT_OF_TIME, Derived, Kind, ReasonCode, SealingReport, StoreReport, Verdict
 
 Texts = tuple[str, ...]
@@ -122,6 +122,13 @@ class WriteEntry(AboutInstance, frozen=True):
     part_of: int | None = None
     """Set if its subject is only named in another user's call: the index of that call's intent."""
     tie: str | None = None
+    scopes: tuple[SubjectRef, ...] | None = None
+    """None if the store, or the release that recorded the write, does not say."""
+
+    @property
+    def labels(self) -> Texts:
+        """Its tags and its scopes: what a hold can be on, other than its subjects."""
+        return (*self.tags, *self.scopes) if self.scopes else self.tags
 
     @property
     def may_leave_copies(self) -> bool:
@@ -152,6 +159,8 @@ class RefusalEntry(LogEntry, frozen=True):
 class FenceEntry(LogEntry, frozen=True):
     answers: str | None = None
     derived: bool = False
+    people: tuple[SubjectRef, ...] = ()
+    """Of a scope: those whose data was in it."""
 
 
 class FenceLifted(LogEntry, frozen=True):
@@ -293,6 +302,11 @@ class SignedCorrection(Struct, frozen=True):
     new_text_found: bool | None
 
 
+class SignedScope(Struct, frozen=True):
+    field: str
+    people: int
+
+
 class ReceiptEntry(LogEntry, frozen=True):
     version: int
     id: str
@@ -324,6 +338,13 @@ class ReceiptEntry(LogEntry, frozen=True):
     scrubs: tuple[CitedScrub, ...] = ()
     sealing: SealingReport | None = None
     correction: SignedCorrection | None = None
+    scope: SignedScope | None = None
+
+    def subject_named(self, name: str | None) -> str | None:
+        """Return the person or the scope for which the receipt's `subject_id` stands."""
+        if name is None or not self.scope:
+            return name
+        return ScopeId(self.scope.field, name if self.is_of_erasure else name.partition("=")[2])
 
     @property
     def verified(self) -> bool:
@@ -355,6 +376,30 @@ class ReceiptEntry(LogEntry, frozen=True):
         """Each place that it reports on, and whether every instance there is verified."""
         doubted = {place_of(store.instance) for store in self.stores if store.verdict is not Verdict.VERIFIED}
         return {(place := place_of(store.instance)): place not in doubted for store in self.stores}
+
+
+class ScopeErasureEntry(LogEntry, frozen=True):
+    """Names, in the logs of the people whom a scope's erasure touched, its receipt and its deletes."""
+
+    id: str
+    verdict: Verdict
+    deletes: tuple[int, ...]
+    verified_at: Texts
+
+    @property
+    def verified(self) -> bool:
+        return self.verdict is Verdict.VERIFIED
+
+    @property
+    def places(self) -> dict[str, bool]:
+        return dict.fromkeys(self.verified_at, True)
+
+
+class HoldSurveyEntry(AboutInstance, frozen=True):
+    """What a store held in a scope when a hold was placed on that."""
+
+    people: frozenset[SubjectRef]
+    objects: frozenset[str]
 
 
 class AlertEntry(LogEntry, frozen=True):
@@ -487,6 +532,7 @@ _TYPES: dict[str, type[LogEntry]] = {
     "fork": ForkEntry,
     "grant": GrantEntry,
     "hold": HoldEntry,
+    "hold_survey": HoldSurveyEntry,
     "instance": InstanceEntry,
     "inventory": InventoryEntry,
     "lease": LeaseEntry,
@@ -510,6 +556,7 @@ _TYPES: dict[str, type[LogEntry]] = {
     "restriction": RestrictionEntry,
     "restriction_end": RestrictionEntry,
     "retirement": RetirementEntry,
+    "scope_erasure": ScopeErasureEntry,
     "scrub": ScrubEntry,
     "seal": SealEntry,
     "seal_key": SealKeyEntry,

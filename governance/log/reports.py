@@ -67,6 +67,8 @@ class ReasonCode(StrEnum):
     OTHER_ID = "other_id"
     AWAITS_REVIEW = "awaits_review"
     HELD_FOR_ANOTHER = "held_for_another"
+    CANNOT_FILTER = "cannot_filter"
+    UNKNOWN_FIELD = "unknown_field"
     UNREADABLE = "unreadable"
     TURNS_HELD = "turns_held"
     NEW_TEXT_MISSING = "new_text_missing"

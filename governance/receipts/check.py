@@ -11,7 +11,7 @@ from ...ledger.tlog.entry import Entry
 from ...ledger.tlog.note import VerifierKey, from_base64
 from ...ledger.tlog.proof import Proof
 from ..errors import InvalidInputError
-from ..subjects import SubjectId, subject_text
+from ..subjects import ScopeId, SubjectId, in_scope, subject_text
 from .ids import id_key_in, salted_hash
 from .receipt import RECEIPT_VERSION, Openings, Receipt
 from .signed_page import SignedPage, is_page
@@ -20,15 +20,19 @@ MAX_RECEIPT_BYTES = 4_000_000
 
 
 def verify_receipt(
-    document: str | bytes, keys: str | Iterable[str], *, subject_id: SubjectId | None = None
+    document: str | bytes,
+    keys: str | Iterable[str],
+    *,
+    subject_id: SubjectId | None = None,
+    scope: str | None = None,
 ) -> Receipt:
     """Return the receipt if one of the keys signed all that it says, or raise. No ledger is needed.
 
     The document is the receipt's JSON or its page. A genuine receipt may still not be `verified`: read its
-    `verdict`. With `subject_id`, the receipt must be for that id, among any others.
+    `verdict`. With `subject_id`, the receipt must be for that id, among any others, in that `scope`.
     """
     trusted = [VerifierKey.parse(key) for key in ([keys] if isinstance(keys, str) else keys)]
-    subject = None if subject_id is None else subject_text(subject_id)
+    subject = None if subject_id is None else subject_text(in_scope(subject_id, scope))
     if len(document) > MAX_RECEIPT_BYTES:
         raise NotGenuineError(f"this is not a receipt: one is under {MAX_RECEIPT_BYTES // 10**6} MB")
     page = SignedPage.parse(document) if is_page(document) else None
@@ -54,7 +58,8 @@ def verify_receipt(
             raise NotGenuineError("the receipt has a field that the ledger did not sign")
         if name not in claimed or _exact(claimed[name]) != _exact(derived[name]):
             raise NotGenuineError(f"the receipt's `{name}` is not what the ledger signed")
-    if subject is not None and all(each.id != subject for each in receipt.ids):
+    is_of_kind = isinstance(subject, ScopeId) == bool(receipt.scope)
+    if subject is not None and not (is_of_kind and any(each.id == subject for each in receipt.ids)):
         if not (openings.salt or id_key_in(proof)):
             raise NotGenuineError(
                 "this copy names nobody: fetch it again by id, with `quietus receipts ID --json`"

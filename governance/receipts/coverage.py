@@ -64,7 +64,11 @@ _EXPLANATIONS = {
     "other_wordings": "Records that speak of this person without any of the words that were searched for.",
     "deleted_rows_in_files": "What records that were deleted before this review have left in files.",
     "other_stores": "The issuer's other systems, which were left out of this review.",
+    "the_peoples_other_data": "All else that is held about the people concerned. It was not to be erased.",
     # Mem0.
+    "unrecorded_chat_turns": (
+        "Chat messages of which there is no record that they belong here, and from which no memory was left."
+    ),
     "rows_without_a_user": "Memories that were saved under no person's id, such as an agent's own.",
     "raw_chat_turns": "The chat messages from which the memory was made.",
     "entities": "The names of people, places and things that the system took from the memories.",
@@ -194,6 +198,8 @@ _REASONS: dict[str, str] = {
     ReasonCode.FORKED: _NOT_READ,
     ReasonCode.OTHER_CLIENT: _NOT_READ,
     ReasonCode.NO_READ_BACK: "The system cannot be searched, so the deletion could not be checked.",
+    ReasonCode.CANNOT_FILTER: "The system cannot be searched in that way, so nothing could be checked.",
+    ReasonCode.UNKNOWN_FIELD: "Nothing in the system is filed in that way. The label may be misspelt.",
     ReasonCode.ORPHANS: _NOT_SURELY_THEIRS,
     ReasonCode.UNCLAIMED: _NOT_SURELY_THEIRS,
     ReasonCode.AWAITS_REVIEW: "Memories that were made from a shared conversation are still to be reviewed.",

@@ -100,6 +100,10 @@ class Receipt:
         self.verdict = signed.verdict
         self.complete = signed.verified and signed.is_of_erasure
         self.data_found = signed.data_found
+        self.scope = signed.scope.field if signed.scope else None
+        """The field whose value the receipt is about, if that is not the user."""
+        self.subject = signed.subject_named(openings.subject_id)
+        """The person's id or the scope, as `recheck` and `readmit` take it. None if this copy has no name."""
         self.ids = _id_reports(signed, openings, id_key_in(proof), known_ids)
         """Each id that the receipt is for, and whether it had data. It is signed, in the proof's entry."""
         self.warning = unseen_ids_warning(self.ids)
@@ -192,7 +196,7 @@ def _id_reports(
     signed: ReceiptEntry, openings: Openings, id_key: str | None, known_ids: Sequence[str]
 ) -> tuple[IdReport, ...]:
     if not signed.ids:
-        return (IdReport(openings.subject_id, signed.data_found),)
+        return (IdReport(signed.subject_named(openings.subject_id), signed.data_found),)
     unplaced = list(dict.fromkeys(filter(None, [openings.subject_id, *known_ids])))
     reports = []
     for each in signed.ids:

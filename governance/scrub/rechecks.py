@@ -31,8 +31,8 @@ def recheck_waiting(
         if entry.is_of_subject:
             with ledger.read() as view:
                 openings = sealed_openings(view, entry)
-            if openings and openings.subject_id:
-                subjects.setdefault(openings.subject_id, set()).update(awaited)
+            if openings and (subject := entry.subject_named(openings.subject_id)):
+                subjects.setdefault(subject, set()).update(awaited)
             continue
         with suppress(QuietusError):  # As under a hold. The receipt stays among what needs attention.
             verdict = erase_again(stores, receipt_by_id(ledger, entry.id), timeout).verdict

@@ -21,7 +21,7 @@ from ..log.entries import (
     read_trail,
 )
 from ..stores.person import Person
-from ..subjects import SubjectRef
+from ..subjects import ScopeId, SubjectRef, is_scope
 
 LOST = "lost_in_restore"
 
@@ -46,13 +46,23 @@ def fence_on(view: View, ref: SubjectRef) -> LogEntry | None:
     return read_fact(view, fence_fact(ref), LogEntry)
 
 
-def raise_fence(transaction: Transaction, person: Person, requested_by: str, **fields: object) -> int:
+def fenced_ids(view: View, ref: SubjectRef) -> list[str]:
+    """Return the ids that were fenced with this reference. There are none once the watch has ended."""
+    ids = view.vault.get_sealed(ref, "aliases") or []
+    return [ScopeId(*each.split("=", 1)) for each in ids] if is_scope(ref) else ids
+
+
+def raise_fence(
+    transaction: Transaction, person: Person, requested_by: str, sets: Sequence[str] = (), **fields: object
+) -> int:
     """Fence the person, and return the fence's index."""
     _presume_writes_lost_in_restore(transaction, person)
     for ref in person.refs:
         transaction.vault.put_sealed(ref, "aliases", person.ids)
     transaction.vault.put_sealed(person.refs[0], "requested_by", requested_by)
-    return transaction.append("fence", subjects=person.refs, sets=fence_facts(person.refs), **fields).index
+    return transaction.append(
+        "fence", subjects=person.refs, sets=[*fence_facts(person.refs), *sets], **fields
+    ).index
 
 
 def lift_fence(

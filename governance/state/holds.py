@@ -5,16 +5,28 @@ delete that has not begun. No refusal advises a release: that is a legal decisio
 """
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Self
 
 from ...ledger import Ledger
 from ...ledger.early_view import EarlyView, has_long_trail
 from ...ledger.transaction import Transaction, View
 from ..errors import LegalHoldError
-from ..log.entries import HoldEntry, LogEntry, OutcomeEntry, of_type, read_facts, read_trail
-from ..subjects import SubjectRef
+from ..log.entries import (
+    FenceEntry,
+    HoldEntry,
+    HoldSurveyEntry,
+    LogEntry,
+    OutcomeEntry,
+    of_type,
+    read_facts,
+    read_trail,
+)
+from ..subjects import SubjectRef, is_scope
 from .subject_log import SubjectLog
+
+HOLD_DETAILS = "words"
+"""The name under which a hold's subject, tag and reason are sealed."""
 
 
 class EarlyTags:
@@ -23,7 +35,7 @@ class EarlyTags:
     def __init__(self, view: EarlyView, refs: Sequence[SubjectRef], objects: Collection[str] | None) -> None:
         self._log, self._end, self._objects = SubjectLog.read(view, refs), view.end, objects
         self._erasure = self._log.last_verified_erasure
-        self._tagging = {intent.index: intent.tags for intent in self._log.tagging_writes(objects)}
+        self._tagging = {intent.index: intent.labels for intent in self._log.tagging_writes(objects)}
         self._counts = Counter(tag for tags in self._tagging.values() for tag in tags)
 
     @staticmethod
@@ -63,11 +75,53 @@ def holds_on(
     holds = [entry for ref in refs for entry in read_facts(view, f"held/{ref}", HoldEntry)]
     if by_tag := tag_holds(view):
         tags = early.now(view) if early else SubjectLog.read(view, refs).tags_on(objects)
-        holds += [entry for entry in by_tag if entry.tag in tags]
-    return list(dict.fromkeys(entry.id for entry in holds))
+        holds += [entry for entry in by_tag if entry.tag in tags or _was_found(view, entry, refs, objects)]
+    within = (each for ref in filter(is_scope, refs) for each in _holds_behind_fence(view, ref))
+    return list(dict.fromkeys([*(entry.id for entry in holds), *within]))
+
+
+def holds_within(
+    view: View, scope: SubjectRef, people: Iterable[SubjectRef], objects: Collection[str] = ()
+) -> list[str]:
+    """Return the holds on these people, and those on a tag or another scope that keep their data in a scope.
+
+    `objects` are the references of the scope's objects that only a store has shown.
+    """
+    if not all_holds(view):
+        return []
+    holds, by_tag = [], tag_holds(view)
+    for ref in sorted(people):
+        writes = SubjectLog.read(view, [ref]).writes_in(scope) if by_tag else []
+        labels = {label for write in writes for label in write.intent.labels}
+        holds += holds_on(view, [ref], {*objects, *(each for write in writes for each in write.objects)})
+        holds += [entry.id for entry in by_tag if entry.tag in labels]
+    return list(dict.fromkeys(holds))
+
+
+def survey_facts(hold_id: str) -> str:
+    """Return the prefix of the facts that say what each place held in a held scope."""
+    return f"hold_survey/{hold_id}"
+
+
+def _was_found(
+    view: View, hold: HoldEntry, refs: Sequence[SubjectRef], objects: Collection[str] | None
+) -> bool:
+    """Whether a store showed this data in a held scope. It may be older than the record of scopes."""
+    surveys = read_facts(view, survey_facts(hold.id), HoldSurveyEntry) if hold.subjects else ()
+    theirs = (each for each in surveys if not each.people.isdisjoint(refs))
+    return any(objects is None or not each.objects.isdisjoint(objects) for each in theirs)
+
+
+def _holds_behind_fence(view: View, scope: SubjectRef) -> list[str]:
+    """Return the holds of the people in a scope whose erasure has begun, and is not yet verified."""
+    log = SubjectLog.read(view, [scope])
+    fence, done = next(reversed(of_type(log.entries, FenceEntry)), None), log.last_verified_erasure
+    is_open = fence and view.fact(f"fence/{scope}") and not (done and done.index > fence.index)
+    return holds_within(view, scope, fence.people) if fence and is_open else []
 
 
 def tag_holds(view: View) -> list[HoldEntry]:
+    """Return the holds on a tag or on a scope. The `tag` of the latter is the scope's reference."""
     return read_facts(view, "held/tags", HoldEntry)
 
 

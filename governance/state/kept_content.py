@@ -4,7 +4,7 @@ A kept body is one more copy of someone's data, so a delete that earns a receipt
 write that is not one known subject's keeps none: no single erasure would destroy every key that opens it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -65,9 +65,14 @@ def drop_bodies(transaction: Transaction, delete: WriteEntry) -> None:
             if write.intent.kept and index < delete.index and write.intent.place == delete.place:
                 named = set(write.objects)
                 if whole or not named or named & erased:
-                    vault.erase_content(ref, body_name(index))
-                for reference in named if whole else named & erased:
-                    vault.erase_content(ref, text_name(index, reference))
+                    erase_kept(transaction, ref, index, named if whole else named & erased)
+
+
+def erase_kept(transaction: Transaction, ref: SubjectRef, write: int, references: Iterable[str]) -> None:
+    """Erase a write's body, and the texts that it gave these objects."""
+    transaction.vault.erase_content(ref, body_name(write))
+    for reference in references:
+        transaction.vault.erase_content(ref, text_name(write, reference))
 
 
 def body_name(write: int) -> str:

@@ -27,6 +27,7 @@ from ..log.entries import (
     OutcomeEntry,
     ReadmissionEntry,
     ReceiptEntry,
+    ScopeErasureEntry,
     SurveyEntry,
     WriteEntry,
     base_of,
@@ -42,6 +43,7 @@ MEMORY_ERASURES = {Kind.MEMORY: "forget_memory", Kind.RETENTION: "retention"}
 """The operations under which Quietus records its own deletes of chosen memories."""
 CORRECTION = "correction"
 """The operation under which it records a correction's write of the new text."""
+_Proof = ReceiptEntry | ScopeErasureEntry
 _LEFT_UNDONE = {ReasonCode.UNSETTLED_WRITE, ReasonCode.TIMED_OUT, ReasonCode.FAILED}
 
 
@@ -197,15 +199,18 @@ class SubjectLog:
     def last_verified_erasure(self) -> ReceiptEntry | None:
         return next((each for each in reversed(self.receipts) if each.is_of_erasure and each.verified), None)
 
+    def writes_in(self, scope: SubjectRef) -> list[LoggedWrite]:
+        return [write for write in self.writes_with_copies if scope in (write.intent.scopes or ())]
+
     def tags_on(self, objects: Collection[str] | None) -> set[str]:
-        """Return the tags written since the last verified erasure: all, or those on these objects."""
-        return {tag for intent in self.tagging_writes(objects) for tag in intent.tags}
+        """Return the labels written since the last verified erasure: all, or those on these objects."""
+        return {tag for intent in self.tagging_writes(objects) for tag in intent.labels}
 
     def tagging_writes(self, objects: Collection[str] | None) -> Iterator[WriteEntry]:
         """Yield the writes whose tags `tags_on` returns."""
         since = self.last_verified_erasure.index if self.last_verified_erasure else -1
         for write in (
-            each for each in self.writes_with_copies if each.intent.tags and each.intent.index > since
+            each for each in self.writes_with_copies if each.intent.labels and each.intent.index > since
         ):
             unnamed = write.made is None and write.intent.effect is not Effect.UPDATE
             if objects is None or unnamed or any(each in objects for each in write.objects):
@@ -218,7 +223,7 @@ class SubjectLog:
         attempts = self._erasures[place, reference] + self._erasures[place, None]
         return any(index > write and receipt.places.get(place) for index, receipt in attempts)
 
-    def proof_of_erasure(self, place: str, reference: str | None, write: int) -> ReceiptEntry | None:
+    def proof_of_erasure(self, place: str, reference: str | None, write: int) -> _Proof | None:
         """Return a receipt that another can cite for that: wholly verified, and not since contradicted."""
         for index, receipt in self._erasures[place, reference][-1:] + self._erasures[place, None][-1:]:
             if index > write and receipt.verified:
@@ -243,15 +248,15 @@ class SubjectLog:
                 continue
             if intent.effect is Effect.WRITE:
                 if write.made is None and not self.was_erased(place, None, index):
-                    nameless.append(LiveMemory(None, write, set(intent.tags)))
+                    nameless.append(LiveMemory(None, write, set(intent.labels)))
                 for reference in write.made or ():
                     if reference in numbered:
                         named.pop((place, reference), None)
                     if not self.was_erased(place, reference, index):
                         named.setdefault((place, reference), LiveMemory(reference, write, set()))
-            for reference in write.objects if intent.tags else ():
+            for reference in write.objects if intent.labels else ():
                 if memory := named.get((place, reference)):
-                    memory.tags.update(intent.tags)
+                    memory.tags.update(intent.labels)
         return [*named.values(), *nameless]
 
     def recorded_objects(self, place: str) -> list[RecordedObject]:
@@ -451,11 +456,13 @@ class SubjectLog:
         return isinstance(last, FenceEntry) and last.derived
 
     @cached_property
-    def _erasures(self) -> dict[tuple[str, str | None], list[tuple[int, ReceiptEntry]]]:
+    def _erasures(self) -> dict[tuple[str, str | None], list[tuple[int, _Proof]]]:
         """By place and object, or None for all objects: the index of each erasure, and its receipt."""
-        erasures: dict[tuple[str, str | None], list[tuple[int, ReceiptEntry]]] = defaultdict(list)
-        for receipt in self.receipts:
-            for place in receipt.places if receipt.is_of_erasure else ():
+        erasures: dict[tuple[str, str | None], list[tuple[int, _Proof]]] = defaultdict(list)
+        for receipt in (each for each in self.entries if isinstance(each, _Proof)):
+            for place in (
+                receipt.places if isinstance(receipt, ReceiptEntry) and receipt.is_of_erasure else ()
+            ):
                 erasures[place, None].append((receipt.index, receipt))
             for delete in (self.writes[index].intent for index in receipt.deletes if index in self.writes):
                 for reference in delete.objects:

@@ -6,13 +6,16 @@ The rows may be any user's, so each is removed by its id, and an entity that oth
 from collections.abc import Callable, Collection
 
 from ...calls import ObjectId
-from ...copies import ReadResult, SubjectQuery
+from ...copies import Doubt, ReadResult, SubjectQuery
 from ...scopes import ScopeQuery
 from ..backends import vectors
 from ..scopes import SCOPE_FIELDS
 from . import merged_entities
 from .collections import Collections
 from .merged_entities import Link, Opened
+
+NO_SCOPES = ("id", "data", "hash", "text_lemmatized", "role", "created_at", "updated_at", "expiration_date")
+"""Mem0's own fields that name nothing which a row belongs to."""
 
 
 class ByField:
@@ -50,7 +53,7 @@ class ByField:
             *(ObjectId("memory", key) for key in rows),
             *self._collections.updates_made_elsewhere(rows),
         ]
-        return ReadResult([{"id": key, **row} for key, row in rows.items()], objects)
+        return ReadResult([{"id": key, **row} for key, row in rows.items()], objects, self._doubt(query))
 
     def find_entities(self, query: SubjectQuery) -> ReadResult:
         """Find the entities that are filed under the scope, and those that cite one of its memories."""
@@ -78,6 +81,13 @@ class ByField:
             merged_entities.separate(self._collections, query, rows, self._link, self._opened)
         finally:
             remove(rows)
+
+    def _doubt(self, query: SubjectQuery) -> Doubt | None:
+        scope = self._scope
+        if not self._collections.is_exact:
+            return Doubt.CANNOT_FILTER
+        is_known = scope.field in SCOPE_FIELDS or self.field_was_seen or scope.was_recorded or query.known
+        return None if is_known else Doubt.UNKNOWN_FIELD
 
     def _own_entities(self, query: SubjectQuery) -> vectors.Payloads:
         scope = self._scope

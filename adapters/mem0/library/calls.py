@@ -3,14 +3,15 @@
 import copy
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
-from ...calls import Call, Effect, ObjectId, as_minted
+from ...calls import Call, Effect, FieldValue, ObjectId, as_minted
 from ...loop import HomeLoop
 from ...methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id, takes
 from ...screening import Screen
 from ..backends import vectors
-from ..scopes import SCOPE_FIELDS
+from ..scopes import SCOPE_FIELDS, scopes_of
 from . import screening
 from .overrides import mem0s_class
 from .version import Version
@@ -66,6 +67,9 @@ class Mem0Calls(MethodStore):
     def add(self, text: Any, subject: str, **options: Any) -> Any:
         return self.client.add(text, **self._naming("add", subject, options))
 
+    def scopes_of_add(self, options: Mapping[str, Any]) -> tuple[FieldValue, ...]:
+        return scopes_of(options)
+
     def add_verbatim(self, text: str, subject: str) -> Any:
         return self.add(text, subject, infer=False)
 
@@ -114,18 +118,40 @@ def _describe(
     by_id = effect is not Effect.WRITE and "memory_id" in given
     objects = (ObjectId("memory", id_text(given["memory_id"])),) if by_id else ()
     body, wildcard = content(given) if effect.adds else b"", "*" in subjects
+    scopes = scopes_of({**arguments, **named}) if effect in (Effect.WRITE, Effect.UPDATE) else None
     # An id such as {"in": [...]} is passed on as a filter, unless Mem0 makes it a string.
     readable = _can_read(effect, given, arguments, foreign) and all(map(is_id, named.values()))
     if effect is Effect.DELETE_SUBJECT and version.delete_all_resets:
         return Call(method, Effect.RESET, subjects, anybody=True, selection=named, wildcard=wildcard)
     if not readable:
         effect = Effect.DELETE if effect is Effect.DELETE_SUBJECT else effect
-        return Call(method, effect, subjects, objects, body, True, wildcard=wildcard, arguments=arguments)
+        return Call(
+            method,
+            effect,
+            subjects,
+            objects,
+            body,
+            True,
+            wildcard=wildcard,
+            arguments=arguments,
+            scopes=scopes,
+        )
     if effect is Effect.DELETE_SUBJECT and (len(named) > 1 or not subjects):
         # A delete with no user also reaches rows added while it runs, and copies them to the history.
-        return Call(method, Effect.DELETE, subjects, anybody=not subjects, selection=named, wildcard=wildcard)
+        call = Call(method, Effect.DELETE, subjects, anybody=not subjects, selection=named, wildcard=wildcard)
+        return replace(call, scopes=scopes_of(named) if len(named) == 1 else None)
     anybody = effect in (Effect.RESET, Effect.UNCLASSIFIED) and not subjects and not objects
-    return Call(method, effect, subjects, objects, body, anybody, wildcard=wildcard, arguments=arguments)
+    return Call(
+        method,
+        effect,
+        subjects,
+        objects,
+        body,
+        anybody,
+        wildcard=wildcard,
+        arguments=arguments,
+        scopes=scopes,
+    )
 
 
 def _can_read(effect: Effect, given: Arguments, arguments: Arguments, foreign: set[str] | None) -> bool:

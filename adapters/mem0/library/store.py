@@ -27,6 +27,7 @@ from ...copies import (
     UnclaimedRow,
 )
 from ...methods import Arguments
+from ...scopes import ScopeCopies, ScopeQuery, unfilterable
 from ...scrub import ScrubPlan
 from ...store import NOT_COVERED, InMemory, Owners, UnsupportedStore
 from .. import turns
@@ -35,9 +36,12 @@ from ..backends.base import Backend
 from ..backends.embedded_qdrant import EmbeddedQdrant
 from ..backends.known import backend_of
 from ..history import History
+from ..scope_history import ScopeHistory
+from ..scopes import SCOPE_FIELDS
 from ..sealing.parts import AsStored
 from ..sealing.store import Mem0Sealing
 from . import merged_entities, overrides, searching, signing_in
+from .by_field import NO_SCOPES, ByField
 from .calls import Mem0Calls
 from .collections import Collections
 from .correcting import Corrector
@@ -302,6 +306,33 @@ class Mem0Library(Mem0Calls):
         corrector, in_graph = self._corrector, self._graph.memory_copies() if self._graph else ()
         return self._in_place(*corrector.copies(), *in_graph, corrector.in_bytes(self._file_bytes()))
 
+    def scope_copies(self, scope: ScopeQuery) -> ScopeCopies:
+        if scope.field in NO_SCOPES:
+            return super().scope_copies(scope)
+        rows = ByField(scope, self._vectors, self._opened, self._link_entities)
+        history = ScopeHistory(self._history, scope, rows.sessions)
+
+        def delete(query: SubjectQuery) -> Outcome:
+            rows.delete(query, self._remove_memories)
+            return Outcome(Status.APPLIED)
+
+        classes = self._in_place(
+            CopyClass("memories", rows.find_memories, gives_ids=True),
+            CopyClass("history", history.find_versions, history.purge_versions),
+            CopyClass("messages", history.find_turns, history.purge_turns),
+            *[CopyClass("entities", rows.find_entities, rows.purge_entities)] * self._vectors.has_entities,
+            *[unfilterable("graph")] * bool(self._graph),
+            *self._backend.memory_copies(),
+            self._file_bytes(),
+        )
+        return ScopeCopies(
+            classes,
+            delete,
+            [] if scope.field in SCOPE_FIELDS else ["unrecorded_chat_turns"],
+            lambda query: list(map(self.sealing.opened_unclaimed, history.unclaimed(query))),
+            history.claim,
+        )
+
     def purge_orphans(self, attribute: Attribute) -> int:
         if self._parts.history_has_moved() or self._vectors.have_moved():
             raise UnsupportedStore("its parts have been replaced, so live memories would look gone")
@@ -359,6 +390,14 @@ class Mem0Library(Mem0Calls):
         finally:
             if not self._is_overridden("delete") or self._vectors.loaded("memory", [key]):
                 self.resolve(overrides.mem0s_own(self.client, "delete")(key))
+
+    def _remove_memories(self, ids: Collection[str]) -> None:
+        """Remove them from the backend itself, after any subclass's `delete`, which may keep copies."""
+        try:
+            for key in ids if not self.has_moved() else ():
+                self._call_override("delete", [key], key)
+        finally:
+            self._vectors.remove("memory", ids)
 
     def _link_entities(self, memory_id: str, text: str, scope: dict[str, Any]) -> None:
         self.resolve(self.client._link_entities_for_memory(memory_id, text, scope))

@@ -7,8 +7,8 @@ has version 4. A block is signed for good, so it holds nothing personal.
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...log.reports import Verdict
-from . import correction, review
+from ...log.reports import Kind, Verdict
+from . import correction, review, scope
 from .wording import Wording
 
 Block = Mapping[str, Any]
@@ -16,12 +16,15 @@ Block = Mapping[str, Any]
 _WORDING: dict[str, Callable[[Block, Verdict], Wording]] = {
     "correction": correction.wording,
     "review": review.wording,
+    "scope": scope.wording,
 }
 NAMES = tuple(_WORDING)
 
 
 def blocks_in(fields: Mapping[str, Any]) -> dict[str, Block]:
     """Return the features' blocks among a receipt entry's fields."""
+    if fields.get("of") == Kind.STORE_DELETE:  # Verifiers of every release accept such a call's receipt.
+        return {}
     return {name: fields[name] for name in NAMES if name in fields}
 
 
