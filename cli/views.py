@@ -9,6 +9,7 @@ from ..governance import Preview, Receipt, Verdict
 from ..governance.erasure.preview import StorePreview
 from ..governance.log.reports import Derived, Kind, StoreReport
 from ..governance.receipts.coverage import in_words, sealing_in_words
+from ..governance.receipts.features.review import COUNTS
 from ..governance.receipts.ids import IdReport
 from ..governance.receipts.vendor import vendor_only
 from .output import Output, styled
@@ -29,6 +30,8 @@ def outcome(receipt: Receipt) -> Text:
         return styled("still present: only the vendor can erase the rest", "red")
     if receipt.verdict is not Verdict.VERIFIED:
         return verdict_words(receipt.verdict)
+    if review := receipt.features.get("review"):
+        return styled(f"reviewed, {review['kept']} kept" if review["found"] else "no hits found", "green")
     if receipt.derived and receipt.derived.remaining:
         return styled(f"own data verified, {receipt.derived.remaining} derived not erased", "yellow")
     if receipt.notice:
@@ -50,6 +53,9 @@ def show_receipt(out: Output, receipt: Receipt) -> None:
     out.line(styled("Result: ", "bold"), outcome(receipt))
     if receipt.notice:
         out.line(f"{receipt.notice}.")
+    if review := receipt.features.get("review"):
+        counts = _listed(f"{review[name]} {name}" for name in (*COUNTS, "outdated") if review[name])
+        out.line(f"This receipt is about hits in other subjects' data: {counts or 'none found'}.")
     elif not receipt.data_found and receipt.verdict is Verdict.VERIFIED:
         out.line("Nothing was ever seen under this id, so this proves no erasure. Check its spelling.")
     elif receipt.kind is Kind.CORRECTION:

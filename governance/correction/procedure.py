@@ -51,6 +51,7 @@ def correct(
     requested_by: str = "system",
     timeout: float = DEFAULT_TIMEOUT,
     subject: str | None = None,
+    spares_turns: bool = False,
     extra: Mapping[str, Any] | None = None,
 ) -> Receipt:
     """Replace a memory's text, erase its old versions, read back, and sign, with the fields in `extra`.
@@ -61,7 +62,7 @@ def correct(
     key, until = memory_id_text(memory_id), time.monotonic() + require_timeout(timeout)
     require_text("requested_by", requested_by)
     stores.require_readable()
-    chosen = select_by_id(stores_named(stores, store), key)
+    chosen = replace(select_by_id(stores_named(stores, store), key), spares_turns=spares_turns)
     if not any(each.store.corrects for each in chosen.objects):
         raise UnsupportedStoreError(
             "Quietus cannot correct a memory in this kind of store: erase it with `forget_memory`, "

@@ -45,6 +45,8 @@ class StoreReader:
             )
             query.replacement = Replacement(chosen.text) if isinstance(chosen, Correction) else None
             self.classes = store.correction_copies() if query.replacement else store.memory_copies()
+            if chosen.spares_turns and store.clears_turns:
+                self.classes = [each for each in self.classes if each.name != "messages"]
             if not chosen.named_by_caller:
                 query.may_be_anothers, query.live = ownership(governed, chosen.owner, known)
         else:

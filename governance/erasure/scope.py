@@ -55,6 +55,8 @@ class MemorySelection:
     objects: Mapping[GovernedStore, Collection[ObjectId]]
     named_by_caller: bool = False
     """The caller asked for whatever has these ids now. Otherwise the ledger chose them, by their past."""
+    spares_turns: bool = False
+    """The owner's chat turns are left, since the caller has had each one that matters reviewed."""
 
 
 @dataclass(frozen=True)

@@ -205,8 +205,8 @@ def _beside_chosen_memories(run: ErasureRun, view: View, governed: GovernedStore
     yield from governed.store.memory_not_covered
     if isinstance(chosen, Correction):
         yield from ("memory_metadata", "other_memories")
-    if governed.store.clears_turns and not chosen.subject:
-        yield "raw_chat_turns"  # Those of a user that nobody can name may hold it.
+    if governed.store.clears_turns and (chosen.spares_turns or not chosen.subject):
+        yield "raw_chat_turns"  # Or those of a user that nobody can name may hold it.
     elif governed.store.clears_turns:
         writers = SubjectLog.read(view, run.person.refs).last_writes.keys()
         here = {instance for each in run.stores for instance in each.instances}

@@ -1,24 +1,28 @@
 """Carrying out the decisions in one store.
 
 A memory is redacted by a correction and erased by the one erasure, each under a receipt of its own for the
-memory's subject. The rows that those do not reach are changed one by one. Each change passes the write gate,
-so a hold stops it.
+memory's subject. Those would clear all of the subject's chat turns, so they are told to leave them. The
+turns, and the other rows that they do not reach, are changed one by one.
+
+Each change passes the write gate, so a hold stops it.
 """
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 
 from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status
 from ...adapters.scanning import RowKind, Scanning, TextRow
 from ...ledger import LedgerUnavailableError
 from ..actor import actor_fields
+from ..correction import correct
 from ..erasure.memories import select
 from ..erasure.procedure import erase
 from ..erasure.reading import failed
 from ..erasure.reasons import Reason
 from ..erasure.run import ErasureRun
 from ..erasure.scope import Scope
-from ..errors import LegalHoldError
+from ..errors import LegalHoldError, MemoryChangedError, NotFoundError
 from ..gate.intents import admit
 from ..log.reports import Kind, ReasonCode
 from ..receipts.receipt import Receipt
@@ -28,7 +32,7 @@ from ..stores.store_set import StoreSet
 from ..subjects import ANYBODY
 from ..validation import DEFAULT_TIMEOUT
 from .by_subject import fields_of
-from .hits import holds_against, identity
+from .hits import holds_against, identity, text_of
 from .model import Action, Hit
 from .terms import Terms
 
@@ -54,14 +58,19 @@ class Changes:
 
     def make(self, hit: Hit, action: Action, spared: Collection[str]) -> None:
         """Redact or erase a hit, but for the `spared` rows, which it shares with a hit that stays."""
+        rows = [each for each in hit.rows if each.can_change and identity(each) not in spared]
         try:
-            if hit.memory and not self._change_memory(hit, hit.memory, action):
-                return
-            for row in hit.rows:
-                if row.can_change and row is not hit.memory and identity(row) not in spared:
-                    self._change_row(hit, row, action)
+            if memory := hit.memory:
+                if not self._is_as_shown(memory):
+                    return
+                (self._erase if action == "erase" else self._redact)(hit, memory)
+                rows = [each for each in rows if each.kind in (RowKind.TURN, RowKind.ENTITY)]
+            for row in rows:
+                self._change_row(hit, row, action)
         except LedgerUnavailableError:
             raise
+        except (MemoryChangedError, NotFoundError):
+            return  # The second search shows the memory as it is now.
         except LegalHoldError:
             self.obstacles[hit.mention.key] = Reason(ReasonCode.HELD)
         except Exception as error:
@@ -77,30 +86,44 @@ class Changes:
             except Exception as error:
                 self.bytes_doubt = failed(error)
 
-    def _change_memory(self, hit: Hit, memory: TextRow, action: Action) -> bool:
-        """Return False, with nothing changed, if the memory's text is no longer what was shown."""
-        governed, terms = self._governed, self._terms
-        if action == "erase":
-            if not self._is_as_shown(memory):
-                return False
-            selection = select(hit.owner, {governed: [ObjectId(memory.object_kind, memory.id)]})
-            scope = Scope.memories(selection, Kind.MEMORY, ASKER)
-            self._file(erase(ErasureRun(self._stores, scope, DEFAULT_TIMEOUT, [governed])))
-        elif terms and terms.found_in(memory.metadata):
-            self._change_row(hit, memory, action)
-        return True
-
     def _is_as_shown(self, memory: TextRow) -> bool:
-        """Ask for the memory again, since the scan may have read it minutes ago."""
-        store = self._governed.store
-        if not store.gets_by_id:
-            return True
+        """Ask for the memory again, since the search may have read it minutes ago."""
+        store, target = self._governed.store, ObjectId(memory.object_kind, memory.id)
         with turn(self._governed):
-            found = store.get_object(ObjectId(memory.object_kind, memory.id))
+            if store.corrects:
+                return not (now := store.read_memory(target)) or (now.text or "") == text_of(memory)
+            found = store.get_object(target) if store.gets_by_id else None
         return not found or all(fields_of(found.row).get(name) == e for name, e in memory.texts.items())
 
-    def _file(self, receipt: Receipt) -> None:
+    def _erase(self, hit: Hit, memory: TextRow) -> None:
+        selection = select(hit.owner, {self._governed: [ObjectId(memory.object_kind, memory.id)]})
+        scope = Scope.memories(replace(selection, spares_turns=bool(self._terms)), Kind.MEMORY, ASKER)
+        receipt = erase(ErasureRun(self._stores, scope, DEFAULT_TIMEOUT, [self._governed]))
         self.receipts.append(self._stores.announce(receipt))
+
+    def _redact(self, hit: Hit, memory: TextRow) -> None:
+        """Change the metadata first, since a correction copies the speaker's name to the history."""
+        assert self._terms  # No other hit offers a redaction.
+        text, in_metadata = text_of(memory), self._terms.found_in(memory.metadata)
+        if in_metadata:
+            self._change_row(hit, memory, "redact")
+        is_corrected = (redacted := self._terms.redact(text)) != text
+        for row in hit.rows if in_metadata or not is_corrected else ():
+            if row.kind is RowKind.VERSION and row.can_change:
+                self._change_row(hit, row, "redact")
+        if is_corrected:
+            store = self._governed.name
+            self.receipts.append(
+                correct(
+                    self._stores,
+                    memory.id,
+                    redacted,
+                    text,
+                    store=store,
+                    requested_by=ASKER,
+                    spares_turns=True,
+                )
+            )
 
     def _change_row(self, hit: Hit, row: TextRow, action: Action) -> None:
         scanning, terms = self._scanning, self._terms

@@ -109,7 +109,11 @@ def _actions(governed: GovernedStore, first: TextRow, terms: Terms | None) -> tu
     can_erase, can_redact = first.can_change, first.can_change and terms is not None
     if first.kind is RowKind.MEMORY:
         can_erase = store.deletes_memories
-        can_redact = can_redact and not (terms and terms.found_in(text_of(first)))
+        can_redact = bool(
+            terms
+            and (store.corrects or not terms.found_in(text_of(first)))
+            and (first.can_change or not terms.found_in(first.metadata))
+        )
     possible = {"redact": can_redact, "erase": can_erase, "keep": True}
     return tuple(each for each in ACTIONS if possible[each])
 

@@ -59,7 +59,8 @@ def carry_out(
     spared = {identity(row) for hit in before.hits if hit.mention.key not in due for row in hit.rows}
     changes = {governed: Changes(stores, governed, terms) for governed in before.classes}
     try:
-        for key, hit in due.items():
+        # Memories come last, since their read-back would count a stray copy that is a hit of its own.
+        for key, hit in sorted(due.items(), key=lambda each: each[1].memory is not None):
             changes[hit.governed].make(hit, actions[key], spared)
     finally:
         for each in changes.values():

@@ -125,10 +125,10 @@ class _Pass:
                         self._guarded([copy], partial(self._read, scanning, copy))
                 else:
                     self._guarded(list(self.doubts), self._read_by_subject)
-        except StoreFailedError as error:
-            self.doubts.update(dict.fromkeys(self.doubts, failed(error)))
         except StoreRebuildingError:
             return
+        except Exception as error:
+            self.doubts.update(dict.fromkeys(self.doubts, failed(error)))
 
     def _guarded(self, copies: Sequence[str], read: Callable[[], None]) -> None:
         try:

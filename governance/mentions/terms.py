@@ -54,7 +54,7 @@ class Terms:
 
     def found_in(self, value: Any) -> set[str]:
         """Return the terms in a text, or anywhere in a JSON value, as they are folded."""
-        found = set()
+        found = set[str]()
         for text in map(_fold, _texts_in(value) if self.folded else ()):
             letters = "".join(text.split()).replace("\u200b", "")
             likely = {term for _, terms in self._automaton.iter(letters) for term in terms}

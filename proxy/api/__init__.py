@@ -34,7 +34,7 @@ from . import (
     subjects,
 )
 from .inputs import require_exact_input
-from .rights import corrections, reads, restrictions
+from .rights import corrections, mentions, reads, restrictions
 
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "operation_spans": False}
 """FastAPI's own would export paths, queries and errors' messages, which hold ids. An older one has none."""
@@ -50,6 +50,7 @@ _TOPICS = (
     holds,
     subjects,
     restrictions,
+    mentions,
     reads,
     retention,
     corrections,

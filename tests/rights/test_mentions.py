@@ -123,6 +123,50 @@ def test_an_erased_person_is_found_under_others_and_erased_there(memory, raw, tm
 
 
 @slow
+def test_a_redaction_changes_the_name_and_nothing_else_of_the_bystanders(memory, raw, tmp_path):
+    g, said = governor(memory), {"role": "user", "content": "ALICE\nMEIER's tea", "name": "Alice Meier"}
+    spoken = remember(memory, "bob", [said], infer=False, metadata={"topic": "tea"})
+    named, kept = (remember(memory, "bob", f"Alice Meier {e}") for e in ("has diabetes", "is my lawyer"))
+    remember(memory, "bob", "Likes trains")
+    add_entity(raw, "Alice Meier", named, "bob")
+    decisions = {
+        e.key: Review("keep", "a claim") if e.memory_id == kept else REDACT for e in g.mentions("alice", NAME)
+    }
+
+    receipt = g.review_mentions("alice", NAME, decisions)
+
+    assert (receipt.verdict, counts(receipt)) == ("verified", {"found": 3, "redacted": 2, "kept": 1})
+    left = ["[redacted] has diabetes", "Alice Meier is my lawyer", "Likes trains"]
+    assert [each["content"] for each in raw.db.get_last_messages("user_id=bob")] == left
+    assert texts(memory, "bob") == sorted([*left, "[redacted]'s tea"])
+    assert (memory.get(spoken)["actor_id"], memory.get(spoken)["metadata"]) == (
+        "[redacted]",
+        {"topic": "tea"},
+    )
+    assert [each.memory_id for each in g.mentions("alice", NAME)] == [kept]
+    assert files_holding(tmp_path, "Meier has") == files_holding(tmp_path, "MEIER") == []
+    assert "raw_chat_turns" in g.receipts("bob")[-1].not_covered
+    assert g.forget("bob").complete
+
+
+@slow
+@pytest.mark.parametrize("review", [REDACT, ERASE], ids=["redact", "erase"])
+def test_a_memory_that_changes_during_the_review_is_not_touched(raw, tmp_path, review):
+    def edit_the_other(receipt):
+        for key in ids if receipt.kind != "review" else ():
+            if (row := memory.get(key)) and row["memory"] == "Knows Alice Meier":
+                memory.update(key, "Sues Alice Meier")
+
+    memory = wrap(raw, ledger=tmp_path / "ledger", on_receipt=edit_the_other)
+    ids = [remember(memory, user, "Knows Alice Meier") for user in ("bob", "carol")]
+
+    receipt = review_all(governor(memory), review)
+
+    assert (receipt.verdict, counts(receipt)["unreviewed"]) == ("still_present", 1)
+    assert "Sues Alice Meier" in texts(memory, "bob") + texts(memory, "carol")
+
+
+@slow
 @pytest.mark.parametrize("review", [REDACT, ERASE], ids=["redact", "erase"])
 def test_versions_turns_and_entities_are_changed_without_the_memory(memory, raw, tmp_path, review):
     g = governor(memory)
@@ -270,6 +314,7 @@ def test_one_pass_serves_a_list_and_finds_rows_with_no_user(plain):
 @slow
 def test_a_scan_that_could_not_read_everything_is_never_verified(plain, raw, tmp_path):
     g = governor(plain)
+    remember(plain, "bob", "Likes tea")
     assert g.review_mentions("alice", NAME, {}, timeout=0).verdict == "unknown"
     with pytest.raises(QuietusError, match="timed_out"):
         g.mentions("alice", NAME, timeout=0)
@@ -309,6 +354,14 @@ def test_an_async_client_is_reviewed_from_a_thread(tmp_path):
     key = remember(memory, "bob", "Knows Alice Meier")
     assert review_all(governor(memory), ERASE).verdict == "verified"
     assert done(memory.get(key)) is None
+
+
+@slow
+def test_a_restricted_bystander_is_still_reviewed(plain):
+    g = governor(plain)
+    remember(plain, "bob", "Knows Alice Meier")
+    g.restrict("bob", reason="a dispute")
+    assert counts(review_all(g, REDACT)) == {"found": 1, "redacted": 1}
 
 
 @slow
