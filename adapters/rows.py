@@ -11,7 +11,7 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
-from .answers import field_of
+from .answers import field_of, text_of
 from .calls import ObjectId, as_minted
 from .fields import people_in as named_in
 
@@ -39,6 +39,7 @@ class Row:
     people: list[str] = field(default_factory=list)
     containers: list[ObjectId] = field(default_factory=list)
     """The threads, graphs and the like that it says it belongs to."""
+    is_nobodys: bool = False
     stands_alone: bool = False
     """It is in no list, so the answer has no form without it."""
 
@@ -88,10 +89,12 @@ class Answer:
             row.ids += [as_minted(str(key)) for name in _IDS if _is_id(key := fields.get(name))]
             row.people += people_in(fields, self._owners, self._further)
             row.containers += [
-                ObjectId(k, key) for n, k in _CONTAINERS.items() if _is_text(key := fields.get(n))
+                ObjectId(k, str(key)) for n, k in _CONTAINERS.items() if _is_text(key := fields.get(n))
             ]
             if fields.get("type") == "user":  # In a list of Mem0's entities.
                 row.people += [str(fields.get("name") or fields.get("id"))]
+            elif fields is value and text_of(fields) is None:
+                row.is_nobodys = fields.get("type") in ("agent", "app", "run")
         return row
 
 

@@ -11,8 +11,8 @@ class Screen(Protocol):
     def hides_person(self, subject: str) -> bool:
         """Whether all of this person's data is restricted."""
 
-    def hides_any_of(self, subject: str) -> bool:
-        """Whether any of this person's data is restricted."""
+    def hides_any_of(self, subject: str | None) -> bool:
+        """Whether anything is restricted that is filed under this user, or under no user."""
 
     def hides_speaker(self, name: str) -> bool:
         """Whether a speaker's name is the id of someone who has any data restricted."""

@@ -244,7 +244,7 @@ class Store(ABC):
         return None
 
     def screened(self, screen: Screen) -> Self:
-        """If the store `screens`, return a copy whose client cannot see what the screen hides."""
+        """Return a copy whose client cannot see what the screen hides, or this store if there is no way."""
         return self
 
     def offers(self, method: str) -> bool:

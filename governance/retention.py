@@ -28,6 +28,7 @@ from .receipts.receipt import Receipt
 from .receipts.vendor import awaits_vendor
 from .state.declarations import tag_ref, tag_text
 from .state.holds import holds_on, refuse_under_hold, tag_holds
+from .state.restrictions import restricted_among
 from .state.subject_log import LiveMemory, SubjectLog
 from .stores.governed import GovernedStore, known_objects
 from .stores.store_set import StoreSet
@@ -70,6 +71,8 @@ class RetentionRun:
     """Those of `writes_without_ids` that the store queued, and has not said the end of."""
     other_objects: int = 0
     """Old enough, but not memories: users, threads, and facts that were added directly. They are left."""
+    restricted: int = 0
+    """Old enough, but kept by a restriction."""
 
     @property
     def verdict(self) -> Verdict | None:
@@ -157,9 +160,9 @@ class Retention:
         run = RetentionRun(dry_run)
         self._ledger.flush()
         for owner in self._owners(backlog) if self._rules else ():
-            waiting = run.held, run.writes_still_queued
+            waiting = run.held, run.restricted, run.writes_still_queued
             if not (objects := self._due(owner, run, repeat)):
-                if backlog and waiting == (run.held, run.writes_still_queued):
+                if backlog and waiting == (run.held, run.restricted, run.writes_still_queued):
                     backlog.settle(owner)
                 continue
             count = sum({governed.place: len(each) for governed, each in objects.items()}.values())
@@ -225,7 +228,12 @@ class Retention:
             }
             others = {key for key in named.keys() & ids.keys() if not self._is_memory(key[0], ids[key])}
             named = {key: each for key, each in named.items() if key not in others}
+            kept = restricted_among(
+                self._ledger, view, owner, {key: ids[key] for key in named.keys() & ids.keys()}
+            )
+            named = {key: each for key, each in named.items() if key not in kept}
             held, holds = _held(view, owner, named)
+        run.restricted += len(kept)
         run.other_objects += len(others)
         run.writes_without_ids += nameless + len(named.keys() - held - ids.keys())
         run.writes_still_queued += sum(not each.reference and each.first_write.is_queued for each in expired)

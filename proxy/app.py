@@ -17,6 +17,7 @@ from ..governance import Governor
 from ..governance.doctor import warn_if_never_verified
 from ..governance.portable import OnLoop
 from ..governance.requests.intake.tables import MAX_BYTES
+from ..governance.restriction.read_path import ReadPath
 from ..governance.tracing import Span, request_span
 from .api import build_api
 from .api.door import ApiDoor
@@ -67,6 +68,7 @@ class Sidecar:
         self._loop_apis: list[LoopApi] = []
         for governed in governor.store_set:
             warn_if_never_verified(governed.name, governed.store)
+            ReadPath(governor.store_set, governed.name).start()
             if isinstance(store := governed.store, RoutedStore) and LoopApi.suits(store):
                 self._loop_apis.append(api := LoopApi(store.api))
                 self._api.state.on_loop[governed.name] = OnLoop(governed, api.under(store), self._threads.run)

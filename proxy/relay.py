@@ -67,7 +67,6 @@ class Relay:
         self._prefix = self._upstream.raw_path.rstrip("/")
         self._threads, self._allowances = threads, Allowances()
         self._reads = ReadPath(stores, governed.name)
-        self._reads.start()
         self.upstream = Upstream(self._store.api.url, limits.upstream_timeout)
 
     async def __call__(self, scope: Scope, body: bytes, send: Send) -> None:
@@ -120,11 +119,11 @@ class Relay:
         read, actor = HttpRead(self._reads, self._store, request, as_caller=True), None
         try:
             await read.abegin()
-            if self._stores.read_log and (token := request.headers.get("quietus-token")) is not None:
-                with suppress(LedgerUnavailableError):  # The read goes on, under its claim alone.
-                    actor = await self._threads.run(self._identify, token)
         except LedgerUnavailableError:
             raise Refusal(503, "restrictions_unknown", _LEDGER_NEEDED) from None
+        if self._stores.read_log and (token := request.headers.get("quietus-token")) is not None:
+            with suppress(LedgerUnavailableError):  # The read goes on, and is logged without a name.
+                actor = await self._threads.run(self._identify, token)
         try:
             response = await self._send(scope, request, write=False, plain=read.needs_answer())
         except FAULTS as error:

@@ -18,11 +18,10 @@ import wrapt
 
 from ..adapters.calls import Effect
 from ..adapters.methods import MethodStore, parameters, takes
-from ..adapters.store import Store
 from ..governance import portable
 from ..governance.governor import Governor
 from ..governance.intercept import aforward, forward
-from ..governance.restriction.read_path import ReadPath, afor_adding, for_adding
+from ..governance.restriction.read_path import ReadPath, for_adding
 from ..governance.stores.store_set import StoreSet
 from ..governance.subjects import subject_text
 
@@ -168,7 +167,7 @@ class Wrapped(wrapt.ObjectProxy):  # type: ignore[type-arg]
         if is_own and effect is Effect.UNCLASSIFIED:
             target = functools.partial(_call_on, this, original)
         elif effect is Effect.WRITE and store.screens_adds:
-            target = _adding(stores, store, name, original)
+            target = functools.partial(_add_screened, stores, name, original)
         may_read = effect is Effect.UNCLASSIFIED and not store.screens
 
         @functools.wraps(original)
@@ -257,19 +256,10 @@ def _reading(reads: ReadPath, store: MethodStore, name: str, original: Method) -
     return aread if inspect.iscoroutinefunction(original) else read
 
 
-def _adding(stores: StoreSet, store: MethodStore, name: str, original: Method) -> Method:
-    """Return the add, on a client that cannot see what is restricted at the time of the call."""
-
-    def on(seen: Store) -> Method:
-        return original if seen is store else _method_of(seen, name)
-
-    def add(*args: Any, **kwargs: Any) -> Any:
-        return on(for_adding(stores.choose()))(*args, **kwargs)
-
-    async def aadd(*args: Any, **kwargs: Any) -> Any:
-        return await on(await afor_adding(stores.choose()))(*args, **kwargs)
-
-    return aadd if inspect.iscoroutinefunction(original) else add
+def _add_screened(stores: StoreSet, name: str, original: Method, /, *args: Any, **kwargs: Any) -> Any:
+    """Make an admitted add, on a client that cannot see what is restricted."""
+    seen = for_adding(stores.choose())
+    return (original if seen is stores.adapter else _method_of(seen, name))(*args, **kwargs)
 
 
 def _method_of(store: Any, name: str) -> Method:
@@ -287,15 +277,10 @@ def _call_on(this: Callable[[], Wrapped], method: Any, /, *args: Any, **kwargs: 
 def _add(stores: StoreSet, /, text: Any, *, subject_id: object, **options: Any) -> Any:
     store, call = stores.adapter, portable.add_call(stores.choose(), text, subject_id, options)
 
-    def send(seen: Store) -> Any:
-        return _adapter_call(stores, seen.add, text, call.subjects[0], **options)
+    def send() -> Any:
+        return _adapter_call(stores, for_adding(stores.choose()).add, text, call.subjects[0], **options)
 
-    async def asend() -> Any:
-        return await send(await afor_adding(stores.choose()))
-
-    if store.loop:
-        return aforward(stores, call, asend)
-    return forward(stores, call, lambda: send(for_adding(stores.choose())))
+    return (aforward if store.loop else forward)(stores, call, send)
 
 
 def _search(stores: StoreSet, reads: ReadPath, /, query: Any, *, subject_id: object, **options: Any) -> Any:
@@ -303,7 +288,7 @@ def _search(stores: StoreSet, reads: ReadPath, /, query: Any, *, subject_id: obj
     subject = store.normalize_subject(subject_text(subject_id, [store]))
     return _adapter_call(
         stores,
-        reads.aread if store.loop and store.screens else reads.read,
+        reads.aread if store.loop and store.screens_adds else reads.read,
         lambda seen: seen.search(query, subject, **options),
         lambda: portable.search_call(subject),
     )

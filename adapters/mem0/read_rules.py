@@ -2,7 +2,7 @@
 
 from ..http.reads import ReadRule, named
 
-_FILTERS = ("body.filters.user_id", "body.filters.AND[].user_id")
+_FILTERS = ("body.filters.user_id", "body.filters.AND[].user_id", "body.filters.and[].user_id")
 _MEMORY = {"path.id": "memory"}
 
 SERVER_READS = [

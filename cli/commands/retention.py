@@ -34,6 +34,8 @@ def retention(
     out.line(f"Memories due: {run.due}")
     if run.held:
         out.line(f"Kept by a legal hold: {run.held} ({', '.join(run.holds)})")
+    if run.restricted:
+        out.line(f"Kept by a restriction: {run.restricted}")
     if run.receipts:
         show_receipts(out, run.receipts)
     for problem in dict.fromkeys(filter(None, (each.downstream_error for each in run.receipts))):

@@ -5,16 +5,18 @@ whole subject is an erasure, and goes on. An add is also stopped where the store
 its prompt, and Quietus cannot keep it out.
 """
 
+import weakref
 from collections.abc import Mapping, Sequence
 
-from ...adapters.calls import Call, Effect
+from ...adapters.calls import Call, Effect, ObjectId
 from ...adapters.store import Store
+from ...ledger import Ledger
 from ...ledger.keys.crypto import LookupKey
 from ...ledger.transaction import Transaction
 from ...ledger.vault.vault import StoredObject
 from ..errors import SubjectRestrictedError
 from ..state.fence import fence_on
-from ..state.restrictions import Restricted, memory_ref, restricted_now
+from ..state.restrictions import NEVER, Restricted, memory_ref, restricted_now
 from ..stores.governed import GovernedStore
 from ..subjects import SubjectRef
 
@@ -29,6 +31,13 @@ _PROMPT = (
 )
 _ANYONE = "this call may reach anyone's data, and some is restricted: name the people that it is for"
 
+_last_seen: weakref.WeakKeyDictionary[Ledger, Restricted] = weakref.WeakKeyDictionary()
+
+
+def last_admitted_under(ledger: Ledger) -> Restricted:
+    """Return what was restricted when this process last put an application's write to the gate."""
+    return _last_seen.get(ledger, NEVER)
+
 
 def refuse_if_restricted(
     transaction: Transaction,
@@ -39,7 +48,8 @@ def refuse_if_restricted(
     actor: str | None,
 ) -> SubjectRestrictedError | None:
     """If a restriction stops the call, record that, and return the error to raise once it is committed."""
-    if not (restricted := restricted_now(governed.ledger, transaction)).anything:
+    restricted = _last_seen[governed.ledger] = restricted_now(governed.ledger, transaction)
+    if not restricted.anything:
         return None
     why = _objection(restricted, governed.ledger.lookup, governed.store, call, targets, may_reach_anyone)
     if not why or (call.effect.adds and any(fence_on(transaction, ref) for ref in targets)):
@@ -67,7 +77,7 @@ def _objection(
         return None
     if not restricted.people.isdisjoint(targets):
         return _PERSON
-    items = [*call.objects, *(item for each in targets.values() for item in each)]
+    items = [*call.objects, *(ObjectId(item.kind, item.id) for each in targets.values() for item in each)]
     for key in {item.id for item in items if item.kind == "memory"}:
         if (owners := restricted.memories.get(memory_ref(lookup, key))) and (
             reaches_anyone or not targets.keys().isdisjoint(owners)

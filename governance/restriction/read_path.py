@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from ...adapters.calls import Call
 from ...adapters.rows import returned
 from ...adapters.store import Store
+from ..gate.restricted import last_admitted_under
 from ..stores.governed import GovernedStore
 from ..stores.store_set import StoreSet
 from .screen import Screen
@@ -95,7 +96,7 @@ class ReadPath:
     def log(self, call: Call, answer: Any, actor: str | None) -> None:
         if read_log := self._stores.read_log:
             store = self._store
-            rows = returned(answer, store.owner_fields, getattr(store, "subject_fields", ()))
+            rows = returned(answer, store.owner_fields, tuple(store.subject_fields))
             if not call.subjects:  # The messages of a thread name nobody, but the ledger knows whose it is.
                 rows += [(each.id, ()) for each in call.objects if each.kind != "memory"]
             read_log.record(self._name, call.subjects, rows, actor)
@@ -110,7 +111,7 @@ class ReadPath:
 
     def _seen(self, known: Known) -> Store:
         store = self._store
-        return store.screened(self.screen(known)) if known.restricted.anything and store.screens else store
+        return store.screened(self.screen(known)) if known.restricted.anything else store
 
     async def _afinish(
         self,
@@ -133,14 +134,8 @@ class ReadPath:
 
 
 def for_adding(governed: GovernedStore) -> Store:
-    """Return the store on which to make an add that has been admitted, so that its prompts are screened."""
-    store = governed.store
-    if store.screens_adds and (known := Watch.of(governed.ledger).now()).restricted.anything:
-        return store.screened(Screen(known, store, lambda: governed))
+    """Return the store on which to make an add that has just been admitted, with its prompts screened."""
+    store, restricted = governed.store, last_admitted_under(governed.ledger)
+    if restricted.anything and store.screens_adds:
+        return store.screened(Screen(Known(restricted, governed.ledger.lookup), store, lambda: governed))
     return store
-
-
-async def afor_adding(governed: GovernedStore) -> Store:
-    if not governed.store.screens_adds or Watch.of(governed.ledger).if_fresh():
-        return for_adding(governed)
-    return await governed.threads.calls.run(partial(for_adding, governed))

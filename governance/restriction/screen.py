@@ -16,7 +16,7 @@ from ...adapters.store import Store
 from ..errors import SubjectRestrictedError
 from ..state.restrictions import memory_ref
 from ..stores.governed import GovernedStore
-from ..subjects import ANYBODY
+from ..subjects import ANYBODY, NOBODY
 from .watch import Known
 
 _RESTRICTED = "this read asks for data that is restricted. An access export still has it"
@@ -46,7 +46,7 @@ class Screen:
         assert known.lookup
         self._restricted, self._lookup, self._store = known.restricted, known.lookup, store
         self._governed = governed
-        self._further = tuple(getattr(store, "subject_fields", ()))
+        self._further = tuple(store.subject_fields)
         self._refs: dict[str, str] = {}
         self._asked: _Asked | None = None
 
@@ -57,8 +57,8 @@ class Screen:
     def hides_person(self, subject: str) -> bool:
         return self._ref(subject) in self._restricted.people
 
-    def hides_any_of(self, subject: str) -> bool:
-        return self._ref(subject) in self._restricted.at_all
+    def hides_any_of(self, subject: str | None) -> bool:
+        return (NOBODY if subject is None else self._ref(subject)) in self._restricted.at_all
 
     def hides_speaker(self, name: str) -> bool:
         return "actor_id" in self._further and self.hides_any_of(name)
@@ -129,7 +129,7 @@ class Screen:
 
     def _owners_of(self, rows: list[Row], asked: _Asked) -> dict[int, set[str]]:
         """Return, by each row's identity, its subjects: as it names them, or else as its ids show."""
-        owners = {id(row): set(map(self._ref, row.people)) for row in rows if row.people}
+        owners = {id(row): set(map(self._ref, row.people)) for row in rows if row.people or row.is_nobodys}
         if asked.all_barred or (asked.is_confined and asked.none_barred):
             return owners
         for look_up in (self._in_ledger, self._in_store):

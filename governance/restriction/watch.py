@@ -5,6 +5,7 @@ waits for a new one, as in a fork or a process that was frozen. Only while the l
 older one used, or this host's copy on disk, and then only up to the staleness limit.
 """
 
+import atexit
 import logging
 import math
 import os
@@ -60,8 +61,9 @@ class Fallback:
         if (at := self.copy.confirmed_at()) and (copys_age := abs(time.time() - at)) < age:
             if not (loaded := self._loaded) or loaded[0] != at:
                 value, lookup = self.copy.load()
-                people, memories, change = orjson.loads(value)
-                loaded = self._loaded = at, Known(Restricted(frozenset(people), memories, change), lookup)
+                people, memories, change, hosts = orjson.loads(value)
+                restricted = Restricted(frozenset(people), memories, change, frozenset(hosts))
+                loaded = self._loaded = at, Known(restricted, lookup)
             known, age = loaded[1], copys_age
         known = known or NOTHING_KNOWN
         if age > self.staleness and (known.restricted.change or self._is_expected):
@@ -73,6 +75,8 @@ class Fallback:
 
 
 class Watch:
+    _can_be_seen: bool
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._fallback = weakref.ref(ledger), Fallback(ledger.location)
         self._users: weakref.WeakSet[StoreSet] = weakref.WeakSet()
@@ -94,13 +98,14 @@ class Watch:
         if known := self.if_fresh():
             return known
         began = _clock()
+        if not (self._thread or self._is_failing):
+            self._ask()
         with self._changed:
-            self._start()
-            self._wake.set()
             while self._confirmed < began and not self.if_fresh():
-                left = (self._asked or began) + _PATIENCE_SECONDS - _clock()
+                left = min(self._asked or began, began) + _PATIENCE_SECONDS - _clock()
                 if self._is_failing or left <= 0:
                     break
+                self._wake.set()
                 self._changed.wait(left)
             else:
                 assert self._known
@@ -141,8 +146,8 @@ class Watch:
         copy = self._fallback.copy
         try:
             if wrapped:
-                value = [sorted(restricted.people), restricted.memories, restricted.change]
-                copy.save(orjson.dumps(value), at, lookup, wrapped)
+                value = [restricted.people, restricted.memories, restricted.change, restricted.hosts]
+                copy.save(orjson.dumps(value, default=sorted), at, lookup, wrapped)
             elif (copy.confirmed_at() or at) < at:  # It is of a ledger that this one has replaced.
                 copy.remove()
         except OSError as error:
@@ -159,32 +164,29 @@ class Watch:
         self._is_failing = self._can_be_seen = False
 
     def _start(self) -> None:
-        if not self._thread:
+        if self._thread or _exiting.is_set():
+            return
+        with suppress(RuntimeError):  # The interpreter is shutting down.
             thread = threading.Thread(target=self._poll, name="quietus-restrictions", daemon=True)
-            self._is_failing = False
-            try:
-                thread.start()
-                self._thread = thread
-            except RuntimeError:  # The interpreter is shutting down.
-                self._ask()
+            thread.start()
+            self._thread, self._is_failing = thread, False
 
     def _poll(self) -> None:
         try:
-            while True:
+            while self._is_wanted():
                 self._wake.clear()
                 self._ask()
-                if self._users:
-                    self._wake.wait(_POLL_SECONDS)
-                    if self._is_failing and self._users:  # Reads must not make it ask without a pause.
-                        time.sleep(_POLL_SECONDS / 4)
-                with self._changed:
-                    if not (self._users or self._wake.is_set()):
-                        self._thread = None
-                        return
+                self._wake.wait(_POLL_SECONDS)
         finally:
             with self._changed:
                 if self._thread is threading.current_thread():
                     self._thread = None
+
+    def _is_wanted(self) -> bool:
+        with self._changed:
+            if not self._users:
+                self._thread = None
+            return bool(self._users)
 
     def _ask(self) -> None:
         self._asked = _clock()
@@ -197,13 +199,14 @@ class Watch:
         finally:
             self._asked = None
 
-    def _release(self, stores: StoreSet) -> None:
+    def _release(self, stores: StoreSet | None = None) -> None:
+        """Stop asking for this store set, or for all. The thread must not reopen a ledger that is closing."""
         with self._changed:
-            self._users.discard(stores)
+            self._users -= {stores} if stores is not None else set(self._users)
             thread = None if self._users else self._thread
             self._wake.set()
         if thread and thread is not threading.current_thread():
-            thread.join(_PATIENCE_SECONDS)
+            thread.join(_POLL_SECONDS if self._is_failing else _PATIENCE_SECONDS)
 
 
 def wait_until_obeyed(ledger: Ledger) -> None:
@@ -237,5 +240,13 @@ def _after_fork() -> None:
         watch._reset()
 
 
+@atexit.register  # After the ledger's handler, so it runs while the ledger is open.
+def _stop_all() -> None:
+    _exiting.set()
+    for watch in list(_watches.values()):
+        watch._release()
+
+
+_exiting = threading.Event()
 _watches: weakref.WeakKeyDictionary[Ledger, Watch] = weakref.WeakKeyDictionary()
 os.register_at_fork(after_in_child=_after_fork)

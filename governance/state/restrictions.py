@@ -7,13 +7,20 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
-from ...adapters.calls import as_minted
+import orjson
+
+from ...adapters.calls import ObjectId, as_minted
 from ...ledger import Ledger
 from ...ledger.keys.crypto import LookupKey
 from ...ledger.transaction import Transaction, View
 from ...ledger.vault.vault import object_reference
-from ..log.entries import RestrictionEntry, read_facts
+from ..log.entries import RestrictionEntry, SubjectFieldsEntry, read_facts
+from ..subjects import NOBODY, SubjectRef, subject_ref
+from .ties import Tie, ties_of
+
+K = TypeVar("K")
 
 LAST_CHANGE = "last_restriction_change"
 """Set by every beginning and every end. A ledger without it has never had a restriction."""
@@ -28,6 +35,8 @@ class Restricted:
     """Each restricted memory, with the subjects that it is filed under."""
     change: str = ""
     """Names the last change. Empty if the ledger has never had a restriction."""
+    hosts: frozenset[str] = frozenset()
+    """The users under whom a restricted person has spoken or been filed, by a subject field."""
 
     @cached_property
     def anything(self) -> bool:
@@ -35,8 +44,8 @@ class Restricted:
 
     @cached_property
     def in_part(self) -> frozenset[str]:
-        """The subjects who have a restricted memory."""
-        return frozenset(ref for refs in self.memories.values() for ref in refs)
+        """The subjects under whom something restricted is filed."""
+        return self.hosts.union(*self.memories.values())
 
     @cached_property
     def at_all(self) -> frozenset[str]:
@@ -59,8 +68,39 @@ def restricted_now(ledger: Ledger, view: View) -> Restricted:
             if each.object:
                 memories.setdefault(each.object, []).extend((*each.subjects, *each.shared_with))
         people = frozenset(ref for each in entries if not each.object for ref in each.subjects)
-        known = _last_read[ledger] = Restricted(people, memories, change)
+        hosts = _add_ties(ledger, view, people, memories)
+        known = _last_read[ledger] = Restricted(people, memories, change, hosts)
     return known
+
+
+def _add_ties(
+    ledger: Ledger, view: View, people: Iterable[str], memories: dict[str, list[str]]
+) -> frozenset[str]:
+    """Add the other users' memories that subject fields tie to these people, and return those users."""
+    hosts: set[str] = set()
+    for setting in read_facts(view, "subject_fields", SubjectFieldsEntry):
+        for ref in people:
+            ties = ties_of(view, SubjectRef(ref), setting.place)
+            ids = ties[Tie.FILED] | (ties[Tie.INFERRED] - ties[Tie.DECIDED])
+            owners = view.vault.owners("memory", ids, setting.place)
+            for key in ids:
+                memories.setdefault(memory_ref(ledger.lookup, key), []).extend((ref, *owners.get(key, ())))
+            users = (orjson.loads(scope).get("user_id") for scope in ties[Tie.SCOPE])
+            hosts.update(subject_ref(ledger, user) if user else NOBODY for user in users)
+    return frozenset(hosts)
+
+
+def restricted_among(ledger: Ledger, view: View, owner: str, objects: Mapping[K, ObjectId]) -> set[K]:
+    """Return the keys of those of a subject's objects that a restriction keeps."""
+    if not (restricted := restricted_now(ledger, view)).anything:
+        return set()
+    if owner in restricted.people:
+        return set(objects)
+    return {
+        key
+        for key, each in objects.items()
+        if owner in restricted.memories.get(memory_ref(ledger.lookup, each.id), ())
+    }
 
 
 def memory_ref(lookup: LookupKey, memory_id: str) -> str:

@@ -12,7 +12,7 @@ from kit.mem0 import open_mem0
 from kit.segments import REBUILD
 from quietus.adapters.mem0_like import mem0_like
 from quietus.governance import Governor
-from quietus.wrap import wrap
+from quietus.wrap import InvalidInputError, wrap
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -61,3 +61,19 @@ def test_a_release_does_not_open_a_ledger_that_has_sealed_a_store(release, tmp_p
         [release.programs / "python", "-Pc", program], env=tests, capture_output=True, text=True
     )
     assert (done.returncode, "Upgrade Quietus" in done.stderr) == (1, True), done.stderr
+
+
+def test_a_running_release_stops_a_restriction_and_no_release_opens_the_ledger_after_one(release, tmp_path):
+    ledger, folder = tmp_path / "ledger", tmp_path / "files"
+    folder.mkdir()
+    with Governor(ledger) as governor:
+        with released_process(release, ledger, folder) as writer:
+            assert writer.ask("memory.add('tea', user_id='ann')") == "None"
+            with pytest.raises(InvalidInputError, match="older Quietus"):
+                governor.restrict("ann", reason="Art. 18")
+        release.run("verify", "--ledger", ledger)
+        governor.restrict("ann", reason="Art. 18")
+    done = subprocess.run(
+        [release.programs / "quietus", "verify", "--ledger", ledger], capture_output=True, text=True
+    )
+    assert (bool(done.returncode), "Upgrade Quietus" in done.stderr) == (True, True), done.stderr

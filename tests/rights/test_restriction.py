@@ -14,7 +14,7 @@ from threading import Thread
 from urllib.parse import urlsplit
 
 import pytest
-from mem0 import AsyncMemory
+from mem0 import AsyncMemory, Memory
 
 from kit.mem0 import files_holding, open_mem0
 from kit.stores import Store
@@ -24,6 +24,7 @@ from quietus.governance import Governor
 from quietus.wrap import (
     InvalidInputError,
     NotFoundError,
+    RetentionRule,
     SubjectForgottenError,
     SubjectRestrictedError,
     governor,
@@ -197,6 +198,60 @@ def test_only_a_memory_of_that_person_can_be_restricted_even_one_older_than_the_
         assert g.restrictions() == []
         g.restrict(ALICE, reason="contested", memory_id=key)
         assert memory.get(key) is None
+
+
+@slow
+def test_what_a_subclass_answers_from_its_own_cache_is_filtered_too(tmp_path):
+    class Caching(Memory):
+        last = None
+
+        def get_all(self, **options):
+            self.last = self.last or super().get_all(**options)
+            return self.last
+
+    with governor(memory := wrap(open_mem0(tmp_path / "mem0", Caching))) as g:
+        add(memory, SECRET, ALICE)
+        assert texts(memory.get_all(filters={"agent_id": "bot"})) == [SECRET]
+        g.restrict(ALICE, reason="Art. 18")
+        assert (texts(memory.get_all(filters={"agent_id": "bot"})), texts(memory.last)) == ([], [SECRET])
+
+
+@slow
+def test_retention_leaves_what_is_restricted_and_the_end_of_the_watch_lifts_it(tmp_path):
+    with governor(memory := wrap(open_mem0(tmp_path / "mem0"), watch_days=0)) as g:
+        _, key, _ = add(memory, SECRET, ALICE), add(memory, "I take tea", "bob"), add(memory, "I run", "bob")
+        g.restrict(ALICE, reason="Art. 18")
+        g.restrict("bob", reason="contested", memory_id=key)
+        done = g.apply_retention([RetentionRule(older_than_days=0)])
+        assert (done.due, done.restricted) == (1, 2)
+        assert texts(memory.__wrapped__.get_all(filters={"agent_id": "bot"})) == [SECRET, "I take tea"]
+        assert memory.forget(ALICE).complete
+        g.recheck(ALICE)
+        assert (g.watched(), [each.subject_id for each in g.restrictions()]) == ([], ["bob"])
+
+
+@slow
+def test_what_a_subject_field_ties_to_a_restricted_person_is_restricted_under_any_user(tmp_path):
+    with governor(memory := wrap(open_mem0(tmp_path / "mem0"), subject_fields=["actor_id", "customer"])) as g:
+        memory.add([{"role": "user", "name": ALICE, "content": "insulin, said"}], user_id="chat", infer=False)
+        inferred = memory.add(
+            [{"role": "user", "name": ALICE, "content": "insulin, inferred"}], user_id="chat"
+        )
+        memory.add("insulin, filed", run_id="ticket", metadata={"customer": ALICE})
+        memory.add("tea", user_id="chat")
+        g.restrict(ALICE, reason="Art. 18")
+        assert texts(memory.get_all(filters={"user_id": "chat"})) == ["tea"]
+        assert texts(memory.get_all(filters={"run_id": "ticket"})) == []
+        memory.llm = llm = Listening()
+        memory.add("rum", user_id="chat")
+        memory.add("rum", run_id="ticket")
+        assert ("tea" in llm.prompts, "insulin" in llm.prompts) == (True, False)
+        for write in (
+            lambda: memory.add("more", user_id="chat", metadata={"customer": ALICE}),
+            lambda: memory.delete(inferred["results"][0]["id"]),
+        ):
+            with pytest.raises(SubjectRestrictedError):
+                write()
 
 
 class Notes:
@@ -383,13 +438,14 @@ def test_a_process_that_starts_while_the_folder_is_locked_obeys(reader, tmp_path
 
 
 @slow
-def test_a_restore_replays_restrictions_and_the_commands_list_and_lift_them(tmp_path, capsys):
+def test_a_restore_replays_restrictions_and_the_commands_list_and_lift_them(tmp_path, capsys, monkeypatch):
     def quietus(*arguments, ledger="ledger"):
         assert run([*map(str, arguments), "--ledger", str(tmp_path / ledger), "--json"]) == 0
         return json.loads(capsys.readouterr().out)
 
     Governor(tmp_path / "ledger").close()
-    quietus("backup", tmp_path / "backup", "--new-journal", tmp_path / "journal")
+    monkeypatch.setenv("QUIETUS_JOURNAL", str(tmp_path / "journal"))
+    quietus("backup", "--out", tmp_path / "backup")
     placed = quietus("restrict", ALICE, "--reason", "Art. 18", "--alias", "a2")
     assert placed["data_found"] is False
     quietus("restrict", "bob", "--reason", "objection")

@@ -5,7 +5,7 @@ rows out. The client is never changed, so Quietus's own reads through it still s
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import wrapt
@@ -21,8 +21,9 @@ _WIDENING, _WIDEST = 4, 10_000
 
 
 def can_screen(client: Any) -> bool:
-    """A method that was patched onto the client itself is bound to it, and would ignore a twin."""
-    return _READS.isdisjoint(vars(client))
+    """Whether each read is Mem0's own. An override may answer from a cache, and a patch ignores a twin."""
+    modules = (str(getattr(getattr(client, name), "__module__", "")) for name in _READS)
+    return _READS.isdisjoint(vars(client)) and all(each.startswith("mem0.") for each in modules)
 
 
 def can_screen_adds(client: Any) -> bool:
@@ -103,7 +104,8 @@ class _History(_Part):
 
     def get_last_messages(self, session_scope: str, *args: Any, **options: Any) -> Any:
         """Return no turn if one of them may hold what is restricted: a reply repeats what it answers."""
-        if any(map(self._self_screen.hides_any_of, scopes.users_in(session_scope))):
+        users: Collection[str | None] = scopes.users_in(session_scope) or [None]
+        if any(map(self._self_screen.hides_any_of, users)):
             return []
         turns = self.__wrapped__.get_last_messages(session_scope, *args, **options)
         speakers = (str(name) for turn in turns if (name := turn.get("name")))

@@ -1,5 +1,6 @@
 """`restrict`, `unrestrict` and `restrictions`."""
 
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Annotated
 
@@ -30,8 +31,8 @@ def restrict(
 ) -> None:
     """Keep a person's data, and stop its use."""
 
-    def place(governor: Governor) -> Restriction:
-        with governor:
+    def place(opened: AbstractContextManager[Governor]) -> Restriction:
+        with opened as governor:
             return governor.restrict(subject, reason=reason, aliases=alias or (), memory_id=memory)
 
     try:
