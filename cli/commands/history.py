@@ -62,6 +62,9 @@ def as_of(
 def _row(event: Event, text: str | None = None) -> list[str]:
     details = {
         "text": text,
+        "of": event.operation if event.type == "receipt" else None,
+        "memory": event.memory,
+        "scope": event.scope,
         "claimed actor": event.claimed_actor if event.authenticated else None,
         "source": event.source_ref,
         "declared words": None if event.declared is Seal.INTACT else event.declared,

@@ -3,7 +3,7 @@
 - `writing`, `checking`: making a bundle, and verifying one.
 - `replay`: deriving the report from the leaves, for both.
 - `manifest`, `period`: the signed list of files, and the days that the report covers.
-- `v1`, `v2`, `v3`: the versions of the report, which are frozen.
+- `v1`, `v2`, `v3`, `v4`: the versions of the report, which are frozen.
 """
 
 from .checking import verify_evidence

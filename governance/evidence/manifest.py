@@ -18,7 +18,7 @@ MANIFEST, LEAVES, CHECKPOINT, ROTATIONS = "manifest", "leaves.jsonl", "checkpoin
 DATA, PAGE = "evidence.json", "EVIDENCE.md"
 FILES = LEAVES, CHECKPOINT, ROTATIONS, DATA, PAGE
 
-LATEST_VERSION = 3
+LATEST_VERSION = 4
 _TITLE = "quietus evidence manifest"
 _VERSIONS = {f"version {each}": each for each in range(1, LATEST_VERSION + 1)}
 

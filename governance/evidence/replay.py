@@ -15,7 +15,7 @@ from ...ledger.tlog.note import VerifierKey, to_base64
 from ...ledger.tlog.proof import Proof
 from ...ledger.tlog.tree import EMPTY_ROOT, Frontier, leaf_hash
 from ..recovery.lost_anchors import Restores
-from . import v2, v3
+from . import v2, v3, v4
 from .manifest import LATEST_VERSION, Evidence, Statement
 from .v1.report import Report
 
@@ -44,7 +44,7 @@ def replayed(
     roots = {point.size: EMPTY_ROOT for point in (*outside, *handovers)}
     try:
         with closing(sqlite3.connect("")) as scratch:  # A file that is gone however the process ends.
-            report = (Report, v2.Report, v3.Report)[version - 1](
+            report = (Report, v2.Report, v3.Report, v4.Report)[version - 1](
                 scratch, statement, head.origin, head.size, to_base64(head.root)
             )
             tree, rotated, restores = Frontier(), [], Restores()

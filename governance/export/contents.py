@@ -26,11 +26,32 @@ _EVENTS = {
     "refusal": "A change was refused",
     "alert": "Erased data was found again",
     "export": "A copy of the data was made",
+    "restriction": "The use of the data was restricted",
+    "restriction_end": "A restriction ended",
+    "filed_rows": "An erasure found data of the person's that was filed under other users",
+    "read_report": "A list of who read the data was made",
 }
 _CHECKS = {
     "verified": "A check found none of the deleted data",
     "unknown": "A check for deleted data could not be completed",
     "still_present": "A check found that data remained",
+}
+_CHECKS_OF = {
+    "correction": {
+        "verified": "A memory was corrected, and a check found none of its earlier wording",
+        "unknown": "A check of a memory's correction could not be completed",
+        "still_present": "A check found that a corrected memory's earlier wording remained",
+    },
+    "review": {
+        "verified": "Other records that were about the person were reviewed",
+        "unknown": "A review of other records about the person could not be completed",
+        "still_present": "A review found that other records about the person remained",
+    },
+    "scope_erasure": {
+        "verified": "A session, agent, app or organisation was erased, with the person's data in it",
+        "unknown": "The erasure of a session, agent, app or organisation could not be confirmed",
+        "still_present": "The erasure of a session, agent, app or organisation left some data",
+    },
 }
 _UNSURE = " (it is not known whether this took effect)"
 _OUTCOMES = {
@@ -44,6 +65,7 @@ _DECLARED = {
     "source_ref": "Source",
     "valid_from": "True since",
     "tags": "Labels",
+    "memory": "Memory",
 }
 
 
@@ -117,10 +139,18 @@ def _readable(text: str) -> str:
 
 def _event(event: Mapping[str, Any]) -> Record | None:
     """Return None for the ledger's own bookkeeping."""
-    if not (words := _CHECKS[event["result"]] if event["type"] == "receipt" else _EVENTS.get(event["type"])):
+    if not (words := _words(event)):
         return None
     where = f" in “{event['store']}”" if event["store"] else ""
-    details = [pair for name, label in _DECLARED.items() for pair in _values(event[name], label)]
+    details = [pair for name, label in _DECLARED.items() for pair in _values(event.get(name), label)]
     details += [("Text", each) for each in event.get("texts", ())]
     details += _values(event.get("body"), "Sent")
     return Record(f"{spelt_out(event['at'])}: {words}{where}{_OUTCOMES.get(event['result'], '')}.", details)
+
+
+def _words(event: Mapping[str, Any]) -> str | None:
+    if event["type"] in ("receipt", "scope_erasure"):
+        return _CHECKS_OF.get(event["operation"] or event["type"], _CHECKS)[event["result"]]
+    if event["type"] == "restriction" and event["memory"]:
+        return "The use of one memory was restricted"
+    return _EVENTS.get(event["type"])

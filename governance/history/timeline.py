@@ -4,7 +4,7 @@ Sealed words are shown only if they are the ones that their entry committed to.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -19,12 +19,15 @@ from ..log.entries import (
     DeletedByIdEntry,
     FenceEntry,
     HoldEntry,
+    HoldSurveyEntry,
     InstanceEntry,
     InventoryEntry,
     LogEntry,
     OutcomeEntry,
     ReceiptEntry,
     RefusalEntry,
+    RestrictionEntry,
+    ScopeErasureEntry,
     WriteEntry,
     of_type,
     read_facts,
@@ -41,6 +44,8 @@ DEFAULT_ACTOR = "application"
 UNKNOWN_ACTOR = "unknown"
 """The claim can no longer be read."""
 LIMIT = "Only what passed through Quietus. All that a caller declared is its own claim."
+_BOOKKEEPING = OutcomeEntry | InventoryEntry | ControlEntry | DeletedByIdEntry | HoldSurveyEntry
+_WITH_ID = ReceiptEntry | HoldEntry | AlertEntry | RestrictionEntry | ScopeErasureEntry
 
 
 class Seal(StrEnum):
@@ -64,7 +69,7 @@ class Event:
     tags: tuple[str, ...]
     """Empty once the subject's keys are destroyed."""
     id: str | None
-    """Of the receipt or the hold."""
+    """Of the receipt, the hold or the restriction."""
     authenticated: bool
     """`actor` is a token's name."""
     claimed_actor: str | None
@@ -75,6 +80,11 @@ class Event:
     derives_from: tuple[str, ...]
     """Each source's id, or `ref:` and its reference if the ledger does not hold the id."""
     limit: str = LIMIT
+    _: KW_ONLY
+    memory: str | None = None
+    """The one memory that was restricted or corrected: its id, or `ref:` and its reference."""
+    scope: str | None = None
+    """Of a receipt for a session, an agent, an app or an organisation: the field, such as `run_id`."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -92,11 +102,7 @@ class Timeline:
     def events(self, ledger: Ledger) -> list[Event]:
         """Return every event. A receipt's event gives its verdict, so each receipt's proof is checked."""
         require_signed(ledger, self.view, (each.index for each in of_type(self.log.entries, ReceiptEntry)))
-        shown = (
-            each
-            for each in self.log.entries
-            if not isinstance(each, OutcomeEntry | InventoryEntry | ControlEntry | DeletedByIdEntry)
-        )
+        shown = (each for each in self.log.entries if not isinstance(each, _BOOKKEEPING))
         return [self.event(self.log.writes.get(entry.index, entry)) for entry in shown]
 
     def event(self, step: LogEntry | LoggedWrite) -> Event:
@@ -112,7 +118,7 @@ class Timeline:
             result=None,
             actor=entry.actor,
             tags=(),
-            id=entry.id if isinstance(entry, ReceiptEntry | HoldEntry | AlertEntry) else None,
+            id=entry.id if isinstance(entry, _WITH_ID) else None,
             authenticated=bool(entry.actor),
             claimed_actor=None,
             source_ref=None,
@@ -124,7 +130,17 @@ class Timeline:
             case LoggedWrite():
                 return self._of_write(event, step)
             case ReceiptEntry():
-                return replace(event, operation=step.kind, result=step.verdict.value)
+                return replace(
+                    event,
+                    operation=step.kind,
+                    result=step.verdict.value,
+                    memory=self._named(step.correction.memory) if step.correction else None,
+                    scope=step.scope.field if step.scope else None,
+                )
+            case ScopeErasureEntry():
+                return replace(event, result=step.verdict.value)
+            case RestrictionEntry():
+                return replace(event, memory=step.object and self._named(step.object))
             case RefusalEntry():
                 return replace(event, operation=step.op, result=step.code)
             case AlertEntry():
@@ -164,8 +180,11 @@ class Timeline:
             source_ref=words.get("source_ref"),
             declared=seal,
             valid_from=intent.valid_from,
-            derives_from=tuple(vault.id_behind(each) or f"ref:{each}" for each in intent.derives_from),
+            derives_from=tuple(map(self._named, intent.derives_from)),
         )
+
+    def _named(self, reference: str) -> str:
+        return self.view.vault.id_behind(reference) or f"ref:{reference}"
 
     def _declared(self, intent: WriteEntry, keeper: SubjectRef) -> tuple[Seal, dict[str, str | None]]:
         commitment = intent.declared[intent.subjects.index(keeper)]

@@ -11,6 +11,7 @@
 from .answer import Read as Read
 from .answer import Reads as Reads
 from .answer import reads_of as reads_of
+from .answer import record_report as record_report
 from .batches import record_own_read as record_own_read
 from .expiry import expire_reads as expire_reads
 from .gaps import Gap as Gap

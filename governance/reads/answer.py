@@ -12,6 +12,7 @@ from typing import Any
 from ...ledger import Ledger, LedgerUnavailableError
 from ...ledger.tlog.entry import timestamp
 from ...ledger.transaction import View
+from ..actor import actor_fields
 from ..history.timeline import DEFAULT_ACTOR
 from ..log.entries import ReaderEntry, ReadsEntry, parse_as, read_facts
 from ..state.fence import fence_fact
@@ -80,6 +81,12 @@ def reads_of(stores: StoreSet, person: Person, *, wait: bool = True) -> Reads:
         gaps = [*common_gaps(ledger, view, logged, since), *(each for one in found for each in one.gaps)]
     reads = sorted((read for one in found for read in one.reads), key=lambda read: read.at)
     return Reads(reads, in_order(gaps, since), since)
+
+
+def record_report(ledger: Ledger, person: Person, reads: Reads) -> None:
+    """Put on the person's timeline that their reads were listed for them."""
+    fields = {"reads": len(reads), "gaps": len(reads.gaps), **actor_fields()}
+    ledger.commit(lambda transaction: transaction.append("read_report", subjects=person.refs, **fields))
 
 
 def _others_log(ledger: Ledger) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ....ledger import Ledger
 from ...export import Export, export, read_export
 from ...log.entries import ReaderEntry, read_facts
+from ...reads import record_report
 from ...stores.store_set import StoreSet
 from ..answers import Answer, Obstacle
 from ..model import Request, RequestKind, RequestStatus
@@ -22,10 +23,13 @@ def has_read_log(ledger: Ledger) -> bool:
 def document_for(
     stores: StoreSet, request: Request, timeout: float, *, for_review: bool = False
 ) -> Export | ReadsReport:
-    """Return the request's document. An export that is only reviewed is not put on the person's record."""
+    """Return the request's document. One that is only reviewed is not put on the person's record."""
     person = stores.person(request.subject_ids)
     if request.kind is RequestKind.READS:
-        return ReadsReport.of(stores, person)
+        report = ReadsReport.of(stores, person)
+        if report.complete and not for_review:
+            record_report(stores.ledger, person, report.reads)
+        return report
     return (read_export if for_review else export)(stores, person, timeout)
 
 
