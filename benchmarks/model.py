@@ -18,7 +18,6 @@ from pathlib import Path
 from uuid import UUID
 
 import time_machine
-from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -26,9 +25,8 @@ from hypothesis.stateful import (
     invariant,
     precondition,
     rule,
-    run_state_machine_as_test,
 )
-from rig import tally
+from rig import machines
 from rig.witness import ADAPTER, Witness, audit, fork, governed, rows_of, trail
 
 from quietus.governance import Governor
@@ -42,7 +40,6 @@ class Member(str, enum.Enum):  # noqa: UP042 (A StrEnum's `str()` is its value, 
 PEOPLE = [(Member.ADA, "ada@example.org"), (42, UUID(int=7))]
 IDS = [each for person in PEOPLE for each in person]
 SETTLE_AFTER = 3600
-STEPS = 30
 ids = st.sampled_from(IDS)
 stores = st.sampled_from("ab")
 readers = st.sampled_from(["a", "b", "ab"])
@@ -334,30 +331,9 @@ class Machine(RuleBasedStateMachine):
 
 
 def main():
-    parser = tally.arguments(__doc__, runs=300)
-    parser.add_argument("--hide", action="store_true", help="the store hides data, to show a violation")
-    parser.add_argument(
-        "--shrink", action="store_true", help="shorten a failing sequence, which takes minutes"
-    )
-    options = parser.parse_args()
+    options = machines.arguments(__doc__, runs=300)
     logging.disable()
-    chosen = settings(
-        max_examples=options.runs,
-        stateful_step_count=STEPS,
-        deadline=None,
-        database=None,
-        derandomize=False,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-        verbosity=Verbosity.normal,
-        phases=[Phase.generate, *[Phase.shrink] * options.shrink],
-    )
-    violations = []
-    try:
-        run_state_machine_as_test(seed(options.seed)(lambda: Machine(options.hide)), settings=chosen)
-    except AssertionError as error:
-        violations.append("\n".join([str(error), *getattr(error, "__notes__", ())]))
-    return tally.report(dict(sorted(counts.items())), violations, options.json)
+    return machines.run(lambda: Machine(options.hide), options, counts)
 
 
 if __name__ == "__main__":
