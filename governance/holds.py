@@ -190,10 +190,11 @@ class Holds:
         register = Register(self._ledger)
         with self._ledger.read() as view:
             entries = read_facts(view, "request", RequestEntry)
-            open_ones = (each for each in entries if each.kind == RequestKind.ERASURE and not each.closed)
+            open_ones = (each for each in entries if RequestKind(each.kind).erases_all and not each.closed)
             requests = [register.request(view, e) for e in open_ones if register.entry(view, e.request)]
         for request in (each for each in requests if each.subject_ids):
-            refs = self._stores.person(request.subject_ids).refs
+            person = self._stores.person(request.subjects)
+            refs = [*person.refs, *(Members(self._ledger, person.scope).people if person.scope else ())]
             with self._ledger.read() as view:
                 alone = holds_on(view, refs) == [hold.id]
             if alone:

@@ -14,7 +14,7 @@ from ...governance.config.deployment import configured_resolver
 from ...governance.receipts.ids import IdReport, unseen_ids_warning
 from ...governance.requests.intake.dates import read_date
 from ...governance.requests.intake.tables import ListError
-from ...governance.requests.model import WAITING, Request, RequestStatus
+from ...governance.requests.model import WAITING, Request, RequestKind, RequestStatus, either
 from ...governance.requests.output import Folder
 from ...governance.requests.processing import Answer, Oversight
 from ...governance.validation import DEFAULT_TIMEOUT
@@ -26,13 +26,19 @@ from ..status import Status
 from ..views import show_awaiting_vendor
 from . import request_lists
 from .request_lists import MapOption, RegulationOption, map_resolver, refuse_list
+from .rights.answers import Reference
+from .rights.answers import commands as answer_commands
 
-commands = Typer(help="Answer erasure and access requests.")
+commands = Typer(help="Answer the requests that people make.")
 commands.add_typer(request_lists.commands)
+commands.add_typer(answer_commands)
 
-Reference = Annotated[str, Argument(metavar="REF", help="The request's reference.")]
+Scope = Annotated[
+    str | None, Option(metavar="FIELD", help="To erase no user: the id's field, such as run_id.")
+]
 Reason = Annotated[str, Option(metavar="TEXT", help="Why. Name nobody in it.")]
 
+_PEOPLE_SHOWN = 20
 _MOST_PREVIEW_BYTES = 2**28
 _EXITS = {
     RequestStatus.STILL_PRESENT: Status.STILL_PRESENT,
@@ -79,6 +85,7 @@ def run(
         ]
         answers: list[Answer] = []
         ids: dict[str, Sequence[IdReport]] = {}
+        people: dict[str, Sequence[str]] = {}
         deliver, dealt_with, awaiting_vendor = files.deliver if files else None, 0, 0
         try:
             with out.progress("Looking" if dry_run else "Answering") as advance:
@@ -99,13 +106,15 @@ def run(
                 ):
                     answers.append(Answer(each.request, each.problem, confirmation=each.confirmation))
                     ids[each.request.reference] = each.ids
+                    if each.preview and each.preview.people is not None:
+                        people[each.request.reference] = each.preview.people
                     awaiting_vendor += bool(each.receipt and each.receipt.awaits_vendor)
                     show()
         finally:
             if files:
                 with out.progress("Writing certificates") as advance:
                     files.make_whole({a.request.reference: a.problem or "" for a in answers}, advance)
-    _report_run(out, answers, ids, None if dry_run else folder)
+    _report_run(out, answers, ids, people, None if dry_run else folder)
     show_awaiting_vendor(out, awaiting_vendor)
 
 
@@ -116,7 +125,7 @@ def list_(
     status: Annotated[
         list[str] | None, Option(metavar="NAME", help="Only with this status. Repeatable.")
     ] = None,
-    kind: Annotated[str | None, Option(metavar="erasure|access", help="Only of this kind.")] = None,
+    kind: Annotated[str | None, Option(metavar="KIND", help="Only of this kind.")] = None,
     start: Annotated[str | None, Option("--from", metavar="DATE", help="Received on or after.")] = None,
     end: Annotated[str | None, Option("--to", metavar="DATE", help="Received on or before.")] = None,
     overdue: Annotated[bool, Option("--overdue", help="Only those past their due date.")] = False,
@@ -141,7 +150,7 @@ def list_(
         out.array(request.to_dict() for request in requests)
         out.table(
             ["reference", "kind", "person", "received", "due", "status"],
-            ((r.reference, r.kind, r.subject_id or r.email, r.received, r.due, _status(r)) for r in requests),
+            ((r.reference, r.kind, _person(r), r.received, r.due, _status(r)) for r in requests),
         )
 
 
@@ -161,14 +170,22 @@ def add(
     email: Annotated[str | None, Option(help="In place of an id, or beside it.")] = None,
     name: Annotated[str | None, Option(help="The person's name.")] = None,
     received: Annotated[str | None, Option(metavar="DATE", help="Default: today.")] = None,
-    kind: Annotated[str, Option(metavar="erasure|access", help="What is asked for.")] = "erasure",
+    kind: Annotated[str, Option(metavar="KIND", help=f"One of {either(RequestKind)}.")] = "erasure",
     regulation: RegulationOption = "GDPR",
+    scope: Scope = None,
 ) -> None:
     """Enter one request."""
     with target.ledger_only() as governor:
         day = _day(received)
         request = governor.requests.submit(
-            reference, subject, email=email, name=name, received=day, kind=kind, regulation=regulation
+            reference,
+            subject,
+            email=email,
+            name=name,
+            received=day,
+            kind=kind,
+            regulation=regulation,
+            scope=scope,
         )
         _show(out, request)
 
@@ -231,13 +248,17 @@ def correct(
     target: Target,
     reference: Reference,
     received: Annotated[str | None, Option(metavar="DATE", help="The right date of receipt.")] = None,
-    kind: Annotated[str | None, Option(metavar="erasure|access", help="What was really asked for.")] = None,
+    kind: Annotated[str | None, Option(metavar="KIND", help="What was really asked for.")] = None,
     regulation: Annotated[str | None, Option(metavar="GDPR|CCPA", help="The right regulation.")] = None,
+    scope: Scope = None,
 ) -> None:
     """Correct what was entered wrongly. The due date follows."""
     with target.ledger_only() as governor:
         desk = governor.requests
-        _show(out, desk.correct(reference, received=_day(received), kind=kind, regulation=regulation))
+        _show(
+            out,
+            desk.correct(reference, received=_day(received), kind=kind, regulation=regulation, scope=scope),
+        )
 
 
 @command(commands)
@@ -264,7 +285,11 @@ def _confirmations(name: str) -> dict[str, str]:
 
 
 def _report_run(
-    out: Output, answers: Sequence[Answer], ids: Mapping[str, Sequence[IdReport]], folder: Path | None
+    out: Output,
+    answers: Sequence[Answer],
+    ids: Mapping[str, Sequence[IdReport]],
+    people: Mapping[str, Sequence[str]],
+    folder: Path | None,
 ) -> None:
     """Print the requests that are still open, and a tally. No folder means that the run was a dry run."""
     out.array(
@@ -273,11 +298,12 @@ def _report_run(
             "problem": each.problem,
             "confirmation": each.confirmation,
             "ids": list(map(vars, ids[each.request.reference])),
+            "people": people.get(each.request.reference),
         }
         for each in answers
     )
     if rows := [
-        (a.request.reference, a.request.kind, " ".join(a.request.subject_ids), _status(a.request), a.problem)
+        (a.request.reference, a.request.kind, " ".join(a.request.subjects), _status(a.request), a.problem)
         for a in answers
         if not a.request.status.closed
     ]:
@@ -285,6 +311,9 @@ def _report_run(
     for reference, reports in ids.items():
         if warning := unseen_ids_warning(reports):
             out.line("! ", reference, f" - {warning}")
+    for reference, touched in people.items():
+        more = f" and {len(touched) - _PEOPLE_SHOWN:,} more" if touched[_PEOPLE_SHOWN:] else ""
+        out.line(reference, " touches the data of: ", ", ".join(touched[:_PEOPLE_SHOWN]) or "no user", more)
     counts = Counter(each.request.status for each in answers)
     tally = ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in counts.most_common())
     out.line(tally or "No request is open", ".")
@@ -293,6 +322,10 @@ def _report_run(
         out.status = next((code for status, code in _EXITS.items() if counts[status]), Status.OK)
     else:
         out.line("Dry run: nothing was changed. A run would answer those that are open.")
+
+
+def _person(request: Request) -> str | None:
+    return next(iter(request.subjects), request.email)
 
 
 def _status(request: Request) -> str:

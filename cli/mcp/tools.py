@@ -41,11 +41,11 @@ class Tool(BaseModel):
         return answer.get("ok") is False or answer.get("verdict") not in (None, Verdict.VERIFIED)
 
 
-class _AboutSubject(Tool):
+class AboutSubject(Tool):
     subject_id: str | int = Field(description="The person's id in the stores.")
 
 
-class _InStore(_AboutSubject):
+class _InStore(AboutSubject):
     store: str | None = Field(None, description="A store's name. Needed only if there are several.")
 
     def chosen(self, session: Session) -> GovernedStore:
@@ -82,14 +82,14 @@ class Search(_InStore):
         }
 
 
-class Timeline(_AboutSubject):
+class Timeline(AboutSubject):
     """What the ledger says was done to a person's data, oldest first."""
 
     def run(self, session: Session) -> Answer:
         return {"events": [event.to_dict() for event in session.governor.timeline(self.subject_id)]}
 
 
-class AsOf(_AboutSubject):
+class AsOf(AboutSubject):
     """A person's memories at a past time, by the ledger's record. The stores are not asked."""
 
     at: str = Field(description="An RFC 3339 time, or a date for its first moment in UTC.")
@@ -136,12 +136,13 @@ class Evidence(Tool):
         return {"folder": str(folder), **made.to_dict()}
 
 
-class Forget(_AboutSubject):
+class Forget(AboutSubject):
     """Preview a person's erasure from every store. With dry_run false, erase for good and sign a receipt."""
 
     effect = "destroys"
     aliases: list[str | int] = Field([], description="This person's other ids.")
     derived: bool = Field(False, description="Also erase what was derived from theirs, under other subjects.")
+    scope: str | None = Field(None, description="To erase no user: the id's field, such as run_id.")
     dry_run: bool = Field(True, description="Pass false only once the erasure is confirmed.")
     expected_manifest: str | None = Field(
         None, description="A dry run's manifest_hash: erase only if nothing has changed since."
@@ -163,6 +164,8 @@ def _previewed(preview: Preview) -> Answer:
     if (derived := preview.derived) and derived.remaining:
         fate = "would be erased too" if derived.requested else "would stay, unless derived is true"
         summary += f" Derived memories under other subjects {fate}: {derived.remaining}."
+    if preview.people:
+        summary += f" People with data in this scope, who keep the rest: {len(preview.people)}."
     if preview.warning:
         summary += f" {preview.warning}"
     if preview.holds:

@@ -9,7 +9,7 @@ from ..log.tail import Tail
 from ..requests.desk import Desk
 from ..requests.model import Request, RequestStatus, Resolver
 from ..requests.processing import Oversight
-from ..requests.rechecked import request_awaits_vendor
+from ..requests.rechecked import awaits_somebody
 from ..requests.register import Register
 from ..stores.store_set import StoreSet
 
@@ -39,7 +39,7 @@ class ScheduledRequests:
         }
         if not due:
             return
-        references = [each.reference for each in due.values() if not self._awaits_vendor(each)]
+        references = [each.reference for each in due.values() if not self._awaits_somebody(each)]
         oversight = Oversight(is_stopped=is_stopped, may_run=self._can_advance, on_error=on_error)
         answers = (
             self._desk.run_together(references, resolver=self._resolver, oversight=oversight)
@@ -81,11 +81,11 @@ class ScheduledRequests:
         )
         return [request for _, request in pairs if request and self._can_advance(request)]
 
-    def _awaits_vendor(self, request: Request) -> bool:
-        """Erasing again would change nothing. The watch's recheck closes such a request."""
+    def _awaits_somebody(self, request: Request) -> bool:
+        """Erasing again would change nothing. The watch's recheck, or the review, closes such a request."""
         with self._register.ledger.read() as view:
             entry = self._register.entry(view, request.key)
-            return entry is not None and request_awaits_vendor(view, entry)
+            return entry is not None and awaits_somebody(view, entry)
 
     def _note(self, entry: RequestEntry) -> None:
         if not entry.closed and (entry.scheduled or entry.status in _BEGUN):

@@ -100,6 +100,19 @@ class Answer:
         """Whether each of the person's ids had data. Empty if no store was read."""
         return found.ids if (found := self.receipt or self.preview) else ()
 
+    def to_dict(self) -> dict[str, object]:
+        """Return all but the export, which is handed over by itself."""
+        return {
+            "request": self.request.to_dict(),
+            "problem": self.problem,
+            "preview": self.preview.to_dict() if self.preview else None,
+            "receipt": self.receipt.to_dict() if self.receipt else None,
+            "obstacle": self.obstacle,
+            "confirmation": self.confirmation,
+            "waits_for": self.waits_for,
+            "ids": [vars(each) for each in self.ids],
+        }
+
     def stopped_by(self, obstacle: Obstacle, detail: object = "") -> Self:
         status, sentence = _MEANINGS[obstacle]
         request = replace(self.request, status=status or self.request.status)

@@ -11,7 +11,7 @@ from ..state.fence import fence_has_stood
 from ..state.subject_log import SubjectLog
 from ..stores.person import Person
 from ..subjects import SubjectRef
-from .model import Regulation, Request, RequestKind, RequestStatus, Step, kind_and_scope
+from .model import Regulation, Request, RequestKind, RequestStatus, Step, kind_and_scope, require_one_of_scope
 from .register import Register
 
 Changes = dict[str, Any]
@@ -36,6 +36,7 @@ class Decision:
 
     def resolve(self, ids: tuple[str, ...]) -> Changes:
         self._require_open()
+        require_one_of_scope(ids, self.request.scope)
         who = replace(self.register.who(self.transaction, self.entry), subject_ids=ids)
         return {"step": Step.RESOLVED, "who": who, "ids_fixed": True, **self._afresh()}
 
@@ -110,8 +111,7 @@ class Decision:
             return {}
         changes: Changes = {"step": Step.CORRECTED, "kind": kind, "scope": scope, "regulation": regulation}
         if scope != was.scope:  # Its ids now name something else.
-            if not was.subject_ids:
-                raise RequestConflictError("this request has no id yet: resolve it first")
+            require_one_of_scope(was.subject_ids, scope)
             changes["who"] = self.register.who(self.transaction, self.entry)
         if (kind, scope) != (was.kind, was.scope):
             self._require_not_begun()

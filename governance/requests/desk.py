@@ -4,6 +4,7 @@ import builtins
 import hashlib
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
@@ -16,6 +17,7 @@ from ..actor import actor_fields
 from ..correction import FoundMemory
 from ..errors import InvalidInputError, LegalHoldError, NotFoundError
 from ..log.entries import RequestEntry
+from ..mentions.inferred import inferred
 from ..mentions.model import Mentions, Review
 from ..mentions.scan import SCAN_TIMEOUT
 from ..state.declarations import MemoryId
@@ -27,7 +29,7 @@ from .answers import Answer, Obstacle
 from .decisions import Changes, Decision
 from .decisions import RequestConflictError as RequestConflictError
 from .kinds import memories, mentions
-from .kinds.erasure import refused
+from .kinds.erasure import finish_after_review, refused
 from .kinds.receipts import answer_in_log
 from .listing import Filter, count, select
 from .model import (
@@ -358,6 +360,22 @@ class Desk:
         act = partial(mentions.review_for, self._stores, terms=terms, decisions=decisions, timeout=timeout)
         return self._answer(reference, RequestKind.MENTIONS, timeout, act)
 
+    def inferred(self, reference: str, *, timeout: float = DEFAULT_TIMEOUT) -> Mentions:
+        """Return the undecided memories that were inferred from calls in which a request's person spoke."""
+        subject = _about_a_person(self.get(reference)).subject_ids[0]
+        self._stores.require_readable()
+        return inferred(self._stores, subject, timeout=require_timeout(timeout))
+
+    def answer_inferred(
+        self, reference: str, decisions: Mapping[str, Review], *, timeout: float = DEFAULT_TIMEOUT
+    ) -> Answer:
+        """Erase or keep each of those memories, and finish the erasure that waits for this."""
+        with self._answering(reference, RequestKind.ERASURE, timeout) as (entry, request):
+            answer = finish_after_review(
+                self._stores, _about_a_person(request), entry.resolved, decisions, timeout
+            )
+            return record(self._register, entry.request, request, answer)
+
     def expire(self, months: int) -> int:
         """Forget the references of requests that were closed longer ago than that, and count them."""
         register, cutoff = self._register, (date.today() - relativedelta(months=months)).isoformat()
@@ -385,10 +403,7 @@ class Desk:
         self, reference: str, kind: RequestKind, timeout: float, act: Callable[[Request], None]
     ) -> Answer:
         """Do what somebody has decided for a request, and record what the log's receipts then make of it."""
-        require_timeout(timeout)
-        self._stores.require_readable()
-        with desk_lease(self._ledger):
-            entry, request = self._to_answer(reference, kind)
+        with self._answering(reference, kind, timeout) as (entry, request):
             refs = mentions.person_of(self._stores, request).refs
             so_far = partial(answer_in_log, self._ledger, request, refs, entry.resolved)
             if (answer := so_far()) and answer.request.status is RequestStatus.DONE:
@@ -402,14 +417,21 @@ class Desk:
             assert answer
             return record(self._register, entry.request, request, answer)
 
-    def _to_answer(self, reference: str, kind: RequestKind) -> tuple[RequestEntry, Request]:
-        with self._ledger.read() as view:
-            request = self._register.request(view, entry := self._find(view, reference))
-        if request.kind is not kind:
-            raise RequestConflictError(f"this request's kind is {request.kind}, and not {kind}")
-        if request.status.closed:
-            raise RequestConflictError("this request is closed: reopen it first")
-        return entry, request
+    @contextmanager
+    def _answering(
+        self, reference: str, kind: RequestKind, timeout: float
+    ) -> Iterator[tuple[RequestEntry, Request]]:
+        """Take the desk's lease for an open request of this kind."""
+        require_timeout(timeout)
+        self._stores.require_readable()
+        with desk_lease(self._ledger):
+            with self._ledger.read() as view:
+                request = self._register.request(view, entry := self._find(view, reference))
+            if request.kind is not kind:
+                raise RequestConflictError(f"this request's kind is {request.kind}, and not {kind}")
+            if request.status.closed:
+                raise RequestConflictError("this request is closed: reopen it first")
+            yield entry, request
 
     def _waiting(self, references: Iterable[str] | None) -> builtins.list[Request]:
         if references is None:
@@ -448,7 +470,7 @@ class Desk:
     ) -> Request:
         register, entry = self._register, self._find(transaction, reference)
         request = register.request(transaction, entry)
-        person = Person.named(self._ledger, self._stores, [*request.subject_ids, *request.email_as_ids])
+        person = Person.named(self._ledger, self._stores, [*request.subjects, *request.email_as_ids])
         if changes := decide(Decision(register, transaction, entry, request, person)):
             return register.request(
                 transaction, register.change(transaction, entry, **dict[str, Any](changes | by))

@@ -9,7 +9,7 @@ from operator import attrgetter
 from ...ledger.transaction import View
 from ..log.entries import RequestEntry
 from ..subjects import subject_ref
-from .model import Request, RequestKind, RequestStatus
+from .model import Request, RequestKind, RequestStatus, subjects_of
 from .register import Register, status_of
 
 
@@ -67,8 +67,10 @@ def _matching(register: Register, entries: list[RequestEntry], search: str | Non
     keys, part = {subject_ref(ledger, text), register.email_key(text)}, text.casefold()
     for entry, request in register.each(entries, register.request):
         words = (request.reference, request.email, request.name, *request.subject_ids, *request.receipts)
+        of_scope = (subject_ref(ledger, each) for each in subjects_of([text], request.scope))
         if (
-            any(part in each.casefold() for each in words if each)
+            (request.scope and any(each in entry.about["ids"] for each in of_scope))
+            or any(part in each.casefold() for each in words if each)
             or text == request.key
             or keys & {*entry.about["ids"], *entry.about["emails"]}
         ):

@@ -1,6 +1,5 @@
 """A data subject request, and its deadline."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -11,7 +10,7 @@ from dateutil.relativedelta import relativedelta
 from dateutil.rrule import DAILY, FR, MO, TH, TU, WE, rrule
 
 from ..errors import InvalidInputError
-from ..subjects import SubjectId, alias_texts
+from ..subjects import ScopeId, SubjectId, alias_texts, in_scope
 from ..validation import require_text
 
 E = TypeVar("E", bound=StrEnum)
@@ -22,7 +21,6 @@ Resolver = Callable[[str], Sequence[str]]
 MAX_REFERENCE = 200
 _EARLIEST = date(2000, 1, 1)
 _BUSINESS_DAYS_TO_LIMIT = 15
-_FIELD = re.compile(r"[a-z][a-z0-9_]{0,63}")
 
 
 class RequestKind(StrEnum):
@@ -163,8 +161,7 @@ class Submission:
             raise InvalidInputError("no subject: a request needs a subject id or an email")
         require_received(received)
         right, scope = kind_and_scope(one_of(RequestKind, "kind", kind), scope)
-        if scope and not ids:
-            raise InvalidInputError(f"no subject: give the {scope} to erase as the subject id")
+        require_one_of_scope(ids, scope)
         return cls(
             reference_text(reference),
             right,
@@ -208,9 +205,9 @@ class Request:
         return self.subject_ids[0] if self.subject_ids else None
 
     @property
-    def ids_in_words(self) -> tuple[str, ...]:
-        """Its ids, with a scope's shown so that nobody takes it for a person's."""
-        return tuple(f"{self.scope}={each}" if self.scope else each for each in self.subject_ids)
+    def subjects(self) -> tuple[str, ...]:
+        """Its ids as an erasure takes them. A scope's reads `field=value`, and can never be a user's."""
+        return subjects_of(self.subject_ids, self.scope)
 
     @property
     def email_as_ids(self) -> tuple[str, ...]:
@@ -235,15 +232,22 @@ class Request:
 
 def kind_and_scope(kind: RequestKind, scope: str | None) -> tuple[RequestKind, str | None]:
     """Return both as they are stored: an erasure of anything but a user is of the kind `scope`."""
-    if scope is None or (scope := require_text("scope", scope).strip()) == "user_id":
+    if not isinstance(in_scope("any", scope), ScopeId):
         if kind is RequestKind.SCOPE:
             raise InvalidInputError("a scope request needs its scope, such as run_id or agent_id")
         return kind, None
     if not kind.erases_all:
         raise InvalidInputError(f"a scope can only be erased: a request for {kind} is about a person")
-    if not _FIELD.fullmatch(scope):
-        raise InvalidInputError("a scope is the name of a field, such as run_id or agent_id")
     return RequestKind.SCOPE, scope
+
+
+def require_one_of_scope(ids: Sequence[str], scope: str | None) -> None:
+    if scope and len(ids) != 1:
+        raise InvalidInputError(f"a scope request has one subject id: the {scope} to erase")
+
+
+def subjects_of(ids: Iterable[str], scope: str | None) -> tuple[str, ...]:
+    return tuple(ScopeId(scope, each.strip()) if scope else each for each in ids)
 
 
 def stand_in(key: str) -> str:

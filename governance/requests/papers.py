@@ -80,7 +80,7 @@ class Summary:
 
     def add(self, request: Request, file: str, note: str) -> None:
         fields = request.to_dict()
-        cells = [*(fields[name] or "" for name in _COLUMNS), " ".join(request.ids_in_words), file, note]
+        cells = [*(fields[name] or "" for name in _COLUMNS), " ".join(request.subjects), file, note]
         self._writer.writerow([*(_FORMULA.sub(r"\1'", str(cell)) for cell in cells), request.key])
 
     def text(self) -> str:

@@ -125,7 +125,7 @@ class Run:
                     else record(self._register, key, request, begun)
                 )
             found = self._identify(request, entry.has_fixed_ids)
-            ids = found.request.subject_ids
+            ids = found.request.subjects
             refs = self._stores.person(ids).refs if ids else ()
             if not self._busy.isdisjoint(refs):
                 self._busy.update(refs)
@@ -204,9 +204,9 @@ class Run:
         if kind is RequestKind.READS and not has_read_log(stores.ledger):
             return Answer(request).stopped_by(Obstacle.READS_NOT_LOGGED)
         if kind is RequestKind.SCOPE:
-            return Answer(request).stopped_by(Obstacle.UNSUPPORTED, f"no run answers {request.kind}")
+            return self._look_at_scope(request)
         person = stores.person(request.subject_ids)
-        if kind.erases_all:
+        if kind is RequestKind.ERASURE:
             with stores.ledger.read() as view:
                 holds = holds_on(view, person.refs)
             if holds:
@@ -219,11 +219,23 @@ class Run:
             return _matches_nobody(request, seen, Obstacle.NEVER_HELD)
         return found.stopped_by(_TO_DECIDE[kind]) if kind.needs_decisions else found
 
+    def _look_at_scope(self, request: Request) -> Answer:
+        """Only the preview shows whom a scope touches, and so whose holds and requests it must wait for."""
+        found = Answer(request, preview=(seen := self._preview(request.subjects)))
+        if seen.holds:
+            return found.stopped_by(Obstacle.HELD, ", ".join(seen.holds))
+        if not seen.data_found:
+            return _matches_nobody(request, seen, Obstacle.NEVER_HELD)
+        return _waits(found, owed) if (owed := self._owed.before(request, seen.people or ())) else found
+
     def _confirmation(self, found: Answer) -> str:
         """Return a keyed digest of what running the request would do, and to whom."""
         request = found.request
-        refs = sorted(self._stores.person(request.subject_ids).refs) if request.subject_ids else []
-        terms = [request.key, request.kind, refs, request.receipts, request.status is RequestStatus.UNMATCHED]
+        refs = sorted(self._stores.person(request.subjects).refs) if request.subject_ids else []
+        is_unmatched = request.status is RequestStatus.UNMATCHED
+        terms: list[object] = [request.key, request.kind, refs, request.receipts, is_unmatched]
+        if request.scope:  # Its reference covers its field and its value.
+            terms.append(found.preview.people if found.preview else None)
         return self._stores.ledger.lookup.reference("confirmation", json.dumps(terms))
 
     def _act(self, found: Answer, since: int) -> Answer | Paused[Answer]:

@@ -7,6 +7,7 @@ from ..log.entries import FenceLifted, ReceiptEntry, RequestEntry, of_type, read
 from ..receipts.filing import receipt_entry
 from ..receipts.receipt import Receipt
 from ..receipts.vendor import awaits_vendor
+from .kinds.receipts import awaits_review
 from .model import RequestKind, RequestStatus, Step
 from .register import Register
 
@@ -42,15 +43,15 @@ def close_answered(ledger: Ledger, receipt: Receipt) -> Receipt:
     return receipt
 
 
-def request_awaits_vendor(view: View, entry: RequestEntry) -> bool:
-    """Return whether all that is left of a request's erasure is for a vendor to do."""
+def awaits_somebody(view: View, entry: RequestEntry) -> bool:
+    """Return whether all that is left of a request's erasure is for a vendor or a reviewer to do."""
     last = _last_look(view, entry)
-    return last is not None and awaits_vendor(last.stores, last.derived)
+    return last is not None and (awaits_vendor(last.stores, last.derived) or awaits_review(last.stores))
 
 
 def _last_look(view: View, entry: RequestEntry) -> ReceiptEntry | None:
     """Return the latest receipt of an unverified request's erasure, if that was of all its present ids."""
-    if entry.kind != RequestKind.ERASURE or entry.status not in _UNVERIFIED:
+    if not RequestKind(entry.kind).erases_all or entry.status not in _UNVERIFIED:
         return None
     refs = entry.about["ids"]
     trail = [each for each in read_trail(view, refs) if each.index >= entry.resolved]

@@ -26,7 +26,17 @@ from ..log.reports import Verdict
 from ..state.fence import fence_on
 from ..state.request_links import interim_keeper, link_facts, unname_request
 from ..subjects import SubjectRef, subject_ref
-from .model import PastStep, Regulation, Request, RequestKind, RequestStatus, Step, Submission, stand_in
+from .model import (
+    PastStep,
+    Regulation,
+    Request,
+    RequestKind,
+    RequestStatus,
+    Step,
+    Submission,
+    stand_in,
+    subjects_of,
+)
 
 T = TypeVar("T")
 
@@ -201,14 +211,9 @@ class Register:
         transaction.append("request_expiry", request=key, subjects=[key], clears=clears)
 
     def _about(self, who: Who, scope: str | None) -> dict[str, list[str]]:
-        if scope:
-            return {
-                "ids": [self.ledger.lookup.reference(scope, each) for each in who.subject_ids],
-                "emails": [],
-            }
         return {
-            "ids": [subject_ref(self.ledger, each) for each in who.subject_ids],
-            "emails": [self.email_key(who.email)] if who.email else [],
+            "ids": [subject_ref(self.ledger, each) for each in subjects_of(who.subject_ids, scope)],
+            "emails": [self.email_key(who.email)] if who.email and not scope else [],
         }
 
 

@@ -4,11 +4,12 @@ Otherwise it would empty that request's answer.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from ...ledger import QuietusError
 from ..log.entries import RequestEntry, read_facts
+from ..stores.person import Person
 from ..stores.store_set import StoreSet
 from .kinds.documents import has_read_log
 from .model import Request, RequestKind, Resolver
@@ -24,9 +25,10 @@ class OwedDocuments:
         self._stores, self._register, self._resolver = stores, register, resolver
         self._has_read_log = has_read_log(stores.ledger)
 
-    def before(self, erasure: Request) -> Request | None:
-        """Return a request that this erasure must wait for."""
+    def before(self, erasure: Request, touched: Iterable[str] = ()) -> Request | None:
+        """Return a request that this erasure must wait for. `touched` are the users in its scope."""
         register, marks = self._register, list(self._marks(erasure))
+        marks += Person.named(register.ledger, self._stores, list(touched)).refs
         keys = {key for mark in (*marks, _ANYONE) for key in self._by_mark.get(mark, ())}
         with register.ledger.read() as view:  # It may have come in since the run began.
             keys |= {e.request for mark in marks for e in read_facts(view, f"asked/{mark}", RequestEntry)}
@@ -50,9 +52,9 @@ class OwedDocuments:
         return keys
 
     def _marks(self, request: Request) -> Iterator[str]:
-        yield from self._stores.person([*request.subject_ids, *request.email_as_ids]).refs
-        if request.email:
-            yield self._register.email_key(request.email)
+        yield from self._stores.person([*request.subjects, *request.email_as_ids]).refs
+        if email := request.email_to_look_up:
+            yield self._register.email_key(email)
 
     def _is_owed(self, entry: RequestEntry) -> bool:
         """If no read was ever logged, an erasure takes nothing from the answer about them."""

@@ -13,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 from ...governance import Governor, Preview
 from ...governance.config.deployment import configured_resolver
 from ...governance.receipts.ids import IdReport
-from ...governance.requests.answers import Answer, Obstacle
+from ...governance.requests.answers import Obstacle
 from ...governance.requests.intake.dates import read_date
 from ...governance.requests.model import PastStep, Request, RequestKind, RequestStatus, either
 from ...governance.subjects import MAX_ALIASES
@@ -107,7 +107,8 @@ class RequestAnswer(BaseModel):
 async def submit_request(actor: Admin, governor: TheGovernor, body: Submission) -> RequestState:
     """Submit a request.
 
-    The schedule runs an erasure request. Submitting the same request again returns its current state.
+    The schedule runs an erasure, a scope's too, and a restriction. Submitting a request again returns its
+    current state.
     """
     return await _state(
         governor, actor, partial(governor.requests.submit, **body.model_dump(), scheduled=True)
@@ -163,7 +164,7 @@ async def run_requests(actor: Admin, governor: TheGovernor, config: TheConfig, b
         timeout=body.timeout,
         expected=body.expected,
     )
-    return JSONResponse(await to_its_end(governor, actor, lambda: [_plain(answer) for answer in answers]))
+    return JSONResponse(await to_its_end(governor, actor, lambda: [answer.to_dict() for answer in answers]))
 
 
 @router.post("/v1/wrap/requests/resolve")
@@ -208,7 +209,7 @@ async def reopen_request(actor: Admin, governor: TheGovernor, body: Reasoned) ->
 
 @router.post("/v1/wrap/requests/correct")
 async def correct_request(actor: Admin, governor: TheGovernor, body: Correction) -> RequestState:
-    """Correct a request's date of receipt, kind or regulation. The due date follows."""
+    """Correct a request's date of receipt, kind, scope or regulation. The due date follows."""
     return await _state(governor, actor, partial(governor.requests.correct, **body.model_dump()))
 
 
@@ -227,16 +228,3 @@ def search_requests(_: Admin, governor: TheGovernor, body: Search) -> list[Reque
 
 async def _state(governor: Governor, actor: str | None, work: Callable[[], Request]) -> RequestState:
     return RequestState.model_validate((await to_its_end(governor, actor, work)).to_dict())
-
-
-def _plain(answer: Answer) -> dict[str, object]:
-    return {
-        "request": answer.request.to_dict(),
-        "problem": answer.problem,
-        "preview": answer.preview.to_dict() if answer.preview else None,
-        "receipt": answer.receipt.to_dict() if answer.receipt else None,
-        "obstacle": answer.obstacle,
-        "confirmation": answer.confirmation,
-        "waits_for": answer.waits_for,
-        "ids": [vars(each) for each in answer.ids],
-    }

@@ -76,7 +76,10 @@ def test_a_client_remembers_audits_and_forgets_as_the_fixed_principal(quietus, k
     async def drive():
         async with connected("--name", "agent", "--role", "admin", "--evidence-dir", "out") as call:
             assert [name for name, tool in call.tools.items() if tool.annotations.destructive_hint] == [
-                "forget"
+                "forget",
+                "run_request",
+                "correct",
+                "forget_memories",
             ]
             await call("add", text="Köln", subject_id="u1")
             assert len((await call("as_of", subject_id="u1", at="2999-01-01"))["memories"]) == 1

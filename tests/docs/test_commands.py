@@ -94,7 +94,9 @@ def test_a_command_in_a_sentence_exists_and_takes_its_flags(page):
 
 def test_the_table_of_commands_names_each():
     named = {" ".join(each.split()[:n]) for each in spans("docs/reference/cli.md") for n in (1, 2)}
-    named |= {f"requests {each.split()[0]}" for each in spans("docs/guides/requests.md")}
+    named |= {
+        " ".join(["requests", *each.split()[:n]]) for each in spans("docs/guides/requests.md") for n in (1, 2)
+    }
     assert {name for name, _ in every_command()} - named == set()
 
 

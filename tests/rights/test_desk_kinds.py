@@ -288,3 +288,57 @@ def test_a_confirmation_is_of_one_kind(w):
     w.desk.correct("R-1", kind="erasure")
     assert state(w.run(expected={"R-1": seen})["R-1"]) == ("open", "changed")
     assert texts(w.memory, "ada")
+
+
+@slow
+def test_an_erasure_waits_for_the_review_of_what_was_inferred(make):
+    w = make(subject_fields=["actor_id"])
+    w.memory.add([{"role": "user", "name": "cy", "content": "I am pregnant"}], user_id="room")
+    w.desk.submit("E-1", "cy", scheduled=True)
+    with pytest.raises(RequestConflictError, match="run it first"):
+        w.desk.answer_inferred("E-1", {})
+    assert state(w.run()["E-1"]) == ("unknown", "needs_inferred_review")
+    receipts = w.count("receipt")
+    w.schedule()
+    assert w.count("receipt") == receipts
+    assert state(w.desk.answer_inferred("E-1", {})) == ("unknown", "needs_inferred_review")
+    [hit] = w.desk.inferred("E-1")
+    answer = w.desk.answer_inferred("E-1", {hit.key: Review("erase")})
+    assert (state(answer), answer.receipt.complete, texts(w.memory, "room")) == (("done", None), True, [])
+
+
+@slow
+def test_a_scope_is_erased_as_previewed_and_never_the_user_of_that_id(either):
+    w, desk = either, either.desk
+    remember(w.memory, "bob", "In the session", run_id="ada")
+    desk.submit("S-1", "ada", scope="run_id", email="admin@example.com")
+    desk.submit("typo", "adda", scope="run_id")
+    seen = w.run(dry_run=True, resolver=lambda _: ["bob"])["S-1"]
+    assert (seen.preview.people, seen.request.subject_ids) == (("bob",), ("ada",))
+    remember(w.memory, "cy", "Joined later", run_id="ada")
+    assert state(w.run(expected={"S-1": seen.confirmation})["S-1"]) == ("open", "changed")
+    with pytest.raises(InvalidInputError, match="one subject id"):
+        desk.resolve("S-1", "ada", "ada2")
+
+    hold = w.g.holds.add("cy", reason="a lawsuit")
+    assert state(w.run("S-1")["S-1"]) == ("held", "held")
+    assert [each.name for each in w.g.holds.release(hold.id).starts] == ["S-1"]
+    desk.submit("A-1", "cy", kind="access")
+    assert w.run("S-1")["S-1"].waits_for == "A-1"
+    desk.withdraw("A-1", reason="no longer wanted")
+
+    w.dies = True
+    with pytest.raises(Killed):
+        w.run("S-1")
+    receipts, answers = w.count("receipt"), w.run()
+    assert [state(each) for each in answers.values()] == [("done", None), ("unmatched", "never_held")]
+    assert w.count("receipt") == receipts
+    assert [texts(w.memory, each) for each in ("ada", "bob", "cy")] == [
+        ["Had flu", "Likes tea"],
+        [GOSSIP],
+        [],
+    ]
+
+    remember(w.raw, "bob", "Back from a backup", run_id="ada", infer=False)
+    w.g.recheck("ada", scope="run_id")
+    assert desk.get("S-1").status == "data_returned"

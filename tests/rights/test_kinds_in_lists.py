@@ -91,7 +91,7 @@ def test_a_list_of_every_kind_is_entered_with_its_deadlines(tmp_path):
     with Governor(tmp_path / "ledger") as governor:
         desk = governor.requests
         with pytest.raises(ListError, match="the scope must be"):
-            import_list(desk, data + b"\nR-9,u1,2026-01-02,CCPA,erasure,rum_id", "list.csv")
+            import_list(desk, data + b"\nR-9,u1,2026-01-02,CCPA,erasure,Marketing", "list.csv")
         done = import_list(desk, data, "list.csv")
         assert done.reading.summary.startswith("8 rows: 1 erasure, 1 access request, 1 restriction request")
         assert "not yet read" not in done.reading.summary

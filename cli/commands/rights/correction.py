@@ -1,10 +1,12 @@
 """`correct`, `memories` and `forget-memories`."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from ....governance import Receipt
+from ....governance.correction import FoundMemory
 from ....governance.validation import DEFAULT_TIMEOUT
 from ...command import Target, command
 from ...options import RequestedByOption, Subject, TimeoutOption
@@ -52,6 +54,10 @@ def memories(
     """List or search a person's memories, to choose some to correct or erase."""
     with target.with_stores() as governor, out.progress("Reading"):
         found = governor.find_memories(subject, query, limit=limit, store=store, timeout=timeout)
+    show_memories(out, found)
+
+
+def show_memories(out: Output, found: Sequence[FoundMemory]) -> None:
     out.array(each.to_dict() for each in found)
     if found:
         out.table(("Memory", "Store", "Text"), [(e.memory_id, e.store, e.text or "") for e in found])

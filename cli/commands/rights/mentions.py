@@ -96,7 +96,7 @@ def decisions_from(
 
 def show_mentions(out: Output, found: Sequence[Mention]) -> None:
     out.document(list(map(asdict, found)))
-    for line in (line for each in found for line in _lines(each)):
+    for line in (line for each in found for line in lines_of(each)):
         out.line(line)
     out.line(f"Hits: {len(found)}. Nothing was changed.")
     if found:
@@ -107,7 +107,7 @@ def ask_about(out: Output, found: Sequence[Mention]) -> dict[str, Review]:
     """Ask for a decision on each hit. Nothing is carried out unless every question has been answered."""
     decisions = {}
     for mention in found:
-        for line in _lines(mention):
+        for line in lines_of(mention):
             out.note(line)
         choices, answer = ["keep", "skip"] if mention.held else [*mention.actions, "skip"], ""
         while not (chosen := [each for each in choices if answer in (each, each[0])]):
@@ -127,7 +127,7 @@ def _answer(question: str) -> str:
     return line.strip()
 
 
-def _lines(mention: Mention) -> list[str]:
+def lines_of(mention: Mention) -> list[str]:
     where = [mention.store, f"under {mention.subject_id or 'no known user'}"]
     where += [f"memory {mention.memory_id}"] * bool(mention.memory_id) + ["legal hold"] * mention.held
     shown = [(mention.copy, mention.text)] * all(each.text != mention.text for each in mention.passages)

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ...errors import InvalidInputError, InvalidSubjectError
-from ...subjects import subject_text
-from ..model import Submission, either, reference_text
+from ...subjects import FIELD_NAME, subject_text
+from ..model import Submission, reference_text
 from .cells import Cell, address, identifier, text
 from .choices import Choices
 from .columns import full_row
@@ -124,7 +124,9 @@ def _scope(cell: Cell) -> str:
     if scope := scope_named(cell):
         return scope
     if (words := folded(text("scope", cell))) and not WHOLE.fullmatch(words):
-        raise InvalidInputError(f"the scope must be {either([*_SCOPES.values(), 'empty for a person'])}")
+        if FIELD_NAME.fullmatch(name := str(cell).strip()) and words.endswith(" id"):
+            return name
+        raise InvalidInputError("the scope must be empty for a person, or an id's field, such as run_id")
     return ""
 
 

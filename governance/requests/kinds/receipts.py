@@ -10,7 +10,7 @@ from typing import Any
 
 from ....ledger import Ledger
 from ...log.entries import ReceiptEntry, of_type, read_trail
-from ...log.reports import Kind, Verdict
+from ...log.reports import Kind, ReasonCode, StoreReport, Verdict
 from ...receipts.filing import receipt_by_id
 from ...receipts.receipt import Receipt
 from ...receipts.succession import is_replaced, later_receipts
@@ -38,9 +38,16 @@ def answered(found: Answer, earlier: Sequence[str], receipt: Receipt) -> Answer:
     receipts = (*dict.fromkeys(each for each in (*request.receipts, *earlier) if each != last), last)
     request = replace(request, status=_STATUS_OF[receipt.verdict], receipts=receipts)
     done = replace(found, request=request, receipt=receipt)
+    if awaits_review(receipt.stores):
+        return done.stopped_by(Obstacle.NEEDS_INFERRED_REVIEW)
     return (
         done.stopped_by(Obstacle.NOT_VERIFIED, receipt.downstream_error) if receipt.downstream_error else done
     )
+
+
+def awaits_review(stores: Sequence[StoreReport]) -> bool:
+    """Return whether an erasure lacks only the review of inferred memories."""
+    return {code for each in stores for code in each.reason_codes} == {ReasonCode.AWAITS_REVIEW}
 
 
 def answer_in_log(ledger: Ledger, request: Request, refs: Sequence[SubjectRef], since: int) -> Answer | None:
