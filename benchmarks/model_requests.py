@@ -168,6 +168,7 @@ class Machine(RuleBasedStateMachine):
     @rule(target_=targets, search=st.booleans())
     def read(self, target_, search):
         field, value = target_
+        search &= field == "user_id" or not self.is_sealed  # There, a search cannot span several users.
         options = {"filters": {field: value}, "top_k": 100}
         with self.step("read"):
             answer = self.client.search("Keeps", **options) if search else self.client.get_all(**options)
