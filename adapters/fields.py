@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from .calls import Call, ObjectId
-from .copies import CopyClass
+from .copies import CopyClass, UnclaimedRow
 from .scopes import texts_of
 
 Row = Mapping[str, Any]
@@ -85,8 +85,8 @@ class Fields(ABC):
         """Return the memories that exist among these ids, with their text."""
 
     @abstractmethod
-    def inferred_in(self, scope: Mapping[str, str], deadline: float) -> Rows:
-        """Return the memories that a model has inferred under these ids."""
+    def inferred_under(self, user: str | None, deadline: float) -> Rows:
+        """Return the memories that a model has inferred under a user, or under none."""
 
     def spoken_by(self, person: str) -> set[str]:
         """Return the ids of the memories, live or gone, whose history has the person as its speaker."""
@@ -100,8 +100,8 @@ class Fields(ABC):
         """Return the chat turns that bear the person's name."""
         return {}
 
-    def turns_after(self, scope: Mapping[str, str], time: datetime, within: timedelta) -> Rows:
-        """Return the chat turns of the first call under these ids that ended soon after a time."""
+    def turns_under(self, user: str | None) -> Rows:
+        """Return the chat turns of a user's conversations, or of those without a user."""
         return {}
 
     def calls_by_id(self, objects: Collection[ObjectId]) -> dict[ObjectId, Row]:
@@ -111,6 +111,10 @@ class Fields(ABC):
     @abstractmethod
     def call_copies(self) -> CopyClass:
         """Return the class of the rows that keep a call's messages, for the objects in a query's `known`."""
+
+    def unclaimed(self, person: str) -> list[UnclaimedRow]:
+        """Return the rows with the person as their speaker that may as well be another collection's."""
+        return []
 
     def speaks_elsewhere(self, person: str, own_ids: Collection[str]) -> bool:
         """Whether a row of another user's has the person as its speaker. One quick look, with no proof."""

@@ -31,7 +31,7 @@ from .commands import (
     tokens,
 )
 from .commands.operating import backup, keys, migrate, sealing
-from .commands.rights import correction, mentions, reads, restriction
+from .commands.rights import correction, inferred, mentions, reads, restriction
 from .mcp import command as mcp
 from .output import Output
 from .status import Status
@@ -54,6 +54,7 @@ app.add_typer(records.commands)
 app.add_typer(history.commands)
 app.add_typer(restriction.commands)
 app.add_typer(mentions.commands)
+app.add_typer(inferred.commands)
 app.add_typer(reads.commands)
 app.add_typer(requests.commands, name="requests")
 app.add_typer(export.commands)

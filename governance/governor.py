@@ -27,6 +27,7 @@ from .erasure.run import ErasureRun
 from .erasure.scope import Scope
 from .errors import InvalidInputError
 from .export import Export, export
+from .fields.dropping import drop_field
 from .history.citation import Citations, cite
 from .history.queries import AsOf, Axis, Provenance, as_of, provenance_of
 from .history.scope_timeline import scope_timeline
@@ -304,6 +305,10 @@ class Governor:
             stores, subject_id, decisions, requested_by=requested_by, store=store, timeout=timeout
         )
         return close_answered(self.ledger, receipt)
+
+    def drop_subject_field(self, name: str, *, store: str | None = None) -> list[str]:
+        """Stop taking a field's value for a person's id, and return the store's other subject fields."""
+        return drop_field(self.store_set.choose(store), name)
 
     def apply_retention(
         self, rules: Iterable[RetentionRule], *, dry_run: bool = False, repeat: bool = True

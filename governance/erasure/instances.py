@@ -18,19 +18,21 @@ from collections.abc import Iterator, Sequence
 from ...adapters.calls import Effect
 from ...ledger.transaction import View
 from ..log.entries import (
+    FenceEntry,
     InstanceEntry,
     OutcomeEntry,
     RetirementEntry,
     SubjectFieldsEntry,
     WriteEntry,
     base_of,
+    of_type,
     parse_entry,
     place_of,
     read_entry,
     read_fact,
     read_facts,
 )
-from ..log.reports import Verdict
+from ..log.reports import ReasonCode, Verdict
 from ..state.forks import last_signs_in_forks
 from ..state.lease import poller_lease
 from ..state.subject_log import SubjectLog, places_with_older_data
@@ -105,6 +107,7 @@ def unread_instances(
     signs = [
         *_signs(view, log, given, list(known.values())),
         *anybodys.last_writes.items(),
+        *_overtaken_reports(log),
         *(_before_subject_fields(view) if all_places else ()),
         *last_signs_in_forks(view, given, log, anybodys),
     ]
@@ -161,6 +164,16 @@ def _signs(
             yield each.instance, -1
     for place in {each.place for each in given if each.store.replica}:
         yield from ((instance, -1) for instance in _makers(view, log, place, given))
+
+
+def _overtaken_reports(log: SubjectLog) -> Iterator[tuple[str, int]]:
+    """Yield the instances whose last word a review or a hold's end may have outdated. They answer anew."""
+    last_fence = max((each.index for each in of_type(log.entries, FenceEntry)), default=-1)
+    was_reviewed = any(each.type == "inferred_review" for each in log.entries)
+    for instance, (_, report) in log.last_reports.items():
+        waited = report.reason_codes & {ReasonCode.AWAITS_REVIEW, ReasonCode.HELD_FOR_ANOTHER}
+        if waited or (was_reviewed and report.verdict is not Verdict.VERIFIED):
+            yield instance, last_fence
 
 
 def _before_subject_fields(view: View) -> Iterator[tuple[str, int]]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterable
 
 from ...adapters.copies import SubjectQuery, UnclaimedRow
+from ...adapters.fields import SPEAKER
 from ...ledger.transaction import Transaction
 from ..actor import actor_fields
 from ..errors import InvalidInputError, LegalHoldError, NotFoundError
@@ -56,7 +57,9 @@ def unclaimed(governed: GovernedStore, subject_id: str, timeout: float) -> list[
     query = SubjectQuery(subject, governed.attribute_to(ref), time.monotonic() + timeout, False, known)
     with turn(governed, query.deadline), governed.reporting_failures():
         query.known.update(store.copies()[0].find(query).objects)
-        return list(store.unclaimed(query))
+        fields = store.fields() if SPEAKER in store.subject_fields else None
+        spoken = fields.unclaimed(subject) if fields else ()
+        return list({row.id: row for row in (*spoken, *store.unclaimed(query))}.values())
 
 
 def claim(governed: GovernedStore, subject_id: str, ids: Iterable[str], ours: bool, timeout: float) -> int:

@@ -8,30 +8,34 @@
 | was inferred from a call in which they spoke | for review, with the history of a deleted one |
 
 A chat turn is theirs if it bears their name, or its call was filed under them. Where the ledger lacks a
-call's answer, the store's times stand in for it. That can only widen a review, or clear one call's turns.
+call's answer, the store's times stand in for it. That can only widen a review, or clear a few more turns.
 """
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache
 from typing import NamedTuple
-
-import orjson
 
 from ...adapters.calls import ObjectId, Status
 from ...adapters.fields import SPEAKER, Fields, Row, Rows, created_at, people_in, scope_of
 from ...ledger.transaction import View
 from ..log.entries import WriteEntry
-from ..state.subject_log import SubjectLog
-from ..state.ties import Tie, Ties, ties_of
+from ..state.subject_log import LoggedWrite, SubjectLog
+from ..state.ties import Tie, Ties, people_in_turns, ties_of
 from ..stores.fields import fields_of
 from ..stores.governed import GovernedStore
-from ..subjects import NOBODY, SubjectRef, subject_ref
+from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref
 
 _CLOCK_SKEW = timedelta(seconds=5)
 _END_OF_CALL = timedelta(minutes=1)
 """Mem0 saves a call's turns just after its memories."""
 _LONGEST_CALL = timedelta(minutes=30)
+_TICK = timedelta(milliseconds=1)
+"""The log rounds its times down to this."""
+
+Hosts = Mapping[SubjectRef, str | None]
+"""The users under whom the person has spoken or been filed. None stands for no user."""
 
 
 class Memory(NamedTuple):
@@ -52,6 +56,8 @@ class Findings:
     parts: list[WriteEntry]
     """Their parts in recorded writes."""
     has_decided: bool
+    has_unclaimed: bool
+    """Some rows with their name may as well be another collection's, and are left out."""
     is_new: bool
     """The store has shown something that the ledger did not have."""
 
@@ -66,24 +72,24 @@ def find(
         names, ties = fields_of(view, governed.place), ties_of(view, ref, governed.place)
         writes = SubjectLog.read(view, [ref]).writes.values()
     parts = [each for each in writes if each.intent.tie and each.intent.place == governed.place]
-    unanswered = [
-        each.intent
-        for each in parts
-        if each.status is not Status.REJECTED
-        and not (each.outcome and each.status is Status.APPLIED and each.outcome.objects is not None)
-    ]
+    unanswered = [each for each in parts if _lacks_answer(each)]
+    hosts = _ids_of(governed, ties[Tie.HOST]) if unanswered else {}
     live = fields.naming(person, names, deadline)
     named, spoken = set(live), fields.turns_of(person) if SPEAKER in names else {}
     filed = ties[Tie.FILED] | named | (fields.spoken_by(person) if SPEAKER in names else set())
     inferred = ties[Tie.INFERRED].union(
         _before_unrecorded_turns(fields, spoken, ties, deadline),
-        _of_unanswered_calls(governed, fields, unanswered, ties, deadline),
+        _of_unanswered_calls(governed, fields, unanswered, hosts, deadline),
     )
     live |= fields.by_id((filed | inferred) - named, deadline)
     named.update(key for key, row in live.items() if person in people_in(row, names))
     undecided = (filed | inferred) - named - ties[Tie.DECIDED]
     pending = (undecided & live.keys()) | fields.last_texts(undecided - filed - live.keys()).keys()
-    turns = spoken | dict(_turns_of_filed_calls(fields, [live[key] for key in named], unanswered, ties))
+    older = [live[key] for key in named - ties[Tie.FILED]]
+    likely = dict(
+        [*_turns_of_older_calls(fields, older), *_turns_of_unanswered_calls(fields, unanswered, hosts)]
+    )
+    turns = spoken | _of_nobody_else(governed, likely)
     recorded = [ObjectId(kind, key) for kind in (Tie.TURN, Tie.EVENT) for key in ties[kind]]
     calls = fields.calls_by_id(recorded)
     calls |= {ObjectId(Tie.TURN, key): row for key, row in turns.items()}
@@ -100,7 +106,9 @@ def find(
         or to_review.keys() - ties[Tie.FILED] - ties[Tie.INFERRED]
         or calls.keys() - set(recorded)
     )
-    return Findings(theirs, to_review, calls, [e.intent for e in parts], bool(ties[Tie.DECIDED]), is_new)
+    unclaimed = SPEAKER in names and bool(fields.unclaimed(person))
+    intents, has_decided = [each.intent for each in parts], bool(ties[Tie.DECIDED])
+    return Findings(theirs, to_review, calls, intents, has_decided, unclaimed, is_new)
 
 
 def _before_unrecorded_turns(fields: Fields, spoken: Rows, ties: Ties, deadline: float) -> Iterator[str]:
@@ -111,45 +119,73 @@ def _before_unrecorded_turns(fields: Fields, spoken: Rows, ties: Ties, deadline:
             where = frozenset(scope.items())
             last[where] = max(time, last.get(where, time))
     for where, time in last.items():
-        rows = fields.inferred_in(dict(where), deadline)
-        yield from (key for key, row in rows.items() if (created_at(row) or time) <= time)
+        for key, row in fields.inferred_under(dict(where).get("user_id"), deadline).items():
+            if scope_of(row) == dict(where) and (created_at(row) or time) <= time:
+                yield key
+
+
+def _lacks_answer(part: LoggedWrite) -> bool:
+    has_objects = part.outcome and part.outcome.objects is not None
+    return part.status is not Status.REJECTED and not (part.status is Status.APPLIED and has_objects)
+
+
+def _ids_of(governed: GovernedStore, refs: Collection[str]) -> Hosts:
+    """Leave out a user whose keys have gone: their rows went first."""
+    with governed.ledger.read() as view:
+        ids = {SubjectRef(ref): view.vault.get_sealed(ref, "id") for ref in refs}
+    return {ref: user for ref, user in ids.items() if user or ref in (NOBODY, ANYBODY)}
 
 
 def _of_unanswered_calls(
-    governed: GovernedStore, fields: Fields, parts: Collection[WriteEntry], ties: Ties, deadline: float
+    governed: GovernedStore, fields: Fields, parts: Collection[LoggedWrite], hosts: Hosts, deadline: float
 ) -> Iterator[str]:
     """Yield what has been inferred since such a call began, and no answered write made."""
-    if not (began := [each.time for each in parts if each.tie == Tie.INFERRED]):
+    if not (began := [each.intent.time for each in parts if each.intent.tie == Tie.INFERRED]):
         return
     since = min(began) - _CLOCK_SKEW
-    for scope in _scopes(ties):
-        rows = fields.inferred_in(scope, deadline)
-        owner = subject_ref(governed.ledger, scope["user_id"]) if "user_id" in scope else NOBODY
+    for ref, user in hosts.items():
+        rows = fields.inferred_under(user, deadline)
         with governed.ledger.read() as view:
-            answered = {
-                e for write in SubjectLog.read(view, [owner]).writes.values() for e in write.made or ()
-            }
+            writes = SubjectLog.read(view, [ref]).writes.values()
+            answered = {each for write in writes for each in write.made or ()}
             unclaimed = [key for key in rows if view.vault.reference("memory", key) not in answered]
         yield from (key for key in unclaimed if (created_at(rows[key]) or since) >= since)
 
 
-def _turns_of_filed_calls(
-    fields: Fields, memories: Collection[Row], unanswered: Collection[WriteEntry], ties: Ties
+def _turns_of_older_calls(fields: Fields, memories: Collection[Row]) -> Iterator[tuple[str, Row]]:
+    """Yield the turns that were saved next after each inferred memory, in its conversation."""
+    turns_under = cache(fields.turns_under)
+    for memory in memories:
+        if "role" not in memory and (made := created_at(memory)):
+            scope = scope_of(memory)
+            same = {k: row for k, row in turns_under(scope.get("user_id")).items() if scope_of(row) == scope}
+            soon = _between(same, made, made + _END_OF_CALL)
+            first = min(filter(None, map(created_at, soon.values())), default=made)
+            yield from _between(soon, first, first).items()
+
+
+def _turns_of_unanswered_calls(
+    fields: Fields, parts: Collection[LoggedWrite], hosts: Hosts
 ) -> Iterator[tuple[str, Row]]:
-    """Yield the turns of the calls that were filed under the person, where no answer recorded them."""
-    ends = {
-        (frozenset(scope_of(row).items()), time, _END_OF_CALL)
-        for row in memories
-        if row["id"] not in ties[Tie.FILED] and "role" not in row and (time := created_at(row))
-    }
-    began = [each.time for each in unanswered if each.tie == Tie.FILED]
-    ends |= {(frozenset(scope.items()), time, _LONGEST_CALL) for scope in _scopes(ties) for time in began}
-    for scope, time, within in ends:
-        yield from fields.turns_after(dict(scope), time, within).items()
+    """Yield the turns that were saved while such a call, which was filed under the person, may have run."""
+    turns_under = cache(fields.turns_under)
+    for intent, outcome in (each for each in parts if each.intent.tie == Tie.FILED):
+        latest = intent.time + _LONGEST_CALL
+        end = min(outcome.time + _TICK, latest) if outcome else latest
+        for user in hosts.values():
+            yield from _between(turns_under(user), intent.time, end).items()
 
 
-def _scopes(ties: Ties) -> list[dict[str, str]]:
-    return [orjson.loads(each) for each in ties[Tie.SCOPE]]
+def _between(rows: Rows, start: datetime, end: datetime) -> Rows:
+    return {key: row for key, row in rows.items() if (time := created_at(row)) and start <= time <= end}
+
+
+def _of_nobody_else(governed: GovernedStore, turns: Rows) -> Rows:
+    """Leave out the turns that a recorded write ties to anyone. If that is this person, they are known."""
+    if not turns:
+        return {}
+    with governed.ledger.read() as view:
+        return {key: row for key, row in turns.items() if not people_in_turns(view, governed.place, [key])}
 
 
 def _with_owners(

@@ -16,6 +16,7 @@ from ...ledger.transaction import Transaction, View
 from ..actor import actor_fields
 from ..errors import LegalHoldError
 from ..gate.intents import admit
+from ..gate.scope_holds import survey_held_scopes
 from ..log.entries import SubjectFieldsEntry, WriteEntry, read_entry
 from ..log.reports import Kind
 from ..receipts.coverage import SEEN_AS_SPEAKER
@@ -50,6 +51,8 @@ class FiledRows:
         self._own_ids, self._actor = {each.subject for each in queries.values()}, actor_fields().get("actor")
         self._setting: SubjectFieldsEntry | None = None
         self._shares: dict[SubjectRef, _Share] = {}
+        self._refused: set[ObjectId] = set()
+        """The memories whose delete the gate has refused."""
         self._seen_as_speaker = self._is_loaded = False
         self.objects: set[ObjectId] = set()
         """All that has been found to be the person's."""
@@ -79,6 +82,8 @@ class FiledRows:
         if copy.name == REVIEW_CLASS:
             yield ReadResult(doubt=Doubt.AWAITS_REVIEW if share.found.to_review else None)
             return
+        if share.found.has_unclaimed and copy.name == self._classes[1].name:
+            yield ReadResult(doubt=Doubt.UNCLAIMED)
         for own, query, is_held in self._parts_of(copy, ref, share):
             if is_first:
                 rows = [row for key in query.ids("memory") if (row := share.found.theirs[key].row)]
@@ -99,6 +104,7 @@ class FiledRows:
                     try:
                         self._delete_memories(share, query, has_turn=has_turn)
                     except LegalHoldError:  # Placed a moment ago.
+                        self._refused |= query.known
                         self._look(ref)
                     except Exception as error:
                         errors.append(error)
@@ -174,7 +180,10 @@ class FiledRows:
         """Find the rows. Each query is used again, since it keeps the traces of deleted rows."""
         main, earlier = self._queries[ref], self._shares.pop(ref, None)
         found = find(self._governed, self._fields, main.subject, self._own_ids, main.deadline)
-        share = _Share(found, self._held(found))
+        for key, memory in earlier.found.theirs.items() if earlier else ():
+            if key in found.theirs and not found.theirs[key].row:  # Only its row said whose it was.
+                found.theirs[key] = memory._replace(row=None)
+        share = _Share(found, self._held(found, may_write=main.may_write) | self._refused)
         groups: dict[tuple[str | None, bool], set[ObjectId]] = defaultdict(set)
         for key, memory in found.theirs.items():
             groups[memory.user, ObjectId("memory", key) in share.held].add(ObjectId("memory", key))
@@ -189,7 +198,9 @@ class FiledRows:
         self._shares[ref] = share
         return share
 
-    def _held(self, found: Findings) -> frozenset[ObjectId]:
+    def _held(self, found: Findings, *, may_write: bool) -> frozenset[ObjectId]:
+        if may_write and (found.theirs or found.calls) and survey_held_scopes(self._governed):
+            return frozenset([*found.calls, *(ObjectId("memory", key) for key in found.theirs)])
         with self._governed.ledger.read() as view:
             if not all_holds(view):
                 return frozenset()

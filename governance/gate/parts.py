@@ -11,11 +11,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-import orjson
-
 from ...adapters.answers import read_listing
 from ...adapters.calls import Call, Effect, ObjectId, Outcome
-from ...adapters.fields import SPEAKER, Fields, Row, messages_in, people_in, scope_of
+from ...adapters.fields import SPEAKER, Fields, Row, messages_in, people_in
 from ...adapters.http.retries import looking_up
 from ...adapters.scopes import texts_of
 from ...ledger.transaction import Transaction
@@ -93,11 +91,11 @@ def append_parts(
         "scopes": call.scopes,
     }
     fields: dict[str, Any] = shared | {name: value for name, value in optional.items() if value is not None}
-    scopes = [ObjectId(Tie.SCOPE, _as_json(scope)) for each in named.arguments if (scope := scope_of(each))]
+    hosts = [ObjectId(Tie.HOST, ref) for ref in call.subjects]
     intents = []
     for ref, part in named.parts.items():
         if ref not in subjects and call.may_leave_copies:
-            tie(transaction, ref, call.place, part.touches or scopes, part.tie)
+            tie(transaction, ref, call.place, part.touches or hosts, part.tie)
             entry = transaction.append("write", effect=Effect.WRITE, subjects=[ref], tie=part.tie, **fields)
             intents.append((parse_as(entry, WriteEntry), part))
     return intents
@@ -157,8 +155,3 @@ def _tied(governed: GovernedStore, call: Call, rows: Iterable[ObjectId]) -> set[
         ids = {each.id for each in objects if each.kind == "memory"}
         turns = people_in_turns(view, governed.place, [e.id for e in objects if e.kind == Tie.TURN])
         return turns.union(*people_tied_to(view, governed.place, ids).values())
-
-
-def _as_json(scope: dict[str, str]) -> str:
-    encodable = {name: value.encode(errors="replace").decode() for name, value in scope.items()}
-    return orjson.dumps(encodable).decode()

@@ -26,7 +26,7 @@ from ..receipts.receipt import Receipt
 from ..state.fence import fence_on
 from ..state.rebuilds import turn
 from ..state.ties import Tie, tie_for_good
-from ..stores.fields import fields_of
+from ..stores.fields import setting_of
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
 from ..stores.store_set import StoreSet
@@ -35,15 +35,16 @@ from ..validation import DEFAULT_TIMEOUT, require_text
 from .hits import hit_of
 from .model import Findings, Hit, Mentions, Review
 from .review import carry_out, sign_review
-from .scan import chosen_stores
+from .scan import chosen_stores, record_shown
 from .signing import Reviewed
 
 
 def inferred(
     stores: StoreSet, subject_id: SubjectId, *, store: str | None = None, timeout: float = DEFAULT_TIMEOUT
 ) -> Mentions:
-    """Return the memories that are still to be decided. Nothing is changed, and nothing is recorded."""
+    """Return the memories that are still to be decided. Nothing is changed."""
     found = _look(_with_fields(stores, store), stores.person(stores.ids(subject_id)), timeout)
+    record_shown(found.hits)
     return Mentions(hit.mention for hit in found.hits)
 
 
@@ -77,7 +78,7 @@ def review_inferred(
 def _with_fields(stores: StoreSet, name: str | None) -> list[GovernedStore]:
     named = chosen_stores(stores, name)
     with stores.ledger.read() as view:
-        chosen = [each for each in named if fields_of(view, each.place)]
+        chosen = [each for each in named if setting_of(view, each.place)]
     if not chosen:
         raise UnsupportedStoreError(
             'nobody has recorded who spoke in these stores\' calls: give one subject_fields=["actor_id"]'

@@ -23,8 +23,10 @@ from ...ledger import Ledger, LedgerUnavailableError, QuietusError
 from ...ledger.keys.crypto import LookupKey
 from ...ledger.local_copy import LocalCopy, wrapped_lookup_key
 from ...ledger.location import PostgresUrl
+from ...ledger.transaction import View
 from ..errors import InvalidInputError
 from ..state.restrictions import NEVER, Restricted, restricted_now
+from ..stores.fields import fields_of
 from ..stores.store_set import StoreSet
 
 OBEY_SECONDS = 1.0
@@ -129,6 +131,8 @@ class Watch:
         began, wall_time = _clock(), time.time()
         with ledger.read() as view:
             restricted = restricted_now(ledger, view)
+            if restricted.anything:
+                self._learn_fields(view)
             is_news = not self._known or restricted.change != self._known.restricted.change
             is_due = is_news or began - self._saved > min(_SAVE_SECONDS, self._fallback.staleness / 4)
             wrapped = wrapped_lookup_key(view) if is_due and restricted.change else b""
@@ -141,6 +145,13 @@ class Watch:
         if wrapped or is_news:
             self._saved = began
             self._save(restricted, wall_time, ledger.lookup, wrapped)
+
+    def _learn_fields(self, view: View) -> None:
+        """Give each store the fields that another process has set. A mere reader never meets the gate."""
+        with self._changed:
+            users = [each for each in self._users if each.is_open]
+        for governed in (each for stores in users for each in stores):
+            governed.store.subject_fields |= fields_of(view, governed.place)
 
     def _save(self, restricted: Restricted, at: float, lookup: LookupKey, wrapped: bytes) -> None:
         copy = self._fallback.copy

@@ -9,15 +9,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
-import orjson
-
 from ...adapters.calls import ObjectId, as_minted
 from ...ledger import Ledger
 from ...ledger.keys.crypto import LookupKey
 from ...ledger.transaction import Transaction, View
 from ...ledger.vault.vault import object_reference
 from ..log.entries import RestrictionEntry, SubjectFieldsEntry, read_facts
-from ..subjects import NOBODY, SubjectRef, subject_ref
+from ..subjects import SubjectRef
 from .ties import Tie, ties_of
 
 K = TypeVar("K")
@@ -85,8 +83,7 @@ def _add_ties(
             owners = view.vault.owners("memory", ids, setting.place)
             for key in ids:
                 memories.setdefault(memory_ref(ledger.lookup, key), []).extend((ref, *owners.get(key, ())))
-            users = (orjson.loads(scope).get("user_id") for scope in ties[Tie.SCOPE])
-            hosts.update(subject_ref(ledger, user) if user else NOBODY for user in users)
+            hosts |= ties[Tie.HOST]
     return frozenset(hosts)
 
 

@@ -23,8 +23,8 @@ class Tie(StrEnum):
     """A memory that a review has let stay."""
     TURN = "message"
     EVENT = "event"
-    SCOPE = "scope"
-    """The ids under which they have spoken or been filed, as JSON."""
+    HOST = "host"
+    """A user under whom they have spoken or been filed, by reference: the id must go with its own keys."""
 
 
 Ties = dict[Tie, set[str]]

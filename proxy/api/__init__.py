@@ -34,7 +34,7 @@ from . import (
     subjects,
 )
 from .inputs import require_exact_input
-from .rights import answers, corrections, mentions, reads, restrictions
+from .rights import answers, corrections, inferred, mentions, reads, restrictions
 
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "operation_spans": False}
 """FastAPI's own would export paths, queries and errors' messages, which hold ids. An older one has none."""
@@ -52,6 +52,7 @@ _TOPICS = (
     subjects,
     restrictions,
     mentions,
+    inferred,
     reads,
     retention,
     corrections,

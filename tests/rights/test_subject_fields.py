@@ -7,20 +7,21 @@ from types import SimpleNamespace
 import pytest
 from mem0 import AsyncMemory
 
-from quietus.governance import Governor
+from kit.mem0 import files_holding, open_mem0, shut
+from kit.sealing import add_entity, texts
+from kit.stores import Gate, Store
+from quietus.governance import Governor, RetentionRule
 from quietus.governance.errors import UnsupportedStoreError
 from quietus.wrap import (
     InvalidInputError,
     LegalHoldError,
     Review,
     SubjectForgottenError,
+    SubjectRestrictedError,
     governor,
     provenance,
     wrap,
 )
-from tests.kit.mem0 import files_holding, open_mem0, shut
-from tests.kit.sealing import add_entity, texts
-from tests.kit.stores import Gate, Store
 
 FIELDS = ["actor_id", "customer_id"]
 HERS, HIS = "I am pregnant with Zebulon", "I restore old tractors"
@@ -206,6 +207,20 @@ def test_what_a_failed_call_had_inferred_goes_to_review(app):
 
 
 @slow
+def test_a_customers_failed_call_costs_no_later_call_its_turns(app):
+    memory = app.start(subject_fields=FIELDS)
+    model, app.raw.llm = app.raw.llm, None
+    with pytest.raises(Exception, match="LLM extraction failed"):
+        memory.add(HERS, user_id="shop", metadata={"customer_id": "alice"})
+    app.raw.llm = model
+    app.g.ledger.flush()
+    memory.add(HIS, user_id="shop")
+
+    assert memory.forget("alice").complete
+    assert (texts(memory, "shop"), len(turns(app.raw))) == ([HIS], 1)
+
+
+@slow
 def test_a_row_that_has_been_given_to_another_customer_goes_to_review(app):
     memory = app.start(subject_fields=FIELDS)
     [row] = memory.add(HERS, user_id="shop", infer=False, metadata={"customer_id": "alice"})["results"]
@@ -281,7 +296,7 @@ def test_without_the_option_the_receipt_says_that_such_rows_were_seen(app, infer
 @slow
 def test_her_hold_keeps_her_rows_from_every_delete_of_the_groups(app):
     memory = app.start()
-    hers, his = (each["id"] for each in memory.add(CHAT, user_id="room", infer=False)["results"])
+    hers, his = (e["id"] for e in memory.add(CHAT, user_id="room", run_id="monday", infer=False)["results"])
     memory = app.start(subject_fields=FIELDS)
     hold = app.g.holds.add("alice", reason="case 17")
 
@@ -292,6 +307,7 @@ def test_her_hold_keeps_her_rows_from_every_delete_of_the_groups(app):
         lambda: app.g.forget_memory(hers),
         lambda: memory.forget("room"),
         lambda: memory.forget("alice"),
+        lambda: memory.forget("monday", scope="run_id"),
     ):
         with pytest.raises(LegalHoldError):
             destroy()
@@ -302,11 +318,14 @@ def test_her_hold_keeps_her_rows_from_every_delete_of_the_groups(app):
 
 
 @slow
-@pytest.mark.parametrize("held", [{"subject_id": "room"}, {"subject_id": "carol"}, {"tag": "case-17"}])
+@pytest.mark.parametrize(
+    "held",
+    [{"subject_id": "room"}, {"subject_id": "carol"}, {"tag": "case-17"}],
+)
 def test_anothers_hold_keeps_a_shared_row_and_the_rest_is_erased(app, held):
     memory = app.start(subject_fields=FIELDS)
     with provenance(tags=["case-17"]):
-        memory.add(CHAT[:1], user_id="room", infer=False, metadata={"customer_id": "carol"})
+        memory.add(CHAT[:1], user_id="room", run_id="monday", infer=False, metadata={"customer_id": "carol"})
     memory.add("my own", user_id="alice")
     memory.add(CHAT[:1], user_id="hall", infer=False)
     hold = app.g.holds.add(**held, reason="case 17")
@@ -329,6 +348,53 @@ def test_her_hold_keeps_her_turns_when_a_memory_of_the_group_is_erased(app):
     app.g.holds.add("alice", reason="case 17")
     assert reasons(app.g.forget_memory(his["id"])) == {"turns_held"}
     assert (texts(memory, "room"), turns(app.raw)) == ([], ["alice", "bob"])
+
+
+@slow
+def test_her_restriction_hides_her_rows_and_turns_and_refuses_her_words(app):
+    memory = app.start(subject_fields=FIELDS)
+    hers = memory.add(CHAT, user_id="room", infer=False)["results"][0]["id"]
+    memory.add("Zebulon is due", user_id="room", metadata={"customer_id": " alice "})
+    [deleted] = memory.add("Zebulon", user_id="room", infer=False, metadata={"customer_id": "alice"})[
+        "results"
+    ]
+    memory.delete(deleted["id"])
+    memory, prompts = app.start(), []
+    answer = app.raw.llm.generate_response
+    app.raw.llm = SimpleNamespace(generate_response=lambda **call: (prompts.append(call), answer(**call))[1])
+
+    app.g.restrict("alice", reason="Art. 18")
+
+    assert (texts(memory, "room"), memory.history(hers), memory.history(deleted["id"])) == ([HIS], [], [])
+    memory.add("I like tea", user_id="room")
+    assert "tea" in repr(prompts)
+    assert "Zebulon" not in repr(prompts)
+    for write in (lambda: memory.add(CHAT, user_id="room"), lambda: memory.delete(hers)):
+        with pytest.raises(SubjectRestrictedError):
+            write()
+    assert HERS in app.g.export("alice").to_json()
+    assert memory.forget("alice").complete
+
+
+@slow
+def test_a_process_that_only_reads_learns_of_the_fields_with_the_restriction(app):
+    reader = app.start()
+    reader.add(CHAT, user_id="room", infer=False)
+    with Governor(app.ledger, {"mem0": app.raw}, subject_fields=FIELDS) as officer:
+        officer.restrict("alice", reason="Art. 18")
+        assert texts(reader, "room") == [HIS]
+
+
+@slow
+def test_retention_and_the_groups_erasure_leave_her_receipt_true(app):
+    memory = app.start(subject_fields=FIELDS)
+    memory.add(CHAT, user_id="room", infer=False)
+    memory.add(CHAT, user_id="hall")
+    assert memory.forget("hall").complete
+    run = app.g.apply_retention([RetentionRule(0)])
+    assert ([each.certificate.subject_id for each in run.receipts], run.writes_without_ids) == (["room"], 0)
+    assert memory.forget("alice").complete
+    memory.add(CHAT[1:], user_id="room")
 
 
 @slow

@@ -12,11 +12,11 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from ...calls import Call, Effect, ObjectId, as_minted
-from ...copies import Attribution, CopyClass, Doubt, ReadResult, SubjectQuery
+from ...copies import Attribution, CopyClass, ReadResult, SubjectQuery, UnclaimedRow
 from ...fields import SPEAKER, Fields, Row, Rows, created_at, messages_in, people_in, scope_of
 from .. import scopes
 from ..backends import vectors
@@ -83,7 +83,7 @@ class Mem0Fields(Fields):
             listed = self._backend.listing(self._collections.vector_store("memory"), scope)
             rows |= self._opened(vectors.without_controls(listed))
         if call.effect is Effect.DELETE_SUBJECT:  # Its receipt may go on to purge the turns.
-            turns = self._turns_of_user(call.subjects[0])
+            turns = self.turns_under(call.subjects[0])
         return {
             **{ObjectId("memory", key): row for key, row in rows.items()},
             **{ObjectId("message", key): row for key, row in turns.items()},
@@ -102,17 +102,19 @@ class Mem0Fields(Fields):
     def by_id(self, ids: Collection[str], deadline: float) -> Rows:
         return self._opened(self._collections.by_id("memory", set(filter(vectors.UUID.fullmatch, ids))))
 
-    def inferred_in(self, scope: Mapping[str, str], deadline: float) -> Rows:
-        rows = self._backend.listing(self._collections.vector_store("memory"), dict(scope))
+    def inferred_under(self, user: str | None, deadline: float) -> Rows:
+        """Only a memory that was stored as it was said has a `role`."""
+        rows = self._backend.listing(
+            self._collections.vector_store("memory"), {"user_id": user} if user else None
+        )
         return {
             key: row
             for key, row in vectors.without_controls(rows).items()
-            if "role" not in row and scope_of(row) == scope
+            if "role" not in row and vectors.owner(row) == user
         }
 
     def spoken_by(self, person: str) -> set[str]:
-        rows = self._history.rows("history", "instr(actor_id, ?)", person)
-        return set(self._whose({row["memory_id"] for row in rows if person in people_in(row, [SPEAKER])}))
+        return {key for key, whose in self._spoken(person).items() if whose is Whose.OURS}
 
     def last_texts(self, ids: Collection[str]) -> dict[str, str | None]:
         rows = map(
@@ -121,13 +123,14 @@ class Mem0Fields(Fields):
         return {row["memory_id"]: row["new_memory"] or row["old_memory"] for row in rows}
 
     def turns_of(self, person: str) -> Rows:
-        turns = self._turns(OF_SPEAKER, person)
-        return {key: row for key, row in turns.items() if person in people_in(row, [SPEAKER])}
+        return self._turns_of(person, Whose.OURS)
 
-    def turns_after(self, scope: Mapping[str, str], time: datetime, within: timedelta) -> Rows:
-        calls = self._calls_in(scope)
-        later = [each for each in calls if time <= each <= time + within]
-        return calls[min(later)] if later else {}
+    def turns_under(self, user: str | None) -> Rows:
+        if user:
+            turns = self._turns(OF_USER, f"user_id={user}", f"user_id={scopes.escape(user)}")
+        else:
+            turns = self._turns("instr(session_scope, 'user_id=') = 0")
+        return {key: row for key, row in turns.items() if row.get("user_id") == user}
 
     def calls_by_id(self, objects: Collection[ObjectId]) -> dict[ObjectId, Row]:
         turns = self._turns(f"id {AMONG}", json.dumps([each.id for each in objects])) if objects else {}
@@ -136,10 +139,22 @@ class Mem0Fields(Fields):
     def call_copies(self) -> CopyClass:
         return self._in_place(CopyClass("messages", self._find_turns, self._purge_turns))[0]
 
+    def unclaimed(self, person: str) -> list[UnclaimedRow]:
+        """A claim on such a turn says whose collection it is in, and nothing of its user."""
+        unclear = {key for key, whose in self._spoken(person).items() if whose is Whose.UNCLEAR}
+        gone = self.last_texts(unclear - self.by_id(unclear, 0).keys())
+        return [
+            *(
+                UnclaimedRow(key, "speaker_turns", row["created_at"], row["session_scope"], row["content"])
+                for key, row in self._turns_of(person, Whose.UNCLEAR).items()
+            ),
+            *(UnclaimedRow(key, "history", None, None, text) for key, text in gone.items()),
+        ]
+
     def speaks_elsewhere(self, person: str, own_ids: Collection[str]) -> bool:
         rows: list[Row] = []
         with suppress(Exception):  # A backend may have no such filter, and an older Mem0 has no turns.
-            rows += self.turns_of(person).values()
+            rows += (self.turns_of(person) | self._turns_of(person, Whose.UNCLEAR)).values()
         with suppress(Exception):
             vector_store = self._collections.vector_store("memory")
             rows += vectors.page(vector_store, {SPEAKER: person}, _SAMPLE).values()
@@ -149,36 +164,33 @@ class Mem0Fields(Fields):
         )
 
     def _find_turns(self, query: SubjectQuery) -> ReadResult:
-        stored = self._history.rows("messages", f"id {AMONG}", _ids(query))
-        whose = self._whose({row["id"] for row in stored})
-        rows = [row for row in stored if whose.get(row["id"]) is Whose.OURS]
-        doubt = Doubt.UNCLAIMED if Whose.UNCLEAR in whose.values() else None
-        return ReadResult(rows, [ObjectId("message", row["id"]) for row in rows], doubt)
+        rows = self._history.rows("messages", f"id {AMONG}", json.dumps([*query.ids("message")]))
+        return ReadResult(rows, [ObjectId("message", row["id"]) for row in rows])
 
     def _purge_turns(self, query: SubjectQuery) -> None:
-        self._history.remove_turns([each.id for each in self._find_turns(query).objects], query)
+        self._history.remove_turns(query.ids("message"), query)
+
+    def _spoken(self, person: str) -> dict[str, Whose]:
+        rows = self._history.rows("history", "instr(actor_id, ?)", person)
+        return self._whose({row["memory_id"] for row in rows if person in people_in(row, [SPEAKER])})
+
+    def _turns_of(self, person: str, whose: Whose) -> Rows:
+        turns = self._turns(OF_SPEAKER, person, wanted=whose)
+        return {key: row for key, row in turns.items() if person in people_in(row, [SPEAKER])}
 
     def _calls_in(self, scope: Mapping[str, str]) -> dict[datetime, Rows]:
         """Return a conversation's turns by their time, which is the same for all that one call saved."""
-        if user := scope.get("user_id"):
-            turns = self._turns_of_user(user)
-        else:
-            turns = self._turns("instr(session_scope, 'user_id=') = 0")
         calls: dict[datetime, Rows] = defaultdict(dict)
-        for key, row in turns.items():
+        for key, row in self.turns_under(scope.get("user_id")).items():
             if scope_of(row) == scope and (time := created_at(row)):
                 calls[time][key] = row
         return calls
 
-    def _turns_of_user(self, user: str) -> Rows:
-        turns = self._turns(OF_USER, f"user_id={user}", f"user_id={scopes.escape(user)}")
-        return {key: row for key, row in turns.items() if row.get("user_id") == user}
-
-    def _turns(self, where: str, *values: str) -> Rows:
-        """Return the turns that may be this collection's, opened, and with the ids that their scope names."""
+    def _turns(self, where: str, *values: str, wanted: Whose = Whose.OURS) -> Rows:
+        """Return this collection's turns, opened, and with the ids that their scope names."""
         stored = self._history.rows("messages", where, *values)
         whose = self._whose({row["id"] for row in stored})
-        return {row["id"]: self._opened_row(row) | self._ids_in(row) for row in stored if row["id"] in whose}
+        return {e["id"]: self._opened_row(e) | self._ids_in(e) for e in stored if whose[e["id"]] is wanted}
 
     def _ids_in(self, turn: Row) -> dict[str, str]:
         scope = turn["session_scope"] or ""
@@ -186,17 +198,12 @@ class Mem0Fields(Fields):
         return escaped or scopes.ids_in(scope, escaped=False)
 
     def _whose(self, ids: Collection[str]) -> dict[str, Whose]:
-        """Return whether each turn or memory is this collection's, without those that are another's."""
+        """Return whether each turn or memory is this collection's, in a file that others may share."""
         attributor = self._history.attributor(lambda _, asked: Attribution(set(), set(asked)))
-        whose = attributor.collection_of(ids) if ids else {}
-        return {key: each for key, each in whose.items() if each is not Whose.OTHERS}
+        return attributor.collection_of(ids) if ids else {}
 
     def _opened(self, rows: vectors.Payloads) -> Rows:
         return {key: self._sealing.opened(key, row)[0] for key, row in rows.items()}
 
     def _opened_row(self, row: dict[str, Any]) -> dict[str, Any]:
         return sealed_rows.for_display(keys, row)[0] if (keys := self._sealing.keys) else row
-
-
-def _ids(query: SubjectQuery) -> str:
-    return json.dumps([*query.ids("message")])

@@ -4,7 +4,7 @@ Its filters match a top-level key of the metadata exactly. No memory is document
 so whatever comes of a call with speakers goes to review. The call's messages stay in its event.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from datetime import datetime
 from functools import partial
 
@@ -59,9 +59,10 @@ class PlatformFields(Fields):
     def by_id(self, ids: Collection[str], deadline: float) -> Rows:
         return _by_id(read.memories_by_id(self._api, ids, deadline))
 
-    def inferred_in(self, scope: Mapping[str, str], deadline: float) -> Rows:
-        """Mem0 may file a memory under only some of a call's ids."""
-        return self._listed({"OR": [{name: value} for name, value in scope.items()]}, deadline)
+    def inferred_under(self, user: str | None, deadline: float) -> Rows:
+        """Without a user, it is any agent's, app's or run's memory: Mem0 may take a name for the user."""
+        others = {"OR": [{name: "*"} for name in SCOPE if name != "user_id"]}
+        return self._listed({"user_id": user} if user else others, deadline)
 
     def call_copies(self) -> CopyClass:
         events = self._events()
