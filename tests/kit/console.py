@@ -1,13 +1,14 @@
 """Two ways to use the console: plain HTTP, and Chromium."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import httpx
 
 from kit.sidecar import serve_asgi
 from quietus.governance import Governor
-from quietus.governance.auth import Access
+from quietus.governance.auth import Access, Role
 from quietus.ledger import Ledger
 from quietus.proxy.app import Sidecar
 from quietus.proxy.console.session import ROOT
@@ -89,3 +90,28 @@ class Officer:
             ".every(field => field.labels.length || field.ariaLabel)"
         )
         return shown
+
+
+@contextmanager
+def signed_in(page, governor, folder, **settings):
+    with serve_asgi(Sidecar(governor, ServeSettings(**settings), {}, Metrics())) as url:
+        officer = Officer(page, url, folder)
+        officer.governor, officer.token = governor, Access(governor.ledger).create("dpo", Role.ADMIN)
+        officer.open()
+        officer.fill("Admin token", officer.token)
+        officer.press("Sign in")
+        yield officer
+
+
+def cookies(officer):
+    return {each["name"]: each["value"] for each in officer.page.context.cookies()}
+
+
+def double_click(officer, button):
+    """Send the button's form twice at once, and return where each answer leads."""
+    action, fields = officer.page.get_by_role("button", name=button, include_hidden=True).evaluate(
+        "button => [button.form.action, Object.fromEntries(new FormData(button.form))]"
+    )
+    with httpx.Client(cookies=cookies(officer), timeout=60) as client, ThreadPoolExecutor() as pool:
+        answers = list(pool.map(lambda _: client.post(action, data=fields), range(2)))
+    return [officer.url + each.headers["location"] for each in answers]

@@ -19,6 +19,11 @@ def person_of(stores: StoreSet, request: Request) -> Person:
     return stores.person(request.subject_ids or [stand_in(request.key)])
 
 
+def own_terms(request: Request) -> list[str]:
+    """Return the request's name and email, which every scan for it looks for."""
+    return [each for each in (request.name, request.email) if each and any(map(str.isalnum, each))]
+
+
 def scan(
     stores: StoreSet, requests: Sequence[Request], terms: Iterable[str], timeout: float
 ) -> dict[str, Mentions]:
@@ -43,7 +48,7 @@ def _given(terms: Iterable[str]) -> list[str]:
 
 
 def _terms(request: Request, given: Sequence[str]) -> Terms:
-    own = [each for each in (request.name, request.email) if each and any(map(str.isalnum, each))]
+    own = own_terms(request)
     if not (own or given):
         raise InvalidInputError(f"the request {request.reference} has no name or email: give a term")
     return Terms(require_terms([*own, *given]))
