@@ -27,7 +27,7 @@ from .log.tail import Tail
 from .receipts.receipt import Receipt
 from .receipts.vendor import awaits_vendor
 from .state.declarations import tag_ref, tag_text
-from .state.holds import holds_on, refuse_under_hold, tag_holds
+from .state.holds import all_holds, holds_on, refuse_under_hold, tag_holds
 from .state.restrictions import restricted_among
 from .state.subject_log import LiveMemory, SubjectLog
 from .stores.governed import GovernedStore, known_objects
@@ -270,8 +270,9 @@ class Retention:
 
     def _with_held_turns(self, log: SubjectLog) -> set[tuple[str, str]]:
         """Return the deleted memories whose receipts wait only for a hold on their owner's chat turns."""
+        has_speakers = any(each.store.subject_fields for each in self._stores)
         with self._ledger.read() as view:
-            if not turns_are_held(view, log.refs[0]):
+            if not (all_holds(view) if has_speakers else turns_are_held(view, log.refs[0])):
                 return set()
         only_held = {ReasonCode.TURNS_HELD}
         return _deleted_under(log, (each for each in log.receipts if _codes(each) == only_held))

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
-from ...adapters.answers import hits_in
+from ...adapters.answers import hits_in, text_of
 from ...adapters.calls import error_class
 from ...adapters.copies import Doubt, SubjectQuery
 from ...ledger import QuietusError
@@ -144,4 +144,7 @@ def _listed(governed: GovernedStore, subject: str, until: float) -> dict[str, Fo
         raise UnsupportedStoreError(
             f"the store {governed.name} does not list memories with their ids: name another store"
         )
-    return {hit.id: FoundMemory(hit.id, governed.name, hit.text) for hit in hits if hit.id}
+    texts = {hit.id: hit.text for hit in hits if hit.id}
+    if (names := governed.store.subject_fields) and (fields := governed.store.fields()):
+        texts |= {key: text_of(row, "data") for key, row in fields.naming(subject, names, until).items()}
+    return {key: FoundMemory(key, governed.name, text) for key, text in texts.items()}

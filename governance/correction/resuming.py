@@ -20,7 +20,7 @@ from .procedure import correct, fetch
 
 def finish_corrections(stores: StoreSet) -> list[Receipt]:
     """Finish those that were made in these stores, and return their receipts."""
-    receipts = []
+    receipts: list[Receipt] = []
     for write in cut_short(stores.ledger):
         for governed in (each for each in stores if write.instance in each.instances):
             with suppress(MemoryChangedError, NotFoundError):

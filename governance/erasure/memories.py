@@ -48,7 +48,8 @@ def select_of_person(stores: Sequence[GovernedStore], person: Person, ids: Seque
         known = {each: found for each in stores if (found := _find(each, memory_id))}
         if not (theirs := {each: found for each, found in known.items() if found[1] in person.refs}):
             raise InvalidInputError(
-                f"memory {number} of {len(ids)} is not known to be this person's, so nothing was erased"
+                f"memory {number} of {len(ids)} is not known to be filed under this person, so nothing was "
+                "erased. To erase one that is filed under another user, use `forget_memory`"
             )
         if len({each.place for each in theirs}) > 1:
             raise InvalidInputError("several stores have a memory with this id: name the store")

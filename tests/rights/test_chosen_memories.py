@@ -134,3 +134,16 @@ def test_a_listing_that_fails_is_no_empty_list(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "get_all", lambda **_: 1 / 0)
     with pytest.raises(StoreFailedError, match="ZeroDivisionError"):
         g.find_memories("ada")
+
+
+def test_a_speaker_finds_her_rows_and_a_held_speaker_keeps_his_turns(raw, tmp_path):
+    memory = wrap(raw, ledger=tmp_path / "ledger", subject_fields=["actor_id"])
+    g = governor(memory)
+    memory.add([{"role": "assistant", "name": "bob", "content": "I signed it"}], user_id="group")
+    key = remember(memory, "group", [{"role": "user", "name": "ada", "content": ILL}], infer=False)
+    assert [each.memory_id for each in g.find_memories("ada", "quexarthritis")] == [key]
+    hold = g.holds.add("bob", reason="suit")
+    assert "turns_held" in g.forget_memory(key).downstream_error
+    assert len(raw.db.get_last_messages("user_id=group")) == 1
+    g.holds.release(hold.id)
+    assert g.forget_memory(key).verdict == "verified"

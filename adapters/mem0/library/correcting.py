@@ -26,6 +26,7 @@ from .collections import Collections
 from .overrides import mem0s_class
 
 Row = dict[str, Any]
+_LEMMAS = "text_lemmatized"
 
 
 class Corrector:
@@ -99,7 +100,10 @@ class Corrector:
         keys, vector_store = self._sealing.keys, self._collections.vector_store("memory")
         if (payload := sealed_rows.open_payload(keys, key, stored) if keys else stored) is None:
             raise LookupError("the memory's sealing key has been destroyed")
-        payload = {**payload, **self._text_fields(text), "updated_at": datetime.now(UTC).isoformat()}
+        fields = self._text_fields(text)
+        if _LEMMAS not in payload and not hasattr(self._mem0, "lemmatize_for_bm25"):
+            del fields[_LEMMAS]  # Before version 2, Mem0 would show them as metadata.
+        payload = {**payload, **fields, "updated_at": datetime.now(UTC).isoformat()}
         row = self._sealing.as_stored(key, vectors.Whole([float(each) for each in vector], payload))
         beside = {name: payload.get(name) for name in ("created_at", "updated_at", "actor_id", "role")}
         self._client.db.add_history(key, None, text, "UPDATE", **beside)
@@ -107,8 +111,8 @@ class Corrector:
 
     def _text_fields(self, text: str) -> Row:
         fields = {"data": text, "hash": hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()}
-        lemmatize = getattr(self._mem0, "lemmatize_for_bm25", str)  # An older Mem0 may share the row.
-        return fields | {"text_lemmatized": lemmatize(text)}
+        lemmatize = getattr(self._mem0, "lemmatize_for_bm25", str)  # A newer Mem0 may have written the row.
+        return fields | {_LEMMAS: lemmatize(text)}
 
     def _is_new(self, query: SubjectQuery) -> bool | None:
         """Whether the row has the new text and keywords, as loaded and in the file. None if it is gone."""
