@@ -2,6 +2,7 @@
 
 - `entrance`, `home`, `requests`, `batch`, `search`, `lists`, `subjects`, `records`, `remedies`,
   `downloads`: the pages, by topic.
+- `rights`: the pages for restriction, correction, chosen memories, reviews and reads.
 - `pages`: the checks, error handling and headers that every page shares.
 - `reasons`, `events`: a receipt's reasons and a timeline's events, in plain words.
 - `session`: the sign-in cookie and the CSRF token.
@@ -16,7 +17,7 @@ from starlette.requests import ClientDisconnect
 from ...adapters.http.messages import UnreadableRequest
 from ..api import NO_TELEMETRY
 from ..refusals import Refusal, refusal_for_vendor_route
-from . import batch, downloads, entrance, home, lists, records, remedies, requests, search, subjects
+from . import batch, downloads, entrance, home, lists, records, remedies, requests, rights, search, subjects
 from .pages import stylesheet, unrouted
 from .session import ROOT
 
@@ -35,6 +36,8 @@ def build_console(state: State) -> FastAPI:
     console.add_api_route(f"{ROOT}/console.css", stylesheet)
     for topic in (entrance, home, requests, batch, search, lists, subjects, records, remedies, downloads):
         console.include_router(topic.pages.router)
+    for pages in rights.PAGES:
+        console.include_router(pages.router)
     return console
 
 

@@ -8,6 +8,7 @@ from ...governance import InvalidInputError
 from ...governance.config.deployment import configured_resolver
 from ...governance.requests.exports import RequestExport
 from ...governance.requests.papers import file_stem
+from ...governance.requests.reads_report import ReadsReport
 from ...governance.validation import DEFAULT_TIMEOUT
 from .pages import Pages, Visit, download
 
@@ -58,6 +59,8 @@ def vendor_request_as_text(visit: Visit) -> Response:
 @pages.get("/export")
 def review(visit: Visit) -> Response:
     found = _export(visit).review()
+    if isinstance(found.export, ReadsReport):
+        return visit.show("rights/reads_report", found=found)
     return visit.show("export", found=found, contents=found.export.contents())
 
 

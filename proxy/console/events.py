@@ -26,6 +26,10 @@ _WHAT = {
     "seal_key": "A key was made, to encrypt their words",
     "seal_key_end": "The key to their encrypted words was destroyed",
     "conversion": "Some of their stored words were being encrypted, or decrypted",
+    "restriction": "Their data was restricted, so it is kept and not used",
+    "restriction_end": "A restriction ended",
+    "inferred_review": "Memories drawn from group chats were reviewed",
+    "scope_erasure": "Part of their data was in an erasure of a session, agent, app or organisation",
     "receipt": "Receipt",
     "refusal": "Something was refused",
     "alert": "An alert was raised",
@@ -34,6 +38,7 @@ _BY_CODE = {
     "data_returned": "Erased data came back",
     "late_write": "Something was saved after the erasure",
     "subject_forgotten": "New data was refused, since the person is erased",
+    "subject_restricted": "A call was refused, since the data is restricted",
     "legal_hold": "A delete or a change was refused, because of a legal hold",
 }
 _OUTCOMES = {
@@ -49,6 +54,8 @@ def event_words(event: Event) -> tuple[str, str]:
     """Return what happened, and how a call to a store ended."""
     if event.operation == LOST:
         return "The ledger was restored from a backup, and may lack some of what was saved here", ""
+    if event.type == "restriction" and event.memory:
+        return "One memory was restricted, so it is kept and not used", ""
     what = _BY_CODE.get(event.result or "") or _WHAT.get(event.type, "Another step was recorded")
     return what, _OUTCOMES.get(event.result or "", "")
 

@@ -1,13 +1,14 @@
 """What every page shares: the sign-in check, the CSRF check, readable errors and security headers.
 
 A GET changes nothing. A POST ends in a redirect or a download, even if it is refused, so that Back and
-reload work.
+reload work. Only if a draft is too long for its cookie does the POST show the next page itself.
 """
 
 import re
-from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from http import HTTPStatus
 from importlib.resources import files
@@ -24,15 +25,22 @@ from ...governance import Governor, InvalidInputError
 from ...governance.auth import ForbiddenError, Role, UnauthenticatedError
 from ...governance.config.model import Config
 from ...governance.receipts import coverage
+from ...governance.receipts.features import wordings
+from ...governance.subjects import SubjectId, in_scope
 from ...ledger import QuietusError
 from ..api.work import TheGovernor, to_its_end
 from ..refusals import status_of
-from .reasons import copy_words, explained
+from .reasons import awaits_review, copy_words, explained, explained_gap
 from .session import ROOT, Session
 from .state import PARAMETER, opened_state, sealed_state
 from .words import OBSTACLES, plain, plain_error
 
 _LONGEST_LINK = 6000
+_LONGEST_DRAFT = 2500
+"""Some proxies refuse an answer whose headers pass 4 kB."""
+_MOST_FIELDS = 250_000
+"""A review has two for each hit. The body's size is limited too."""
+_NO_DRAFT = ("reference", "subject_id", "aliases", "memory_id", "store")
 _NEVER_HANDED_ON = ("csrf", "token")
 _HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; "
@@ -58,9 +66,12 @@ _templates.globals.update(url=url, OBSTACLES=OBSTACLES)
 _templates.filters.update(
     plain=plain,
     explained=explained,
+    explained_gap=explained_gap,
+    awaits_review=awaits_review,
     copy_words=copy_words,
     not_covered=coverage.explained,
     sealing_in_words=coverage.sealing_in_words,
+    wordings=lambda receipt: wordings(receipt.features, receipt.verdict),
 )
 
 
@@ -110,6 +121,32 @@ class Visit:
     def lines(self, name: str) -> list[str]:
         return [line for line in re.split(r"\r?\n", self.text(name)) if line.strip()]
 
+    @property
+    def scope(self) -> str | None:
+        """The field whose value the form's id is, or None if it is a person's."""
+        if self.text("scope") != "other":
+            return self.text("scope") or None
+        if not (name := self.text("scope_field").strip()):
+            raise InvalidInputError("give the name of the label that the id is stored under")
+        return name
+
+    @property
+    def subject(self) -> SubjectId:
+        """The form's person, or its session, agent, app or organisation."""
+        return in_scope(self.text("subject_id"), self.scope)
+
+    def named(self, prefix: str) -> dict[str, str]:
+        """Return the fields whose names begin with the prefix, by the rest of their names."""
+        return {name.removeprefix(prefix): self.text(name) for name in self.fields if name.startswith(prefix)}
+
+    @contextmanager
+    def noting_problem(self) -> Iterator[None]:
+        """Note a refusal for the top of the page, and go on."""
+        try:
+            yield
+        except QuietusError as error:
+            self.problem = self.problem or Problem.of(error)
+
     def show(self, template: str, **values: Any) -> Response:
         page = _templates.get_template(f"{template}.html").render(visit=self, **values)
         status = self.problem.status if self.problem else 200
@@ -120,28 +157,45 @@ Page = Callable[[Visit], Response]
 
 
 class Pages:
-    def __init__(self, *, public: bool = False) -> None:
+    def __init__(self, *, public: bool = False, drafts: bool = False) -> None:
+        """With `drafts`, a refused form hands what was typed back as a draft."""
         self.router, self._public = APIRouter(prefix=ROOT, include_in_schema=False), public
+        self._drafts, self._shown = drafts, dict[str, Page]()
 
     def get(self, path: str) -> Callable[[Page], Page]:
-        return partial(self._add, "GET", path, "")
+        return partial(self._add, "GET", path, None)
 
     def post(self, path: str, *, form: str) -> Callable[[Page], Page]:
         """Register a form's handler. If the handler refuses, the page at `form` is shown with the reason."""
         return partial(self._add, "POST", path, form)
 
-    def _add(self, method: str, path: str, form: str, page: Page) -> Page:
+    def go_with_draft(self, visit: Visit, path: str, /, **values: Any) -> Response:
+        """Redirect to one of these pages, with only ids in its link, and the other values as its draft."""
+        ids, name = {each: values[each] for each in _NO_DRAFT if each in values}, secrets.token_hex(16)
+        draft = sealed_state(visit.governor.ledger, values, name + visit.session.csrf)
+        if len(draft) > _LONGEST_DRAFT:
+            return self._answer(replace(visit, fields=values, handed_on=values), self._shown[path])
+        visit.session.keep_draft(response := visit.go(path, draft=name, **ids), path, draft)
+        return response
+
+    def _add(self, method: str, path: str, form: str | None, page: Page) -> Page:
+        if method == "GET":
+            self._shown[path] = page
+
         async def endpoint(request: Request, governor: TheGovernor) -> Response:
+            session = Session(request, governor.ledger)
             state = opened_state(governor.ledger, request.query_params.get(PARAMETER, ""))
+            if "draft" in state:
+                state |= opened_state(governor.ledger, session.draft, state["draft"] + session.csrf)
             fields = {} if method == "POST" else {**request.query_params, **state}
-            visit = Visit(request, governor, Session(request, governor.ledger), fields, state)
+            visit = Visit(request, governor, session, fields, state)
             response = await run_in_threadpool(self._check_access, visit, f"{method} {ROOT}{path}")
             async with AsyncExitStack() as uploads:
                 if not response and method == "POST":  # No form is read until its sender is known.
-                    visit.fields = await uploads.enter_async_context(request.form())
+                    visit.fields = await uploads.enter_async_context(request.form(max_fields=_MOST_FIELDS))
                     response = self._check_form(visit)
                 response = response or await to_its_end(
-                    governor, visit.actor, partial(_answer, visit, page, form)
+                    governor, visit.actor, partial(self._answer, visit, page, form)
                 )
             visit.session.mark_browser(response)
             response.headers.update(_HEADERS)
@@ -149,6 +203,18 @@ class Pages:
 
         self.router.add_api_route(path, endpoint, methods=[method])
         return page
+
+    def _answer(self, visit: Visit, page: Page, form: str | None = None) -> Response:
+        if "problem" in visit.handed_on:
+            visit.problem = Problem(*visit.handed_on["problem"])
+        with visit.noting_problem():
+            return page(visit)
+        if form is not None:
+            typed = {name: visit.text(name) for name in visit.fields if name not in _NEVER_HANDED_ON}
+            go = partial(self.go_with_draft, visit) if self._drafts else visit.go
+            with suppress(InvalidInputError):
+                return go(form, **{**typed, "problem": visit.problem})
+        return _refusal(visit)
 
     def _check_access(self, visit: Visit, route: str) -> Response | None:
         state = visit.request.app.state
@@ -182,20 +248,6 @@ def _to_sign_in(visit: Visit) -> Response:
         with suppress(InvalidInputError):
             return visit.go("/sign-in", next=f"{asked.path}?{asked.query}".removesuffix("?"))
     return redirect("/sign-in")
-
-
-def _answer(visit: Visit, page: Page, form: str) -> Response:
-    if "problem" in visit.handed_on:
-        visit.problem = Problem(*visit.handed_on["problem"])
-    try:
-        return page(visit)
-    except QuietusError as error:
-        visit.problem = visit.problem or Problem.of(error)
-    if visit.request.method == "POST":
-        typed = {name: visit.text(name) for name in visit.fields if name not in _NEVER_HANDED_ON}
-        with suppress(InvalidInputError):
-            return visit.go(form, **{**typed, "problem": visit.problem})
-    return _refusal(visit)
 
 
 def _refusal(visit: Visit) -> Response:

@@ -3,10 +3,12 @@
 A signed reason is written for an engineer, and never changes. Only its code is read here.
 """
 
+import re
 from enum import StrEnum
 from typing import NamedTuple
 
-from ...governance.log.reports import ReasonCode
+from ...governance.log.reports import Kind, ReasonCode
+from ...governance.receipts.receipt import Receipt
 
 
 class Remedy(StrEnum):
@@ -16,6 +18,7 @@ class Remedy(StrEnum):
     CHECK_STORE = "check_store"
     RETIRE = "retire"
     PURGE = "purge"
+    REVIEW_INFERRED = "review_inferred"
 
 
 class Explanation(NamedTuple):
@@ -169,10 +172,45 @@ EXPLANATIONS = {
     ReasonCode.NEW_TEXT_MISSING: Explanation(
         "The store {} no longer has the memory that was to be corrected. Ask whoever runs it.", (_CHECK,)
     ),
+    ReasonCode.AWAITS_REVIEW: Explanation(
+        "The store {} has memories that were drawn from group chats in which this person spoke. They may be "
+        "about someone else, so you must review them.",
+        (Remedy.REVIEW_INFERRED,),
+    ),
+    ReasonCode.HELD_FOR_ANOTHER: Explanation(
+        "Some of this person's data in the store {} is filed under someone else, and a legal hold keeps it. "
+        "This must wait until the hold has ended.",
+        (_ERASE,),
+    ),
+    ReasonCode.CANNOT_FILTER: Explanation(
+        "The store {} cannot find all that is filed under such an id. Erase the people concerned instead, or "
+        "ask whoever runs the store to erase it there.",
+        (_LOOK,),
+    ),
+    ReasonCode.UNKNOWN_FIELD: Explanation(
+        "Nothing in the store {} has a label of that name. Check its spelling. If you have already erased "
+        "under the wrong name, readmit that, and erase under the right one.",
+        (_LOOK,),
+    ),
     ReasonCode.UNREADABLE: Explanation(
         "The store {} has an encrypted record that cannot be opened. Ask whoever runs Quietus.", (_LOOK,)
     ),
 }
+_OF_A_REVIEW = {
+    ReasonCode.REMAINS: "The store {} still has records that were left for later, that have changed since "
+    "you saw them, or whose removal is not verified.",
+    ReasonCode.HELD: "A legal hold keeps some records in the store {}. They must wait until it has ended.",
+    ReasonCode.NO_READ_BACK: "Quietus cannot search all of the store {}. Ask whoever runs it to search it.",
+    ReasonCode.NOT_LISTED: "The store {} can be searched only one known person at a time, so it may have "
+    "other records. Ask whoever runs it to search for those.",
+    ReasonCode.HIDDEN_ERRORS: "The store {} is not known to list all of its records. Ask whoever runs it.",
+    ReasonCode.NOT_READ: "Another copy of the store {} could not be reached from here. Ask whoever runs it "
+    "to search that copy too.",
+    ReasonCode.UNSCRUBBED_FILES: "The files of the store {} keep the earlier words of changed records. Ask "
+    "whoever runs Quietus to scrub the store.",
+}
+"""What a code means for a search of other people's data, if that is not what it means for an erasure."""
+_GAP = re.compile(r"(?P<store>.+?) \([\w, ]+\) (?P<code>\w+):")
 _OF_A_LATER_RELEASE = Explanation("Nothing is proved about the store {}. Ask whoever runs Quietus.", (_LOOK,))
 _COPIES = {
     "all": "Everything",
@@ -180,6 +218,8 @@ _COPIES = {
     "graph_bytes": "Traces in its graph's file",
     "messages": "Chat messages",
     "batch_items": "Bulk uploads",
+    "inferred_memories": "Memories drawn from group chats",
+    "changed_memories": "Memories that were changed",
     "clones": "Copies of the graph",
 }
 
@@ -189,9 +229,24 @@ def explanation(reason: str) -> Explanation:
     return EXPLANATIONS[ReasonCode(code)] if code in EXPLANATIONS else _OF_A_LATER_RELEASE
 
 
-def explained(reason: str, store: str) -> str:
+def explained(reason: str, store: str, kind: str | None = None) -> str:
     """Return a receipt's or a preview's reason as sentences for the officer."""
-    return explanation(reason).words.format(f"“{store}”")
+    words = explanation(reason).words
+    if kind == Kind.REVIEW and (code := reason.partition(":")[0]) in _OF_A_REVIEW:
+        words = _OF_A_REVIEW[ReasonCode(code)]
+    elif kind == Kind.CORRECTION and reason.startswith(ReasonCode.REMAINS):
+        words = "The store {} still has the earlier wording. If it stays, tell whoever runs the store."
+    return words.format(f"“{store}”")
+
+
+def explained_gap(gap: str) -> str:
+    """Return one of a scan's `gaps` as sentences for the officer."""
+    found = _GAP.match(gap)
+    return explained(found["code"], found["store"], Kind.REVIEW) if found else "Not all could be searched."
+
+
+def awaits_review(receipt: Receipt) -> bool:
+    return any(ReasonCode.AWAITS_REVIEW in store.reason_codes for store in receipt.stores)
 
 
 def copy_words(name: str) -> str:

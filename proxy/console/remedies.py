@@ -18,6 +18,7 @@ from ...governance.log.reports import Kind, StoreReport, Verdict
 from ...governance.requests.model import Request, RequestStatus
 from ...governance.stores.governed import GovernedStore
 from ...governance.stores.roster import retire
+from ...governance.subjects import ScopeId
 from ...governance.validation import DEFAULT_TIMEOUT
 from .pages import Pages, Visit
 from .reasons import Remedy, explanation
@@ -42,14 +43,21 @@ class Case:
     @cached_property
     def request(self) -> Request | None:
         with suppress(NotFoundError):  # It has expired.
-            if self.sequel.request:
-                return self._visit.governor.requests.get(self.sequel.request)
+            if reference := self.sequel.request or (self.receipt.request or {}).get("reference"):
+                return self._visit.governor.requests.get(reference)
         return None
+
+    @property
+    def about(self) -> dict[str, str | None]:
+        """The receipt's person or scope, as a link hands it on."""
+        if isinstance(subject := self.receipt.subject, ScopeId):
+            return {"subject_id": subject.value, "scope": subject.field}
+        return {"subject_id": subject or ""}
 
     @property
     def is_the_requests_turn(self) -> bool:
         """Whether erasing again is done by running the request, so that its status follows."""
-        return bool(self.request and not self.request.status.closed)
+        return bool(self.sequel.request and self.request and not self.request.status.closed)
 
     @property
     def is_open(self) -> bool:

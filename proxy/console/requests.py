@@ -7,10 +7,11 @@ from typing import Any
 
 from fastapi import Response
 
+from ...governance import InvalidInputError
 from ...governance.config.deployment import configured_resolver
 from ...governance.requests.desk import Desk
 from ...governance.requests.intake.dates import read_date
-from ...governance.requests.model import WAITING, Request, RequestStatus
+from ...governance.requests.model import WAITING, Request, RequestKind, RequestStatus
 from ...governance.requests.processing import Answer
 from ..api.request_batch import batch_of
 from .pages import Pages, Visit, redirect
@@ -70,6 +71,7 @@ def enter(visit: Visit) -> Response:
         received=_day(visit, "received"),
         kind=visit.text("kind"),
         regulation=visit.text("regulation"),
+        scope=_scope(visit),
     )
     return redirect("/request", reference=entered.reference)
 
@@ -89,7 +91,8 @@ def request(visit: Visit) -> Response:
 def preview(visit: Visit) -> Response:
     if not (answer := _run(visit, dry_run=True)):
         return redirect("/request", reference=visit.text("reference"))
-    return visit.show("request_preview", request=answer.request, answer=answer)
+    saved_ids = visit.governor.requests.get(answer.request.reference).subject_ids
+    return visit.show("request_preview", request=answer.request, answer=answer, saved_ids=saved_ids)
 
 
 @pages.post("/request/run", form="/request")
@@ -98,8 +101,9 @@ def run(visit: Visit) -> Response:
     answer = _run(visit, expected={reference: visit.text("confirmation")})
     if not (answer and answer.obstacle) or str(len(answer.request.receipts)) != visit.text("receipts"):
         return redirect("/request", reference=reference)  # This click, or the one before it, has run it.
+    verb = "erased" if answer.request.kind.erases_all else "changed"
     return visit.go(
-        "/request", reference=reference, notice=f"Nothing was erased. {OBSTACLES[answer.obstacle]}"
+        "/request", reference=reference, notice=f"Nothing was {verb}. {OBSTACLES[answer.obstacle]}"
     )
 
 
@@ -113,7 +117,8 @@ def _decision(path: str, decide: Callable[[Desk, str, Visit], object]) -> None:
 
 def _correct(desk: Desk, reference: str, visit: Visit) -> Request:
     received, regulation = _day(visit, "received"), visit.text("regulation")
-    return desk.correct(reference, received=received, kind=visit.text("kind"), regulation=regulation)
+    kind, scope = visit.text("kind"), _scope(visit)
+    return desk.correct(reference, received=received, kind=kind, regulation=regulation, scope=scope)
 
 
 _decision("resolve", lambda desk, name, visit: desk.resolve(name, *visit.lines("subject_ids")))
@@ -129,6 +134,15 @@ def _run(visit: Visit, **options: Any) -> Answer | None:
     """Preview or run the form's request. Return None if it is closed."""
     desk, resolver = visit.governor.requests, configured_resolver(visit.config)
     return next(desk.run([visit.text("reference")], resolver=resolver, **options), None)
+
+
+def _scope(visit: Visit) -> str | None:
+    """Return the form's scope. Its field is hidden for the other kinds, and may hold an earlier choice."""
+    if visit.text("kind") != RequestKind.SCOPE:
+        return None
+    if not visit.scope:
+        raise InvalidInputError("say whether the id is of a session, an agent, an app or an organisation")
+    return visit.scope
 
 
 def _day(visit: Visit, name: str) -> date | None:

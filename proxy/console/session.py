@@ -21,6 +21,7 @@ from ...ledger.transaction import Transaction, View
 ROOT = "/v1/wrap/console"
 LIFETIME = 8 * 3600
 SESSION_COOKIE, _BROWSER_COOKIE = "quietus_session", "quietus_browser"
+_DRAFT_COOKIE = "quietus_draft"
 _PURPOSE = "console session"
 _ENDED = "console", "ended sessions"
 
@@ -67,6 +68,14 @@ class Session:
         expected = [self.csrf, self._csrf("")] if signing_in else [self.csrf]
         return own_page and csrf.isascii() and any(hmac.compare_digest(csrf, each) for each in expected)
 
+    @property
+    def draft(self) -> str:
+        """The sealed draft that this browser keeps for this page."""
+        return self._request.cookies.get(_DRAFT_COOKIE, "")
+
+    def keep_draft(self, response: Response, page: str, draft: str) -> None:
+        self._set(response, _DRAFT_COOKIE, draft, None, page)
+
     def revoke(self) -> None:
         """Have every worker refuse this cookie, and any copy of it."""
 
@@ -100,8 +109,9 @@ class Session:
     def _csrf(self, cookie: str) -> str:
         return self._ledger.lookup.digest("console form", f"{self._browser}\0{cookie}").hex()
 
-    def _set(self, response: Response, name: str, value: str, seconds: int | None) -> None:
+    def _set(self, response: Response, name: str, value: str, seconds: int | None, page: str = "") -> None:
         secure = "https" in (self._request.scope["scheme"], self._request.headers.get("x-forwarded-proto"))
         # Were the browser's mark withheld from a link, a new one would put every open form out of date.
-        site: Literal["strict", "lax"] = "strict" if name == SESSION_COOKIE else "lax"
-        response.set_cookie(name, value, seconds, path=ROOT, secure=secure, httponly=True, samesite=site)
+        site: Literal["strict", "lax"] = "lax" if name == _BROWSER_COOKIE else "strict"
+        path = f"{ROOT}{page}"
+        response.set_cookie(name, value, seconds, path=path, secure=secure, httponly=True, samesite=site)

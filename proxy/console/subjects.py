@@ -1,9 +1,8 @@
-"""The pages about one person: erasure, readmission, timeline and holds. No URL shows an id."""
+"""The pages about one person, or one scope: erasure, readmission, timeline and holds. No URL shows an id."""
 
 import json
 import secrets
 from contextlib import suppress
-from functools import partial
 
 from fastapi import Response
 
@@ -17,6 +16,10 @@ from .pages import Pages, Visit, redirect
 pages = Pages()
 
 
+def _about(visit: Visit) -> dict[str, str | None]:
+    return {"subject_id": visit.text("subject_id"), "scope": visit.scope}
+
+
 @pages.get("/erase")
 def erase_form(visit: Visit) -> Response:
     return visit.show("erase", preview=None)
@@ -24,16 +27,16 @@ def erase_form(visit: Visit) -> Response:
 
 @pages.post("/erase/preview", form="/erase")
 def ask_for_preview(visit: Visit) -> Response:
-    visit.governor.store_set.ids(visit.text("subject_id"), visit.lines("aliases"))
-    return visit.go("/erase/preview", subject_id=visit.text("subject_id"), aliases=visit.text("aliases"))
+    visit.governor.store_set.ids(visit.subject, visit.lines("aliases"))
+    return visit.go("/erase/preview", **_about(visit), aliases=visit.text("aliases"))
 
 
 @pages.get("/erase/preview")
 def preview(visit: Visit) -> Response:
-    if not (subject := visit.handed_on.get("subject_id")):
+    if not visit.handed_on.get("subject_id"):
         return erase_form(visit)
     visit.fields = visit.handed_on
-    found = visit.governor.forget(subject, aliases=visit.lines("aliases"), dry_run=True)
+    found = visit.governor.forget(visit.subject, aliases=visit.lines("aliases"), dry_run=True)
     return visit.show("erase", preview=found, form_id=secrets.token_hex(16))
 
 
@@ -43,7 +46,7 @@ def erase(visit: Visit) -> Response:
     if not (manifest := visit.text("manifest")):
         raise InvalidInputError("preview the erasure first")
     governor = visit.governor
-    subject, *aliases = governor.store_set.ids(visit.text("subject_id"), visit.lines("aliases"))
+    subject, *aliases = governor.store_set.ids(visit.subject, visit.lines("aliases"))
     derived = bool(visit.text("derived"))
 
     def forget() -> Receipt:
@@ -60,7 +63,8 @@ def erase(visit: Visit) -> Response:
             "the data has changed since your preview, so nothing was erased. This is what is there now"
         ) from None
     except LegalHoldError:
-        raise LegalHoldError("a legal hold keeps this person's data, so nothing was erased") from None
+        whose = "some of this" if visit.scope else "this person's"
+        raise LegalHoldError(f"a legal hold keeps {whose} data, so nothing was erased") from None
     return redirect("/receipt", id=receipt.certificate.certificate_id)
 
 
@@ -71,27 +75,31 @@ def readmit_form(visit: Visit) -> Response:
 
 @pages.post("/readmit", form="/readmit")
 def readmit(visit: Visit) -> Response:
-    subject = visit.text("subject_id")
+    subject = visit.subject
     visit.governor.readmit(subject)
     types = [each.type for each in visit.governor.timeline(subject) if each.type in ("fence", "readmission")]
     if types[-1:] != ["readmission"]:
         raise NotFoundError("nobody with this id is erased, so there is nothing to readmit")
-    return visit.go("/timeline", subject_id=subject, notice="Readmitted. New data can be saved for them.")
+    return visit.go("/timeline", **_about(visit), notice="Readmitted. New data can be saved for them.")
 
 
 @pages.post("/timeline", form="/timeline")
 def ask_for_timeline(visit: Visit) -> Response:
-    visit.governor.store_set.ids(visit.text("subject_id"))
-    return visit.go("/timeline", subject_id=visit.text("subject_id"))
+    visit.governor.store_set.ids(visit.subject)
+    return visit.go("/timeline", **_about(visit))
 
 
 @pages.get("/timeline")
 def timeline(visit: Visit) -> Response:
     if visit.problem or not (subject := visit.handed_on.get("subject_id")):
         return visit.show("timeline", events=None)
-    events = visit.governor.timeline(subject)
-    fetch = partial(visit.governor.receipt, subject_id=subject)
-    receipts = {each.id: fetch(each.id) for each in events if each.type == "receipt" and each.id}
+    visit.fields = visit.handed_on
+    events, subject = visit.governor.timeline(visit.subject), None if visit.scope else subject
+    receipts = {
+        each.id: visit.governor.receipt(each.id, subject if each.type == "receipt" else None)
+        for each in events
+        if each.type in ("receipt", "scope_erasure") and each.id
+    }
     return visit.show("timeline", events=events, receipts=receipts, words=event_words, subject=subject)
 
 
@@ -107,7 +115,9 @@ def holds(visit: Visit) -> Response:
 @pages.post("/holds", form="/holds")
 def place_hold(visit: Visit) -> Response:
     subject, tag = visit.text("subject_id") or None, visit.text("tag") or None
-    hold = visit.governor.holds.add(subject, tag=tag, reason=visit.text("reason"), repeat=False)
+    hold = visit.governor.holds.add(
+        subject, tag=tag, reason=visit.text("reason"), repeat=False, scope=visit.scope
+    )
     if hold.data_found is False:
         return visit.go("/holds", warning=NOBODY_FOUND)
     return visit.go("/holds", notice=f"The hold {hold.id} is in force.")

@@ -2,6 +2,7 @@
 
 import re
 
+from ...governance.errors import MemoryChangedError
 from ...governance.requests.answers import Obstacle
 from ...ledger import LedgerUnavailableError, NotGenuineError, QuietusError
 
@@ -19,12 +20,20 @@ OBSTACLES = {
     Obstacle.NEVER_HELD: "No store has ever held this id. Check its spelling, or close the request.",
     Obstacle.NOT_ALL_READ: "Nothing was found, but a store could not be read.",
     Obstacle.HELD: "A legal hold keeps this person's data, so the erasure must wait.",
-    Obstacle.WAITS: "The same person asked for a copy of their data first, and erasing would empty it.",
+    Obstacle.WAITS: "The same person asked for a copy of their data, or for who read it, first. "
+    "Erasing would empty that.",
     Obstacle.READMITTED: "The person has come back since this erasure began. To erase them again, "
     "say again who the request is about.",
     Obstacle.NOT_VERIFIED: "Not every copy is shown to be gone. The receipt says why, and what to do.",
     Obstacle.EXPORT_INCOMPLETE: "A store could not be read in full, so there is no export yet.",
     Obstacle.EXPORT_WAITS: "The export waits for you to review it.",
+    Obstacle.NEEDS_CORRECTION: "It waits for you to find the memory, and to say what is right.",
+    Obstacle.NEEDS_MEMORIES: "It waits for you to choose the memories to erase.",
+    Obstacle.NEEDS_REVIEW: "It waits for you to review the mentions.",
+    Obstacle.NEEDS_INFERRED_REVIEW: "It waits for you to review the memories drawn from group chats.",
+    Obstacle.READS_NOT_LOGGED: "Reads are not recorded here. Ask whoever runs Quietus, or refuse the request "
+    "with that ground.",
+    Obstacle.UNSUPPORTED: "These stores cannot do what it asks. Ask whoever runs Quietus.",
 }
 
 
@@ -38,4 +47,6 @@ def plain(message: str) -> str:
 def plain_error(error: QuietusError) -> str:
     if isinstance(error, NotGenuineError):  # The console checks nothing but its own ledger.
         return "Part of the ledger cannot be read, and it may be damaged. Ask whoever runs Quietus."
+    if isinstance(error, MemoryChangedError):
+        return "The memory has changed since you opened it, so nothing was replaced. Read it again below."
     return plain(str(error)) + " Ask whoever runs Quietus." * isinstance(error, LedgerUnavailableError)

@@ -2,17 +2,12 @@ import shutil
 
 import pytest
 
-from kit.console import DESKTOP, Officer
+from kit.console import DESKTOP, signed_in
 from kit.mem0 import open_mem0, shut
 from kit.needs import missing
-from kit.sidecar import serve_asgi
 from kit.stores import Store
 from quietus.governance import Governor
-from quietus.governance.auth import Access, Role
 from quietus.governance.config.model import Config
-from quietus.proxy.app import Sidecar
-from quietus.proxy.metrics import Metrics
-from quietus.proxy.settings import ServeSettings
 
 
 @pytest.fixture
@@ -38,14 +33,9 @@ def officer(tmp_path, page, config):
     memory, crm = open_mem0(tmp_path / "mem0"), Store()
     with (
         Governor(tmp_path / "ledger", {"memories": memory, "crm": crm}) as governor,
-        serve_asgi(Sidecar(governor, ServeSettings(config=config), {}, Metrics())) as url,
+        signed_in(page, governor, tmp_path, config=config) as officer,
     ):
-        officer = Officer(page, url, tmp_path)
-        officer.governor, officer.memory, officer.crm = governor, memory, crm
-        officer.token = Access(governor.ledger).create("dpo", Role.ADMIN)
-        officer.open()
-        officer.fill("Admin token", officer.token)
-        officer.press("Sign in")
+        officer.memory, officer.crm = memory, crm
         yield officer
         for gate in crm.gates.values():
             gate.open()

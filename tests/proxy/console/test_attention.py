@@ -1,7 +1,6 @@
 """The first page, receipts and their remedies, safe actions and sessions, in Chromium."""
 
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import date, timedelta
 
@@ -9,6 +8,7 @@ import httpx
 import pytest
 
 from kit.api import entries
+from kit.console import cookies, double_click
 from kit.stores import Gate, Store
 from quietus.governance.attention.health import note_job
 from quietus.proxy.console.session import ROOT
@@ -25,20 +25,6 @@ def preview(officer, subject):
 
 def show(officer, receipt):
     officer.open(f"/receipt?id={receipt.certificate.certificate_id}")
-
-
-def cookies(officer):
-    return {each["name"]: each["value"] for each in officer.page.context.cookies()}
-
-
-def double_click(officer, button):
-    """Send the button's form twice at once, and return where each answer leads."""
-    action, fields = officer.page.get_by_role("button", name=button, include_hidden=True).evaluate(
-        "button => [button.form.action, Object.fromEntries(new FormData(button.form))]"
-    )
-    with httpx.Client(cookies=cookies(officer), timeout=60) as client, ThreadPoolExecutor() as pool:
-        answers = list(pool.map(lambda _: client.post(action, data=fields), range(2)))
-    return [officer.url + each.headers["location"] for each in answers]
 
 
 def test_the_first_page_shows_what_needs_attention_until_it_is_put_right(officer):

@@ -40,6 +40,8 @@ PAGES = [
     "/certificate.json",
     "/vendor-request",
     "/vendor-request.txt",
+    *("/person", "/restrictions", "/memories", "/chosen-memories", "/memory"),
+    *("/mentions", "/requests/mentions", "/inferred", "/reads"),
 ]
 STEPS = [
     f"/request/{step}"
@@ -57,6 +59,8 @@ FORMS = [
     "/timeline",
     "/holds",
     "/holds/release",
+    *("/person", "/restrictions", "/restrictions/lift", "/memories", "/memories/preview", "/memories/erase"),
+    *("/memory", "/mentions", "/mentions/review", "/inferred"),
 ]
 
 
