@@ -208,9 +208,9 @@ class Recorder:
             dropped, self._dropped = self._dropped, []
         for each in dropped:
             self._number += 1
-            name, times = f"{self._session}.{self._number}", (log_time(each.first), log_time(each.last))
-            gap = {"reason": BUFFER_FULL, "store": self._store, "start": times[0], "end": times[1]}
-            self._waiting.append(partial(append_gap, name=name, count=each.count, **gap))
+            name, start, end = f"{self._session}.{self._number}", log_time(each.first), log_time(each.last)
+            gap = partial(append_gap, name=name, reason=BUFFER_FULL, store=self._store, start=start, end=end)
+            self._waiting.append(partial(gap, count=each.count))
         for part in parts:
             self._number += 1
             through = now if part is parts[-1] else self._through

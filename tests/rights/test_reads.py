@@ -283,6 +283,18 @@ def test_every_read_of_real_mem0_is_recorded(tmp_path, location, seal):
 
 
 @pytest.mark.slow
+def test_a_row_that_a_subject_field_makes_someones_is_in_their_reads_too(tmp_path, folder):
+    real = open_mem0(tmp_path / "mem0")
+    with logged(folder, real, subject_fields=["actor_id"]) as (memory, asked):
+        said = [{"role": "user", "name": "alice", "content": "I am pregnant"}]
+        [made] = memory.add(said, user_id="group", infer=False)["results"]
+        memory.get_all(filters={"user_id": "group"})
+        for who in "alice", "group":
+            assert [each.memory_ids for each in asked.reads(who)] == [(made["id"],)]
+    shut(real)
+
+
+@pytest.mark.slow
 def test_an_async_read_has_its_own_tasks_actor(tmp_path, folder):
     async def search(memory, actor):
         with provenance(actor=actor):

@@ -3,6 +3,7 @@
 import json
 from datetime import date
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -202,3 +203,9 @@ def test_a_bundle_without_the_new_entries_needs_no_newer_verifier(real, bundle):
     report = bundle(asked)
     assert (report["version"], report["attention"]["overdue"]) == (1, 1)
     assert rows(report, "erasures.requests", "kind") == [("correction",)]
+
+
+def test_a_bundle_of_version_4_is_derived_byte_for_byte():
+    kept = Path(__file__).parents[1] / "fixtures/evidence-v4"
+    assert "\nversion 4\n" in (kept / "bundle/manifest").read_text()
+    assert verify_evidence(kept / "bundle", (kept / "key").read_text()).attention["still_present"] == 1
