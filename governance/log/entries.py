@@ -307,6 +307,11 @@ class SignedScope(Struct, frozen=True):
     people: int
 
 
+class SignedReview(Struct, frozen=True):
+    terms: str | None
+    """A commitment. None if the review was of inferred memories."""
+
+
 class ReceiptEntry(LogEntry, frozen=True):
     version: int
     id: str
@@ -337,6 +342,7 @@ class ReceiptEntry(LogEntry, frozen=True):
     ids: tuple[SignedId, ...] = ()
     scrubs: tuple[CitedScrub, ...] = ()
     sealing: SealingReport | None = None
+    review: SignedReview | None = None
     correction: SignedCorrection | None = None
     scope: SignedScope | None = None
 
@@ -354,6 +360,10 @@ class ReceiptEntry(LogEntry, frozen=True):
     def is_of_erasure(self) -> bool:
         """Whether it is the receipt of a whole subject's erasure, or of a recheck of one."""
         return self.of == Kind.ERASURE
+
+    @property
+    def is_of_mentions(self) -> bool:
+        return bool(self.review and self.review.terms)
 
     @property
     def is_of_subject(self) -> bool:

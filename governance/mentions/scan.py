@@ -57,9 +57,9 @@ def scan_for(
     if not (found := find(chosen, sought, timeout)):
         return []
     gaps = gaps_of(chosen, found[0], every_store=store is None)
-    doubts = [doubt for classes in found[0].classes.values() for doubt in classes.values()]
+    doubts = [next(iter(each.values()), None) for each in found[0].classes.values()]  # On the memories.
     if all(each and each.code in _NOTHING_READ for each in doubts) and not any(e.hits for e in found):
-        raise StoreFailedError(f"nothing could be searched: {' '.join(gaps)}")
+        raise StoreFailedError(f"no memories could be searched: {' '.join(gaps)}")
     if gaps:
         logger.warning("the search for mentions could not read everything: %s", " ".join(gaps))
     record_shown([hit for each in found for hit in each.hits])

@@ -135,7 +135,7 @@ def sign(
     every_store: bool,
     extra: Mapping[str, Any],
 ) -> Receipt:
-    stores, terms, actor = list(reviewed.after.classes), reviewed.terms, actor_fields()
+    terms, actor = reviewed.terms, actor_fields()
     cited = [each.certificate.certificate_id for each in reviewed.receipts[:_MOST_CITED]]
     block = {**reviewed.counts, "receipts": cited, "terms": signed_terms(terms.folded) if terms else None}
     keys = sorted(hit.mention.key for hit in reviewed.before.hits)
@@ -144,7 +144,7 @@ def sign(
     def file(transaction: Transaction) -> Receipt:
         decision = _decide(transaction, reviewed, every_store)
         reports, trail = _reports(decision, reviewed), read_trail(transaction, person.refs)
-        earlier = [each.id for each in of_type(trail, ReceiptEntry) if each.of == Kind.REVIEW]
+        earlier = [e.id for e in of_type(trail, ReceiptEntry) if e.review and e.is_of_mentions == bool(terms)]
         receipt = file_receipt(
             ledger,
             transaction,
@@ -166,7 +166,7 @@ def sign(
             },
             stores=to_builtins(reports),
             read=[],  # It has read back none of the person's own data.
-            not_covered=list(dict.fromkeys(_not_covered(transaction, stores, decision))),
+            not_covered=list(dict.fromkeys(_not_covered(transaction, reviewed, decision))),
             issued_at=_now(),
             manifest_hash=ledger.lookup.digest("manifest", json.dumps([person.refs, keys])).hex(),
             review=block,
@@ -289,10 +289,10 @@ def _explanations(reports: Sequence[StoreReport]) -> Iterator[str]:
     return (f"{name} ({', '.join(names)}) {reason}" for (name, reason), names in classes.items())
 
 
-def _not_covered(view: View, stores: Sequence[GovernedStore], decision: Decision) -> Iterator[str]:
-    yield from _NOT_COVERED
-    for store in (governed.store for governed in stores):
-        covered = _COVERED if store.scanning else _COVERED[:1]
+def _not_covered(view: View, reviewed: Reviewed, decision: Decision) -> Iterator[str]:
+    yield from _NOT_COVERED if reviewed.terms else ()
+    for store in (governed.store for governed in reviewed.after.classes):
+        covered = () if not reviewed.terms else _COVERED if store.scanning else _COVERED[:1]
         yield from (name for name in store.not_covered if name not in covered)
     yield from ["retired_instances"] * decision.relies_on_retirement
     yield from ["ephemeral_instances"] * decision.relies_on_ephemeral

@@ -18,7 +18,7 @@ def later_receipts(entry: ReceiptEntry, trail: Sequence[LogEntry]) -> list[Recei
 
     def covers(other: ReceiptEntry) -> bool:
         if Kind.REVIEW in (entry.of, other.of):  # That is about other subjects' data.
-            return entry.of == other.of
+            return (entry.of, entry.is_of_mentions) == (other.of, other.is_of_mentions)
         if other.is_of_erasure:
             return True
         if other.of == Kind.STORE_DELETE:

@@ -357,6 +357,21 @@ def test_an_async_client_is_reviewed_from_a_thread(tmp_path):
 
 
 @slow
+def test_a_review_of_inferred_memories_says_nothing_of_mentions(raw, tmp_path):
+    memory = wrap(raw, ledger=tmp_path / "ledger", subject_fields=["actor_id"])
+    g = governor(memory)
+    remember(memory, "bob", "Knows Alice Meier")
+    unfinished = g.review_mentions("alice", NAME, {})
+
+    receipt = g.review_inferred("alice", {})
+
+    assert (receipt.verdict, receipt.follows) == ("verified", None)
+    assert "mentions_in_other_subjects" in receipt.not_covered
+    assert "nor a search for their name" in g.certificate(receipt.certificate.certificate_id)
+    assert [each.receipt for each in g.attention()] == [unfinished.certificate.certificate_id]
+
+
+@slow
 def test_a_restricted_bystander_is_still_reviewed(plain):
     g = governor(plain)
     remember(plain, "bob", "Knows Alice Meier")

@@ -24,6 +24,22 @@ _HEADLINES = {
         f"Some records still mention this person, and no reviewer has chosen to keep them. {_NO_PROOF}",
     ),
 }
+_OF_INFERRED = {
+    Verdict.VERIFIED: (
+        "Certificate of review: records made from this person's words",
+        "The systems below had made records from conversations in which this person spoke. A person reviewed "
+        "each one. Afterwards, none was found but those that the reviewer kept. This was not the erasure of "
+        "the person's own data, nor a search for their name.",
+    ),
+    Verdict.UNKNOWN: (
+        "Review not confirmed",
+        "Not everything could be checked, so records made from this person's words may remain.",
+    ),
+    Verdict.STILL_PRESENT: (
+        "Review not finished: records are still present",
+        "Some records made from this person's words remain, and no reviewer has chosen to keep them.",
+    ),
+}
 COUNTS = {
     "found": "Records found",
     "redacted": "Name taken out",
@@ -41,11 +57,11 @@ def signed_terms(folded: Iterable[str]) -> str:
 
 
 def wording(block: Mapping[str, Any], verdict: Verdict) -> Wording:
-    title, meaning = _HEADLINES[verdict]
+    title, meaning = (_HEADLINES if block["terms"] else _OF_INFERRED)[verdict]
     sentences = ["“Found after” above counts only the records that the reviewer did not keep."]
     if kept := block["kept"]:
         title += f", {kept} kept" if verdict is Verdict.VERIFIED else ""
-        sentences.append("The records that were kept still mention this person. Ask the issuer why.")
+        sentences.append("The records that were kept are still there. Ask the issuer why.")
     if block["terms"]:
         sentences.append(
             "The words that were searched for are not kept. The signed record has a fingerprint of them, by "

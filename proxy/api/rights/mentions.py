@@ -25,6 +25,7 @@ from ..inputs import AboutSubject, Body
 from ..work import TheGovernor, to_its_end
 
 router = APIRouter(tags=["mentions"])
+_NOTHING_READ = documented({502: "No store could be searched."})
 
 
 class Sought(AboutSubject):
@@ -33,7 +34,7 @@ class Sought(AboutSubject):
 
 class SearchOptions(Body):
     store: str | None = Field(None, description="A store's name. By default, every store.")
-    timeout: float = Field(SCAN_TIMEOUT, ge=0, le=MAX_TIMEOUT, description="Seconds, for each pass.")
+    timeout: float = Field(SCAN_TIMEOUT, ge=1, le=MAX_TIMEOUT, description="Seconds, for each pass.")
 
 
 class MentionSearch(Sought, SearchOptions):
@@ -59,7 +60,7 @@ class FoundMentions(BaseModel):
     gaps: list[str] = Field(description="What could not be read, and may hold more hits.")
 
 
-@router.post("/v1/wrap/mentions")
+@router.post("/v1/wrap/mentions", responses=_NOTHING_READ)
 async def mentions(
     actor: Admin, governor: TheGovernor, body: MentionSearch, response: Response
 ) -> FoundMentions:
@@ -68,7 +69,7 @@ async def mentions(
     return _found(await to_its_end(governor, actor, partial(governor.mentions, **body.model_dump())))
 
 
-@router.post("/v1/wrap/mentions/batch")
+@router.post("/v1/wrap/mentions/batch", responses=_NOTHING_READ)
 async def mentions_of(
     actor: Admin, governor: TheGovernor, body: MentionSearches, response: Response
 ) -> list[FoundMentions]:
