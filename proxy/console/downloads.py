@@ -6,11 +6,16 @@ from fastapi import Response
 
 from ...governance import InvalidInputError
 from ...governance.config.deployment import configured_resolver
+from ...governance.requests.answers import Obstacle
+from ...governance.requests.decisions import RequestConflictError
 from ...governance.requests.exports import RequestExport
+from ...governance.requests.kinds.documents import has_read_log
+from ...governance.requests.model import RequestKind
 from ...governance.requests.papers import file_stem
 from ...governance.requests.reads_report import ReadsReport
 from ...governance.validation import DEFAULT_TIMEOUT
 from .pages import Pages, Visit, download
+from .words import OBSTACLES
 
 pages = Pages()
 
@@ -58,6 +63,9 @@ def vendor_request_as_text(visit: Visit) -> Response:
 
 @pages.get("/export")
 def review(visit: Visit) -> Response:
+    request = visit.governor.requests.get(visit.text("reference"))
+    if request.kind is RequestKind.READS and not has_read_log(visit.governor.ledger):
+        raise RequestConflictError(OBSTACLES[Obstacle.READS_NOT_LOGGED])
     found = _export(visit).review()
     if isinstance(found.export, ReadsReport):
         return visit.show("rights/reads_report", found=found)

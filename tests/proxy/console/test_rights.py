@@ -1,13 +1,16 @@
 """The other requests in Chromium, over real Mem0."""
 
+import html
 import json
+import re
 import secrets
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from kit.console import Browser, double_click, signed_in
+from kit.console import JARGON, Browser, double_click, hidden, signed_in, worker
 from kit.mem0 import files_holding, open_mem0, shut
+from kit.stores import Store
 from quietus.governance import Governor, provenance
 from quietus.proxy.console.session import ROOT
 from quietus.proxy.console.state import opened_state
@@ -308,10 +311,34 @@ def test_reads_are_shown_with_their_gaps_and_a_download_answers_the_request(offi
     assert officer.governor.requests.get("R-1").status == "done"
 
 
-def test_a_draft_opens_only_in_the_sign_in_that_made_it(officer):
-    with Browser(officer.url) as one, Browser(officer.url) as other:
-        for each in one, other:
-            each.submit("/sign-in", token=officer.token)
+def test_a_draft_opens_only_in_the_browser_that_made_it(tmp_path):
+    with worker(tmp_path, Store(), no_auth=True) as one, Browser(one.base_url) as other:
         page = one.submit("/memories", subject_id="ada", query="asthma")
         other.cookies.set("quietus_draft", one.cookies["quietus_draft"], path=f"{ROOT}/memories")
         assert ("asthma" in page.text, "asthma" in other.get(page.url).text) == (True, False)
+
+
+def test_what_a_store_cannot_do_is_said_plainly(tmp_path):
+    def says(page, words):
+        shown = html.unescape(re.sub("<[^>]+>", " ", page.text))
+        assert words in shown
+        assert not JARGON.search(shown), shown
+
+    with worker(tmp_path, Store(), no_auth=True) as dpo:
+        dpo.store.add("tea", user_id="ada")
+        links = re.findall(
+            r'class="button" href="([^"]+)">(.+?)<', dpo.submit("/person", subject_id="ada").text
+        )
+        pages = {label: dpo.get(html.unescape(link)) for link, label in links}
+        says(pages["Who read it"], "Reads are not recorded")
+        says(pages["Group chats"], "Speakers are not recorded")
+        memory = dpo.get(html.unescape(re.search(r'href="([^"]+)">Correct', pages["Memories"].text)[1]))
+        form = {name: html.unescape(hidden(memory, name)) for name in ("subject_id", "memory_id", "seen")}
+        says(dpo.submit("/memory", text="coffee", **form), "cannot")
+        says(dpo.submit("/mentions", subject_id="bob", terms="tea"), "only one known person at a time")
+        says(dpo.submit("/mentions", subject_id="bob", terms="?!"), "must have a letter")
+        says(dpo.submit("/erase/preview", subject_id="s1", scope="run_id"), "cannot find all")
+        dpo.governor.requests.submit("R-1", "ada", kind="reads")
+        says(dpo.open("/export", reference="R-1"), "Reads are not recorded")
+        dpo.store.throw = {"get_all"}
+        says(dpo.submit("/memories", subject_id="ada"), "The store main")
