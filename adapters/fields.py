@@ -32,7 +32,8 @@ def people_in(row: Row, fields: Collection[str]) -> set[str]:
 def messages_in(arguments: Row) -> list[Row]:
     messages = arguments.get("messages")
     listed = messages if isinstance(messages, list | tuple) else [messages]
-    return [{"content": each} if isinstance(each, str) else each for each in listed if _is_message(each)]
+    rows = ({"content": each} if isinstance(each, str) else each for each in listed)
+    return [each for each in rows if isinstance(each, Mapping)]
 
 
 def scope_of(row: Row) -> dict[str, str]:
@@ -119,7 +120,3 @@ class Fields(ABC):
     def speaks_elsewhere(self, person: str, own_ids: Collection[str]) -> bool:
         """Whether a row of another user's has the person as its speaker. One quick look, with no proof."""
         return False
-
-
-def _is_message(value: object) -> bool:
-    return isinstance(value, str | Mapping)

@@ -62,6 +62,10 @@ def poll(
         fields = outcome_fields(transaction, intent, outcome)
         append_outcome(transaction, intent, outcome.status, ended=True, **fields)
 
+    def record_all(transaction: Transaction) -> None:
+        for each in intents:
+            record(transaction, each)
+
     if reopen or not running:
-        ledger.commit(lambda transaction: [record(transaction, each) for each in intents])
+        ledger.commit(record_all)
     return result

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from compatibility.releases import THIS_PYTHON as today
 
+from kit.mem0 import open_mem0
 from kit.stores import Store
 from quietus.wrap import governor, verify_receipt, wrap
 
@@ -66,6 +67,19 @@ def test_the_released_verifier_accepts_todays_receipts(release, rotated):
         assert check(release, receipt, key, status=KINDS[name][2]) == receipt, name
     altered = {**receipts["unknown"], "verdict": "verified"}
     assert check(release, altered, key, status=1)["error"]["code"] == "not_genuine"
+
+
+def test_the_released_verifier_accepts_a_speakers_receipts_and_the_release_cannot_issue_one(
+    release, tmp_path
+):
+    memory = wrap(open_mem0(tmp_path / "mem0"))
+    with governor(memory) as g:
+        memory.add([{"role": "user", "name": "ann", "content": "tea"}], user_id="room")
+        key, seen = str(g.ledger.verifier_key), memory.forget("ann").to_dict()
+        waiting = wrap(memory, subject_fields=["actor_id"]).forget("ann").to_dict()
+    assert "rows_under_actor_id" in check(release, seen, key, status=5)["not_covered"]
+    assert check(release, waiting, key, status=3) == waiting
+    assert "Upgrade Quietus" in release.json("verify", status=1)["error"]["message"]
 
 
 @pytest.mark.parametrize("rotated", [False, True], ids=["first key", "rotated key"])

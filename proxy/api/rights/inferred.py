@@ -1,6 +1,7 @@
 """Reviewing what was inferred from calls in which a person spoke. Each route needs the role `admin`."""
 
 from functools import partial
+from typing import Any
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
@@ -49,5 +50,5 @@ async def inferred(
 )
 async def review_inferred(actor: Admin, governor: TheGovernor, body: InferredReview) -> JSONResponse:
     """Erase or keep each. Return a new receipt of the person's erasure or, before one, the review's."""
-    options = body.model_dump() | {"decisions": reviews_of(body.decisions)}
+    options: dict[str, Any] = body.model_dump() | {"decisions": reviews_of(body.decisions)}
     return by_verdict(await to_its_end(governor, actor, partial(governor.review_inferred, **options)))
