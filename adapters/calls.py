@@ -83,7 +83,7 @@ class Call:
     arguments: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
     """Of a method that adds: its arguments by name. Only the adapter's own `fields` reads them."""
     scopes: tuple[FieldValue, ...] | None = None
-    """The scopes that the call adds to, or the one that it deletes whole. None if the adapter cannot say."""
+    """The scopes that the call adds to. None if the adapter cannot say."""
 
 
 @dataclass(frozen=True, slots=True)

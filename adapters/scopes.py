@@ -1,7 +1,8 @@
 """Scopes other than the user: all that has one value in one field, such as a session or an organisation."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ class ScopeQuery:
     """Whether what was stored for a user at a time was written in this scope. None if nobody knows."""
     outside: Callable[[Collection[str]], set[str]] = lambda ids: set()
     """Takes memory ids, and returns those that the ledger shows never to have been in this scope."""
-    owners: dict[ObjectId, str | None] = field(default_factory=dict)
+    owners: dict[ObjectId, str | None] = dataclasses.field(default_factory=dict)
     """The user of each object that a read has shown, or None if it has none. The adapter fills it."""
 
     def is_in(self, row: Mapping[str, Any]) -> bool:

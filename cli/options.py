@@ -22,3 +22,9 @@ AliasesOption = Annotated[
     list[str] | None, Option("--alias", metavar="ID", help="Another id of this person. Repeatable.")
 ]
 RequestedByOption = Annotated[str, Option(metavar="NAME", help="Who asked, for the receipt.")]
+ScopeOption = Annotated[
+    str | None,
+    Option(
+        "--scope", metavar="FIELD", help="ID is no user, but this field's value: run_id, agent_id, org_id..."
+    ),
+]

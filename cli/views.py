@@ -66,7 +66,9 @@ def show_receipt(out: Output, receipt: Receipt) -> None:
         out.line(
             "The read-back was empty, but this is not an erasure's receipt. For one, forget the subject."
         )
-    out.line("Subject: ", certificate.subject_id or "(not named in this copy)")
+    out.line("Scope: " if receipt.scope else "Subject: ", receipt.subject or "(not named in this copy)")
+    if scope := receipt.features.get("scope"):
+        out.line(f"People touched: {scope['people']:,}. They keep their other data.")
     _show_ids(out, receipt.ids, receipt.warning)
     if certificate.requested_by:
         out.line("Requested by: ", certificate.requested_by)
@@ -101,7 +103,7 @@ def show_receipts(out: Output, receipts: Sequence[Receipt]) -> None:
         [
             (
                 c.issued_at,
-                c.subject_id,
+                receipt.subject,
                 "probe" if receipt.probe else receipt.kind,
                 outcome(receipt),
                 c.certificate_id,
@@ -123,6 +125,11 @@ def show_preview(out: Output, preview: Preview) -> None:
         )
         show_reasons(out, store)
     _show_derived(out, preview.derived)
+    if preview.people is not None:
+        out.line()
+        out.line(f"People touched: {len(preview.people):,}. They keep their other data.")
+        for person in preview.people:
+            out.line("  ", person)
     out.line()
     if preview.holds:
         out.line(styled("A legal hold would refuse this erasure: ", "bold"), _listed(preview.holds))

@@ -28,7 +28,7 @@ from .receipts.receipt import Receipt
 from .stores.governed import GovernedStore
 from .stores.person import Person
 from .stores.store_set import OnDelete, StoreSet
-from .subjects import in_scope, subject_text
+from .subjects import subject_text
 from .tracing import span
 from .validation import DEFAULT_TIMEOUT
 
@@ -65,16 +65,6 @@ class InterceptedCall:
             with acting_as(actor=actor):
                 self._run = ErasureRun(stores, scope, DEFAULT_TIMEOUT, [governed])
             prepare_for_callers_delete(self._run, Kind.ERASURE if self._mode is OnDelete.FORGET else scope.of)
-        elif (
-            call.effect is Effect.DELETE and self._mode is not OnDelete.OBSERVE and (whole := _scope_of(call))
-        ):
-            self._mode = OnDelete.PURGE  # Only `forget` fences an agent: an application goes on using its id.
-            scope = Scope.store_delete(
-                Person.named(stores.ledger, (), [whole]), actor or "system", purges=True
-            )
-            with acting_as(actor=actor):
-                self._run = ErasureRun(stores, scope, DEFAULT_TIMEOUT, [governed])
-            prepare_for_callers_delete(self._run, scope.of)
         elif call.effect is Effect.DELETE and not call.objects and call.selection is None:
             _list_before_delete(stores, governed, call)
         with span("admit", store=governed.name, effect=call.effect):
@@ -174,14 +164,6 @@ def _with_owner(governed: GovernedStore, call: Call) -> Call:
         with suppress(Exception):  # The call itself will tell its caller what is wrong with the store.
             return replace(call, subjects=tuple(filter(None, governed.store.owners(call.objects).values())))
     return call
-
-
-def _scope_of(call: Call) -> str | None:
-    """Return the scope that the call deletes whole."""
-    with suppress(InvalidSubjectError):
-        for field, value in call.scopes or ():
-            return subject_text(in_scope(value, field))
-    return None
 
 
 def _names_one_person(call: Call) -> bool:

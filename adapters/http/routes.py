@@ -11,7 +11,7 @@ from typing import Any
 
 import jmespath
 
-from ..calls import Call, Effect, ObjectId
+from ..calls import Call, Effect, FieldValue, ObjectId
 from .messages import Request, UnreadableRequest
 
 _SAFE = ("GET", "HEAD", "OPTIONS")
@@ -31,6 +31,8 @@ class Route:
     queued: bool = False
     """The store may answer before it has done the work."""
     anybody: bool = False
+    reads_body: bool = False
+    """Its scopes are in its body, though none of the expressions above is."""
     refine: Callable[[Call, "Reading"], Call] | None = None
     """Adjusts the call, for a route whose effect depends on its arguments."""
 
@@ -70,14 +72,20 @@ class Reading:
 
 class RouteTable:
     def __init__(
-        self, routes: Iterable[Route], *, subject_field: str = "user_id", idempotent: bool = False
+        self,
+        routes: Iterable[Route],
+        *,
+        subject_field: str = "user_id",
+        idempotent: bool = False,
+        scopes: Callable[[Reading], Iterable[FieldValue]] | None = None,
     ) -> None:
         """Index the routes.
 
         A request that matches no route is an unclassified write, whose subject is in `subject_field`, if
         it has one. An `idempotent` store applies the retries under one `Idempotency-Key` at most once.
+        `scopes` gives the scopes other than the user to which a request adds.
         """
-        self._idempotent = idempotent
+        self._idempotent, self._scopes = idempotent, scopes
         self._routes: dict[tuple[str, int], list[tuple[list[str], Route]]] = defaultdict(list)
         self._literal: dict[tuple[str, ...], Route] = {}
         for route in routes:
@@ -132,13 +140,15 @@ class RouteTable:
             anybody=route.anybody or route.effect is Effect.RESET,
             retry_key=request.headers.get("idempotency-key") if self._idempotent else None,
             reading=reading,
+            scopes=tuple(self._scopes(reading)) if self._scopes and route.effect.adds else None,
         )
         if route.effect is Effect.DELETE_SUBJECT and len(call.subjects) > 1:
             call = replace(call, effect=Effect.DELETE)
         return route.refine(call, reading) if route.refine else call
 
     def _bodies(self, route: Route, request: Request) -> list[Any]:
-        if not any("body" in place for place in (*route.subjects, *route.objects, *route.makes)):
+        places = (*route.subjects, *route.objects, *route.makes)
+        if not (route.reads_body or any("body" in place for place in places)):
             return [None]
         try:
             return request.bodies()

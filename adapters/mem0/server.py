@@ -16,17 +16,19 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..answers import Hit, objects_made, scores_in
-from ..calls import Call, Effect, ObjectId, Outcome, Status, as_minted
+from ..calls import Call, Effect, FieldValue, ObjectId, Outcome, Status, as_minted
 from ..copies import Attribute, CopyClass, Doubt, ForMany, ReadResult, SubjectQuery, UnclaimedRow
 from ..http.api import Api, StrangeAnswer, having, rows
 from ..http.routes import Reading, Route, RouteTable, administration, reads
 from ..http.store import RoutedStore
+from ..scopes import ScopeCopies, ScopeQuery, unfilterable
 from ..store import NOT_COVERED, Owners
 from . import files, old_versions, turns
 from .history import History
 from .marks import Mem0Collection, digest
 from .read_rules import SERVER_READS
-from .scopes import SCOPE_FIELDS
+from .scope_history import ScopeHistory
+from .scopes import SCOPE_FIELDS, scopes_of
 
 LONGEST_LIST = 1000
 _MOST_SCANNED = 10_000  # `GET /entities` looks at no more memories than this.
@@ -74,9 +76,13 @@ def _deleting(call: Call, scope: Mapping[str, str]) -> Call:
     return replace(call, effect=Effect.DELETE, anybody=not user, selection=scope)
 
 
+def _scopes_in(reading: Reading) -> Iterator[FieldValue]:
+    return (each for body in reading.bodies if isinstance(body, dict) for each in scopes_of(body))
+
+
 ROUTES = [
     Route("POST /memories", Effect.WRITE, subjects=["body.user_id"], refine=_no_wildcard),
-    Route("PUT /memories/{memory_id}", Effect.UPDATE, objects=_BY_ID),
+    Route("PUT /memories/{memory_id}", Effect.UPDATE, objects=_BY_ID, reads_body=True),
     Route("DELETE /memories/{memory_id}", Effect.DELETE, objects=_BY_ID),
     Route("DELETE /memories", Effect.DELETE, refine=_by_query),
     Route("DELETE /entities/{type}/{id}", Effect.DELETE, refine=_by_entity),
@@ -97,7 +103,7 @@ ROUTES = [
 class Mem0Server(RoutedStore):
     kind = "mem0-server"
     adds_in_one_request = True
-    routes, read_rules, ownerless_adds_read_anyone = RouteTable(ROUTES), SERVER_READS, True
+    routes, read_rules, ownerless_adds_read_anyone = RouteTable(ROUTES, scopes=_scopes_in), SERVER_READS, True
     delete_leaves_copies = True
     longest_list = LONGEST_LIST
     clears_turns = True
@@ -239,6 +245,36 @@ class Mem0Server(RoutedStore):
             self.api("DELETE /memories/{}", obj.id, deadline=query.deadline, absent=[404])
         return Outcome(Status.APPLIED)
 
+    def scopes_of_add(self, options: Mapping[str, Any]) -> tuple[FieldValue, ...]:
+        return scopes_of(options)
+
+    def scope_copies(self, scope: ScopeQuery) -> ScopeCopies:
+        def in_file(step: Callable[[ScopeHistory, SubjectQuery], T]) -> Callable[[SubjectQuery], T]:
+            return self._in_file(lambda history, query: step(ScopeHistory(history, scope), query))
+
+        def delete(query: SubjectQuery) -> Outcome:
+            for obj in _until(query.deadline, [each for each in scope.owners if each.kind == "memory"]):
+                self.api("DELETE /memories/{}", obj.id, deadline=query.deadline, absent=[404])
+            return Outcome(Status.APPLIED)
+
+        def claim(rows: Collection[UnclaimedRow], ours: bool) -> None:
+            ScopeHistory(self._history(None, prove=True), scope).claim(rows, ours)
+
+        memories = CopyClass("memories", partial(self._find_in_scope, scope), gives_ids=True)
+        _, *rest = self.copies()
+        if not self._history_db:
+            return ScopeCopies([memories, *rest], delete)
+        versions = in_file(lambda history, query: self._with_served(history.find_versions(query), query))
+        messages = CopyClass("messages", in_file(ScopeHistory.find_turns), in_file(ScopeHistory.purge_turns))
+        classes = [
+            memories,
+            CopyClass("history", versions, in_file(ScopeHistory.purge_versions)),
+            # Turns are tied to metadata by their times, and the server has a clock of its own.
+            messages if scope.field in SCOPE_FIELDS else unfilterable("messages"),
+            rest[-1],
+        ]
+        return ScopeCopies(classes, delete, (), in_file(ScopeHistory.unclaimed), claim)
+
     def purge_orphans(self, attribute: Attribute) -> int:
         return self._history(None, prove=True).purge_orphans(attribute) if self._history_db else 0
 
@@ -264,6 +300,26 @@ class Mem0Server(RoutedStore):
         if any(_owner(row) != query.subject for row in listed):
             raise StrangeAnswer("the server did not filter by user, and might not when it deletes")
         return ReadResult(listed, [ObjectId("memory", row["id"]) for row in listed])
+
+    def _find_in_scope(self, scope: ScopeQuery, query: SubjectQuery) -> ReadResult:
+        """List an agent's or a run's memories. Of any other field, only the recorded ones can be found."""
+        is_listed = scope.field in SCOPE_FIELDS
+        listed = self._list({scope.field: scope.value}, query.deadline) if is_listed else []
+        if not all(map(scope.is_in, listed)):
+            raise StrangeAnswer("the server did not filter by the field")
+        is_whole = is_listed and len(listed) < LONGEST_LIST
+        for key in _until(
+            query.deadline + _GRACE, () if is_whole else query.ids("memory") - {e["id"] for e in listed}
+        ):
+            if (row := self._memory(key, query.deadline)) and scope.is_in(
+                {**(row.get("metadata") or {}), **row}
+            ):
+                listed.append(row)
+            elif row:
+                query.under_other_ids.add(ObjectId("memory", key))
+        owners = {ObjectId("memory", row["id"]): _owner(row) for row in listed}
+        scope.owners.update(owners)
+        return ReadResult(listed, list(owners), None if is_listed else Doubt.CANNOT_FILTER)
 
     def _find_selected(self, query: SubjectQuery) -> ReadResult:
         ids = _until(query.deadline + _GRACE, set(map(as_minted, query.ids("memory"))))

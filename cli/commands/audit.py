@@ -12,7 +12,7 @@ from ...governance.receipts.check import MAX_RECEIPT_BYTES
 from ...governance.receipts.signed_page import SignedPage, is_page
 from ..command import Target, command
 from ..inputs import about_stamps, checked_keys, named_anchors, read_start
-from ..options import AnchorsOption, KeysOption, TsaCertOption
+from ..options import AnchorsOption, KeysOption, ScopeOption, TsaCertOption
 from ..output import Output, styled
 from ..status import Status
 from .erasure import report_receipt
@@ -86,11 +86,12 @@ def check_receipt(
     file: Annotated[str, Argument(metavar="FILE", help="The receipt, or - for standard input.")],
     keys: KeysOption,
     subject: Annotated[str | None, Option(metavar="ID", help="It must be this person's.")] = None,
+    scope: ScopeOption = None,
 ) -> None:
     """Check a receipt offline, with no ledger."""
     trusted = checked_keys(keys)
     document = read_start(file, MAX_RECEIPT_BYTES)
-    receipt = verify_receipt(document, trusted, subject_id=subject)
+    receipt = verify_receipt(document, trusted, subject_id=subject, scope=scope)
     page = SignedPage.parse(document) if is_page(document) else None
     if page:
         (out.note if out.as_json else out.line)(f"The page is genuine. It says: {'. '.join(page.says)}")

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from ...governance import Governor, Preview, Receipt, Verdict
+from ...governance import Governor, InvalidInputError, Preview, Receipt, Verdict
 from ...governance.jobs.rechecks import due, second_look, second_looks
-from ...governance.subjects import alias_texts, subject_text
+from ...governance.subjects import alias_texts, in_scope, subject_text
 from ...governance.validation import DEFAULT_TIMEOUT
 from ..command import Target, command
-from ..options import AliasesOption, OptionalSubject, RequestedByOption, Subject, TimeoutOption
+from ..options import AliasesOption, OptionalSubject, RequestedByOption, ScopeOption, Subject, TimeoutOption
 from ..output import Output
 from ..status import Status
 from ..views import show_awaiting_vendor, show_preview, show_receipt, show_receipts
@@ -24,6 +24,7 @@ def forget(
     target: Target,
     subject: Subject,
     dry_run: Annotated[bool, Option("--dry-run", help="Show what is there, and change nothing.")] = False,
+    scope: ScopeOption = None,
     aliases: AliasesOption = None,
     derived: Annotated[
         bool, Option("--derived", help="Also erase what was derived from their memories, under others.")
@@ -34,12 +35,13 @@ def forget(
     ] = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
-    """Erase a person from every store, and sign a receipt."""
+    """Erase a person or a scope from every store, and sign a receipt."""
     subject, aliases = subject_text(subject), alias_texts(aliases or ())
     with target.with_stores() as governor:
         with out.progress("Looking" if dry_run else "Erasing and reading back"):
             result = governor.forget(
                 subject,
+                scope=scope,
                 dry_run=dry_run,
                 aliases=aliases,
                 derived=derived,
@@ -59,10 +61,13 @@ def recheck(
     out: Output,
     target: Target,
     subject: OptionalSubject = None,
+    scope: ScopeOption = None,
     erase: Annotated[bool, Option("--erase", help="Erase again what has come back.")] = False,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
 ) -> None:
     """Look again for one erased person, or for all on watch."""
+    if subject is None and scope is not None:
+        raise InvalidInputError("--scope says which field an id is in: give the id too")
     deployment = target.deployment
     erase = erase or deployment.config.on_return == "erase"
     with target.with_stores() as governor:
@@ -72,7 +77,7 @@ def recheck(
                 out.note(f"Closed requests that have left the register: {expired}.")
             return
         with out.progress("Reading back"):
-            look = second_look(governor, subject, erase=erase, timeout=timeout)
+            look = second_look(governor, subject_text(in_scope(subject, scope)), erase=erase, timeout=timeout)
         if look.problem:
             out.note(look.problem)
         report_receipt(out, look.receipts[-1])
@@ -101,12 +106,15 @@ def vendor_request(
 
 
 @command(commands)
-def readmit(out: Output, target: Target, subject: Subject) -> None:
+def readmit(out: Output, target: Target, subject: Subject, scope: ScopeOption = None) -> None:
     """Let an erased person who came back write again."""
     with target.ledger_only(subject) as governor:
-        readmitted = governor.readmit(subject)
+        readmitted = governor.readmit(subject, scope=scope)
         out.document({"subject_id": subject, "readmitted": readmitted})
-        out.line(subject, " may write again." if readmitted else " was not fenced: nothing changed.")
+        out.line(
+            str(in_scope(subject, scope)),
+            " may write again." if readmitted else " was not fenced: nothing changed.",
+        )
 
 
 def report_receipt(out: Output, receipt: Receipt) -> None:

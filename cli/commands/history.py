@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 from ...governance.history.timeline import LIMIT, Event, Seal
 from ...governance.history.versions import Version
 from ..command import Target, command
-from ..options import Subject
+from ..options import ScopeOption, Subject
 from ..output import Output
 
 commands = Typer()
@@ -16,10 +16,10 @@ _HEADERS = ("Recorded", "What", "Result", "Actor", "Details")
 
 
 @command(commands)
-def timeline(out: Output, target: Target, subject: Subject) -> None:
+def timeline(out: Output, target: Target, subject: Subject, scope: ScopeOption = None) -> None:
     """List what was done to a person's data, oldest first."""
     with target.ledger_only(subject) as governor:
-        events = governor.timeline(subject)
+        events = governor.timeline(subject, scope=scope)
         out.array(event.to_dict() for event in events)
         _show(out, _HEADERS, [_row(event) for event in events], LIMIT)
 

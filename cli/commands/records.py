@@ -6,7 +6,7 @@ from typer import Option, Typer
 
 from ...ledger.tlog.entry import Entry
 from ..command import Target, command
-from ..options import OptionalSubject
+from ..options import OptionalSubject, ScopeOption
 from ..output import Output, printable
 from ..views import show_receipts
 
@@ -19,6 +19,7 @@ def receipts(
     out: Output,
     target: Target,
     subject: OptionalSubject = None,
+    scope: ScopeOption = None,
     verdict: Annotated[
         str | None, Option(metavar="V", help="Only verified, unknown, still_present or not_verified.")
     ] = None,
@@ -30,7 +31,7 @@ def receipts(
     with target.ledger_only(subject) as governor:
         with out.progress("Fetching receipts"):
             found = governor.receipts(
-                subject, verdict=verdict, newest_first=newest_first, offset=offset, limit=limit
+                subject, scope=scope, verdict=verdict, newest_first=newest_first, offset=offset, limit=limit
             )
         out.array(receipt.to_dict() for receipt in found)
         if found:

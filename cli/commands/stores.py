@@ -12,7 +12,7 @@ from ...governance.scrub.procedure import ScrubReport, ScrubStatus
 from ...governance.validation import DEFAULT_TIMEOUT
 from ...ledger import QuietusError
 from ..command import Target, command
-from ..options import TimeoutOption
+from ..options import ScopeOption, TimeoutOption
 from ..output import Output
 from ..status import Status
 
@@ -76,10 +76,12 @@ def purge_orphans(out: Output, target: Target) -> None:
 
 
 @command(commands)
-def unclaimed(out: Output, target: Target, subject: _Subject, store: _Store = None) -> None:
+def unclaimed(
+    out: Output, target: Target, subject: _Subject, store: _Store = None, scope: ScopeOption = None
+) -> None:
     """List the rows that may be a person's, or another collection's or person's."""
     with target.with_stores() as governor:
-        rows = governor.unclaimed(subject, store=store)
+        rows = governor.unclaimed(subject, store=store, scope=scope)
         out.document([row._asdict() for row in rows])
         if rows:
             out.table(["row", "class", "written", "scope", "text"], rows)
@@ -94,11 +96,12 @@ def claim(
     subject: _Subject,
     rows: Annotated[list[str], Argument(metavar="ROW...", help="From `quietus store unclaimed`.")],
     ours: Annotated[bool, Option("--ours/--not-ours", help="Whether erasures here may remove the rows.")],
+    scope: ScopeOption = None,
     store: _Store = None,
 ) -> None:
     """Say whose unclaimed rows are. This deletes nothing."""
     with target.with_stores() as governor:
-        count = governor.claim(subject, rows, ours=ours, store=store)
+        count = governor.claim(subject, rows, ours=ours, store=store, scope=scope)
         out.document({"claimed": count, "ours": ours})
         out.line(f"Recorded as {'ours' if ours else 'not ours'}: {count}. Now forget again.")
 

@@ -128,18 +128,22 @@ def _item(
         users = [each.id for each in fetch_receipt(ledger, view, entry).ids if each.id]
         ids = vendor_ids(view, entry, part.instance)
     named = {copy.name: ids.objects.get(copy.name, []) for copy in part.remaining}
-    if not (any(named.values()) or (users and entry.is_of_erasure)):
+    is_whole_user = entry.is_of_erasure and not entry.scope
+    if not (any(named.values()) or (users and is_whole_user)):
         return []
     project = ids.project or project_at(place_of(part.instance))
     where = _quoted(project) if project else "not recorded. Ask us before you delete"
     lines = [f"Our reference: {entry.id}", f"Organization and project: {where}"]
-    lines += [f"User id: {_quoted(each)}" for each in users]
-    if entry.is_of_erasure:
+    lines += [f"User id: {_quoted(each)}" for each in users if not entry.scope]
+    if entry.scope:
+        lines += [f"Scope: {_quoted(each)}" for each in users]
+        lines.append("Keep its users' other data. Delete only the records with the ids below:")
+    elif is_whole_user:
         lines.append("Delete everything that you hold about this user. We found:")
     else:
         lines.append("Keep the other data of this user. Delete only the records with the ids below:")
     for copy in part.remaining:
-        if entry.is_of_erasure or named[copy.name]:
+        if is_whole_user or named[copy.name]:
             lines += [f"Records in {copy.name}: {copy.remaining}", *_id_lines(named[copy.name])]
     return lines
 

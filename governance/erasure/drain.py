@@ -47,6 +47,7 @@ _POLLS_BEFORE_A_DELETE = 20
 """No fewer than `_OVERDUE_TASKS`, which a wait may have reopened."""
 _FOLLOW_SECONDS = 1.0
 _PROBE_FAILURES = 3
+_EVERY_ENTRY = 2**62
 
 
 class Drain:
@@ -167,7 +168,10 @@ class Drain:
 
     def later_writes(self, view: View) -> list[WriteEntry]:
         """Return the writes admitted since the last `wait`, unless rejected, and those that ended late."""
-        log = SubjectLog.read(view, [*self._refs, ANYBODY], self._drained_at or 0)
+        if self._only and self._drained_at is not None:  # Somebody new may have written in the scope.
+            log = SubjectLog(self._refs, map(parse_entry, view.entries(self._drained_at, _EVERY_ENTRY)))
+        else:
+            log = SubjectLog.read(view, [*self._refs, ANYBODY], self._drained_at or 0)
         late = (each.settles for each in of_type(log.entries, OutcomeEntry) if each.late)
         writes = [write.intent for write in log.writes_with_copies]
         return list(filter(self._concerns, writes + [read_entry(view, index, WriteEntry) for index in late]))

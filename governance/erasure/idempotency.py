@@ -29,7 +29,7 @@ from ..log.entries import (
 )
 from ..receipts.filing import fetch_receipt
 from ..receipts.receipt import Receipt
-from ..subjects import subject_ref
+from ..subjects import ScopeId, subject_ref
 
 _OVERDUE_SECONDS = 60
 
@@ -52,7 +52,8 @@ def once(
 ) -> tuple[Receipt, bool]:
     """Return the key's receipt, and whether an earlier call made it."""
     mark = ledger.lookup.reference("idempotency key", key)
-    request = ledger.lookup.reference("request", json.dumps([key, subject, options], sort_keys=True))
+    asked = [key, subject, options, *([subject.field] if isinstance(subject, ScopeId) else [])]
+    request = ledger.lookup.reference("request", json.dumps(asked, sort_keys=True))
     fact, ref, process = f"idempotency/{mark}", subject_ref(ledger, subject), ledger.liveness.name()
 
     def claim(transaction: Transaction) -> Receipt | ClaimEntry | None:

@@ -69,7 +69,7 @@ _SENTENCES = {
     "was wrapped. Put them back, or wrap the client once its parts are final, then forget again",
     ReasonCode.CANNOT_FILTER: "this store cannot find all of its rows by that field. Forget the people in "
     "the scope, or erase it with the store's own tools",
-    ReasonCode.UNKNOWN_FIELD: "no row in the store has a field of that name, and no write named this scope. "
+    ReasonCode.UNKNOWN_FIELD: "no row was seen with a field of that name, and no write named this scope. "
     "Check its spelling. If it is wrong, readmit this scope, and forget the right one",
     ReasonCode.UNREADABLE: "a sealed row does not open, so it is given without its text. Restore the ledger "
     "with its journal, or erase the row",

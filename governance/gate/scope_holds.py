@@ -22,7 +22,10 @@ def unsurveyed_holds(governed: GovernedStore) -> list[HoldEntry]:
     if not governed.store.has_scopes:
         return []
     with governed.ledger.read() as view:
-        return [each for each in tag_holds(view) if each.subjects and not view.fact(_fact(governed, each))]
+        holds = [each for each in tag_holds(view) if each.subjects]
+        restores = view.facts_under("restore") if holds else ()  # A restore loses the record of writes.
+        since = restores[-1].index if restores else -1
+        return [e for e in holds if not ((survey := view.fact(_fact(governed, e))) and survey.index > since)]
 
 
 def survey_held_scopes(governed: GovernedStore) -> list[str]:

@@ -348,9 +348,7 @@ class ReceiptEntry(LogEntry, frozen=True):
 
     def subject_named(self, name: str | None) -> str | None:
         """Return the person or the scope for which the receipt's `subject_id` stands."""
-        if name is None or not self.scope:
-            return name
-        return ScopeId(self.scope.field, name if self.is_of_erasure else name.partition("=")[2])
+        return ScopeId(self.scope.field, name) if name is not None and self.scope else name
 
     @property
     def verified(self) -> bool:

@@ -64,7 +64,7 @@ _EXPLANATIONS = {
     "other_wordings": "Records that speak of this person without any of the words that were searched for.",
     "deleted_rows_in_files": "What records that were deleted before this review have left in files.",
     "other_stores": "The issuer's other systems, which were left out of this review.",
-    "the_peoples_other_data": "All else that is held about the people concerned. It was not to be erased.",
+    "other_data_of_its_people": "All else that is held about the people concerned. It was not to be erased.",
     # Mem0.
     "unrecorded_chat_turns": (
         "Chat messages of which there is no record that they belong here, and from which no memory was left."
@@ -103,6 +103,9 @@ _EXPLANATIONS = {
         "Any profile that the system keeps after this person's account is deleted. It can no longer be read."
     ),
     "events_no_longer_listed": "Activity records that the system keeps, and had already stopped listing.",
+    "records_without_a_known_memory": (
+        "The system's history and activity records that name no memory which was found or recorded."
+    ),
     "profile": "The profile that the system has built of this person.",
     "exports": "Exports that the system made of this person's memories.",
     "events": "The system's records of the calls that added or changed the memory.",

@@ -23,7 +23,7 @@ from ...ledger.tlog.proof import Proof
 from ...ledger.transaction import Transaction, View, damaged
 from ..errors import InvalidInputError, NotFoundError
 from ..log.entries import ReceiptEntry, of_type, parse_as, read_fact, read_facts, read_trail
-from ..log.reports import Kind, Verdict
+from ..log.reports import Verdict
 from ..subjects import ScopeId, SubjectRef, subject_ref
 from ..validation import require_page
 from .ids import opens, salted_hash, signed_id, with_id_key
@@ -47,7 +47,7 @@ def file_receipt(
 ) -> Receipt:
     """Sign a receipt. `found_by_id` is empty unless the receipt is for several ids."""
     certificate_id, ref = str(uuid.uuid4()), subject_ref(ledger, subject)
-    salt, subject = _salt(ledger, certificate_id, subject), _as_named(subject, fields["of"])
+    salt, subject = _salt(ledger, certificate_id, subject), _as_named(subject)
     reference = None
     if request := fields.get("request"):
         reference = request["reference"]
@@ -217,7 +217,7 @@ class _Stored:
         if subject is None:
             return cls(proof, Openings())
         if subject_ref(ledger, subject) == entry.subjects[0]:
-            return cls(proof, Openings(_salt(ledger, entry.id, subject), _as_named(subject, entry.of)))
+            return cls(proof, Openings(_salt(ledger, entry.id, subject), _as_named(subject)))
         id_key = _id_key(ledger, entry.id)
         if any(opens(each, subject, None, id_key) for each in entry.ids):
             return cls(with_id_key(proof, id_key), Openings(), [subject])
@@ -228,9 +228,9 @@ class _Stored:
         return Receipt(self.proof, self.openings, keys.rotations_before(self.proof.index), self.ids)
 
 
-def _as_named(subject: str, of: str) -> str:
-    """Return a receipt's `subject_id`. Only an erasure's document has a field of its own for the scope."""
-    return subject.value if isinstance(subject, ScopeId) and of == Kind.ERASURE else str.__str__(subject)
+def _as_named(subject: str) -> str:
+    """Return a receipt's `subject_id`. A scope's field is in a block of its own."""
+    return subject.value if isinstance(subject, ScopeId) else subject
 
 
 def _salt(ledger: Ledger, certificate_id: str, subject: str) -> str:

@@ -51,7 +51,7 @@ class Members:
             for index, body in page:
                 if sought in body and (entry := Entry.parse(index, body)).type == "write":
                     self._people.update(parse_as(entry, WriteEntry).subjects)
-        self._read_to, self._people = end, self._people.union(people) - {ANYBODY}
+        self._read_to, self._people = end, self._people.union(people) - {ANYBODY, self.ref}
         self._logs = {ref: self._read_log(ref) for ref in sorted(self._people)}
         for name in ("writes", "references", "ids"):
             vars(self).pop(name, None)

@@ -9,22 +9,39 @@ from pydantic import BaseModel, Field
 
 from ...governance import Governor, Preview, Receipt, Verdict
 from ...governance.erasure.idempotency import ReceiptSupersededError, once
-from ...governance.subjects import MAX_ALIASES, alias_texts, subject_text
+from ...governance.subjects import MAX_ALIASES, alias_texts, in_scope, subject_text
 from ...governance.validation import DEFAULT_TIMEOUT, MAX_TIMEOUT
 from . import receipts
 from .auth import Admin
 from .errors import documented, error_response
-from .inputs import SUBJECT_IN_PATH, AboutSubject, Body, Subject, SubjectInPath, merged
+from .inputs import (
+    SUBJECT_IN_PATH,
+    AboutSubject,
+    AboutSubjectOrScope,
+    Body,
+    ScopeField,
+    Subject,
+    SubjectInPath,
+    merged,
+)
 from .work import TheGovernor, to_its_end
 
 router = APIRouter(tags=["erasure"])
+
+
+class ReadmitOptions(Body):
+    scope: ScopeField = None
 
 
 class RecheckOptions(Body):
     timeout: float = Field(default=float(DEFAULT_TIMEOUT), ge=0, le=MAX_TIMEOUT, description="In seconds.")
 
 
-class ForgetOptions(RecheckOptions):
+class ScopedOptions(RecheckOptions, ReadmitOptions):
+    pass
+
+
+class ForgetOptions(ScopedOptions):
     requested_by: str = "system"
     aliases: list[Subject] = Field(default=[], max_length=MAX_ALIASES, examples=[[]])
     derived: bool = Field(default=False, description="Also erase what was derived, under other subjects.")
@@ -36,7 +53,7 @@ class Forget(ForgetOptions, AboutSubject):
     model_config = {"json_schema_extra": {"examples": [{"subject_id": "u1", "dry_run": True}]}}  # noqa: RUF012
 
 
-class Recheck(RecheckOptions, AboutSubject):
+class Recheck(ScopedOptions, AboutSubject):
     pass
 
 
@@ -48,6 +65,7 @@ _Timeout = Annotated[float | None, Query(ge=0, le=MAX_TIMEOUT)]
 
 
 async def _forget_query(
+    scope: str | None = None,
     requested_by: str | None = None,
     derived: bool | None = None,
     dry_run: bool | None = None,
@@ -55,6 +73,7 @@ async def _forget_query(
     timeout: _Timeout = None,
 ) -> dict[str, Any]:
     return {
+        "scope": scope,
         "requested_by": requested_by,
         "derived": derived,
         "dry_run": dry_run,
@@ -94,7 +113,7 @@ _FORGET: dict[str, Any] = {
 async def forget(
     actor: Admin, governor: TheGovernor, query: _ForgetQuery, body: Forget, key: _Key = None
 ) -> JSONResponse:
-    """Erase a person from every store, and read them back. Needs the role `admin`."""
+    """Erase a person or a scope from every store, and read them back. Needs the role `admin`."""
     subject = subject_text(body.subject_id)
     return await to_its_end(governor, actor, partial(_forget, governor, subject, merged(body, query), key))
 
@@ -115,10 +134,12 @@ async def forget_by_path(
 
 @router.post("/v1/wrap/recheck", **_RECHECK)
 async def recheck(
-    actor: Admin, governor: TheGovernor, body: Recheck, timeout: _Timeout = None
+    actor: Admin, governor: TheGovernor, body: Recheck, timeout: _Timeout = None, scope: str | None = None
 ) -> JSONResponse:
     """Look again, under a receipt that follows the last. Needs the role `admin`."""
-    return await _recheck(actor, governor, body.subject_id, merged(body, {"timeout": timeout}))
+    return await _recheck(
+        actor, governor, body.subject_id, merged(body, {"timeout": timeout, "scope": scope})
+    )
 
 
 @router.post(f"/v1/wrap/recheck/{SUBJECT_IN_PATH}", **_RECHECK)
@@ -126,31 +147,44 @@ async def recheck_by_path(
     actor: Admin,
     governor: TheGovernor,
     subject: SubjectInPath,
-    body: RecheckOptions | None = None,
+    body: ScopedOptions | None = None,
     timeout: _Timeout = None,
+    scope: str | None = None,
 ) -> JSONResponse:
     """The same, with the id in the path."""
-    return await _recheck(actor, governor, subject, merged(body or RecheckOptions(), {"timeout": timeout}))
+    return await _recheck(
+        actor, governor, subject, merged(body or ScopedOptions(), {"timeout": timeout, "scope": scope})
+    )
 
 
 @router.post("/v1/wrap/readmit")
-async def readmit(actor: Admin, governor: TheGovernor, body: AboutSubject) -> Readmission:
+async def readmit(actor: Admin, governor: TheGovernor, body: AboutSubjectOrScope) -> Readmission:
     """Let a person who came back write again. Needs the role `admin`."""
     return Readmission(
-        readmitted=await to_its_end(governor, actor, partial(governor.readmit, body.subject_id))
+        readmitted=await to_its_end(
+            governor, actor, partial(governor.readmit, body.subject_id, scope=body.scope)
+        )
     )
 
 
 @router.post(f"/v1/wrap/readmit/{SUBJECT_IN_PATH}")
 async def readmit_by_path(
-    actor: Admin, governor: TheGovernor, subject: SubjectInPath, body: Body | None = None
+    actor: Admin,
+    governor: TheGovernor,
+    subject: SubjectInPath,
+    body: ReadmitOptions | None = None,
+    scope: str | None = None,
 ) -> Readmission:
-    """The same, with the id in the path. A body must be empty."""
-    return Readmission(readmitted=await to_its_end(governor, actor, partial(governor.readmit, subject)))
+    """The same, with the id in the path."""
+    scope = merged(body or ReadmitOptions(), {"scope": scope}).scope
+    return Readmission(
+        readmitted=await to_its_end(governor, actor, partial(governor.readmit, subject, scope=scope))
+    )
 
 
 def _forget(governor: Governor, subject: str, asked: ForgetOptions, key: str | None) -> JSONResponse:
-    options = asked.model_dump(exclude={"subject_id", "dry_run", "derived"})
+    subject = subject_text(in_scope(subject, asked.scope))
+    options = asked.model_dump(exclude={"subject_id", "dry_run", "derived", "scope"})
     if asked.derived:
         options["derived"] = True
     options["aliases"] = alias_texts(asked.aliases)
@@ -170,10 +204,12 @@ def _forget(governor: Governor, subject: str, asked: ForgetOptions, key: str | N
 
 
 async def _recheck(
-    actor: str | None, governor: Governor, subject: str | int, asked: RecheckOptions
+    actor: str | None, governor: Governor, subject: str | int, asked: ScopedOptions
 ) -> JSONResponse:
     return by_verdict(
-        await to_its_end(governor, actor, partial(governor.recheck, subject, timeout=asked.timeout))
+        await to_its_end(
+            governor, actor, partial(governor.recheck, subject, scope=asked.scope, timeout=asked.timeout)
+        )
     )
 
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from ...governance.holds import Hold
 from .auth import Admin
-from .inputs import Body, Subject
+from .inputs import Body, ScopeField, Subject
 from .work import TheGovernor, to_its_end
 
 router = APIRouter(tags=["holds"])
@@ -14,6 +14,7 @@ router = APIRouter(tags=["holds"])
 
 class NewHold(Body):
     subject_id: Subject | None = None
+    scope: ScopeField = None
     tag: str | None = None
     reason: str
     repeat: bool = True
@@ -21,7 +22,7 @@ class NewHold(Body):
 
 @router.post("/v1/wrap/holds")
 async def place_hold(actor: Admin, governor: TheGovernor, body: NewHold) -> Hold:
-    """Stop a subject's data, or all data with a tag, from being deleted or overwritten.
+    """Stop a subject's or a scope's data, or all data with a tag, from being deleted or overwritten.
 
     If `data_found` is false, nobody knows the id: check its spelling. The hold is placed all the same.
     """

@@ -29,6 +29,15 @@ class AboutSubject(Body):
     subject_id: Subject
 
 
+ScopeField = Annotated[
+    str | None, Field(description="The field whose value the id is, such as `run_id`. By default, the user.")
+]
+
+
+class AboutSubjectOrScope(AboutSubject):
+    scope: ScopeField = None
+
+
 class _AnyText(PathConvertor):
     regex = r"[\s\S]*"
 

@@ -13,7 +13,7 @@ from ...governance.attention.vendor_request import VendorRequest
 from ...governance.receipts.filing import Selection
 from ...governance.receipts.receipt import ReceiptDocument
 from .auth import Admin, Reader
-from .inputs import AboutSubject, Body, Subject
+from .inputs import AboutSubjectOrScope, Body, Subject
 from .work import TheGovernor
 
 router = APIRouter(tags=["receipts"])
@@ -25,6 +25,7 @@ class Receipt(ReceiptDocument):
     """A signed receipt."""
 
     correction: dict[str, str | int | bool | None] | None = None
+    scope: dict[str, str | int] | None = None
 
 
 class NotVerified(BaseModel):
@@ -51,16 +52,24 @@ def receipt(_: Reader, governor: TheGovernor, certificate_id: str) -> JSONRespon
 
 @router.get("/v1/wrap/receipts", response_model=list[Receipt])
 def receipts_by_query(
-    _: Reader, governor: TheGovernor, subject_id: Annotated[str, Query()], page: _Page
+    _: Reader,
+    governor: TheGovernor,
+    subject_id: Annotated[str, Query()],
+    page: _Page,
+    scope: str | None = None,
 ) -> JSONResponse:
     """One subject's receipts, oldest first. Needs the role `read`."""
-    return JSONResponse([each.to_dict() for each in governor.receipts(subject_id, **asdict(page))])
+    return JSONResponse(
+        [each.to_dict() for each in governor.receipts(subject_id, scope=scope, **asdict(page))]
+    )
 
 
 @router.post("/v1/wrap/receipts", response_model=list[Receipt])
-def receipts(_: Reader, governor: TheGovernor, body: AboutSubject, page: _Page) -> JSONResponse:
+def receipts(_: Reader, governor: TheGovernor, body: AboutSubjectOrScope, page: _Page) -> JSONResponse:
     """The same, with the id kept out of access logs."""
-    return JSONResponse([each.to_dict() for each in governor.receipts(body.subject_id, **asdict(page))])
+    return JSONResponse(
+        [each.to_dict() for each in governor.receipts(body.subject_id, scope=body.scope, **asdict(page))]
+    )
 
 
 @router.get("/v1/wrap/all-receipts", response_model=list[Receipt])

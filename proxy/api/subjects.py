@@ -13,7 +13,7 @@ from ...governance.subjects import MAX_ALIASES
 from .auth import Admin
 from .erasure import RecheckOptions
 from .errors import documented
-from .inputs import AboutSubject, Body, Subject
+from .inputs import AboutSubject, AboutSubjectOrScope, Body, Subject
 from .schemas import model_of
 from .work import TheConfig, TheGovernor, to_its_end
 
@@ -56,9 +56,9 @@ async def export(actor: Admin, governor: TheGovernor, config: TheConfig, body: A
 
 
 @router.post("/v1/wrap/timeline")
-def timeline(_: Admin, governor: TheGovernor, body: AboutSubject) -> list[Event]:
+def timeline(_: Admin, governor: TheGovernor, body: AboutSubjectOrScope) -> list[Event]:
     """Return what the ledger says was done to a subject's data, oldest first."""
-    return governor.timeline(body.subject_id)
+    return governor.timeline(body.subject_id, scope=body.scope)
 
 
 @router.post("/v1/wrap/provenance", responses=documented({404: "No write names this memory."}))

@@ -10,6 +10,7 @@ from mem0 import AsyncMemory
 
 from kit.mem0 import files_holding, open_mem0, shut
 from kit.traces import secret
+from quietus.cli.app import run
 from quietus.governance import (
     Governor,
     InvalidInputError,
@@ -19,6 +20,7 @@ from quietus.governance import (
     SubjectForgottenError,
     verify_receipt,
 )
+from quietus.governance.evidence import verify_evidence, write_evidence
 from quietus.ledger import NotGenuineError
 from quietus.wrap import governor, wrap
 
@@ -114,8 +116,8 @@ def test_a_scope_goes_whole_and_its_people_keep_the_rest(wrapping, raw, tmp_path
 
 def test_turns_and_memories_under_only_a_run_are_erased(wrapping, raw, tmp_path):
     memory, g = wrapping()
-    for run in ("a&b=1", "a"):
-        add(memory, run, run_id=run)
+    for name in ("a&b=1", "a"):
+        add(memory, name, run_id=name)
     assert g.forget("a&b=1", scope="run_id", dry_run=True).people == ()
     assert g.forget("a&b=1", scope="run_id").complete
     assert turns(raw) == 1
@@ -319,27 +321,51 @@ def test_another_replicas_turns_keep_it_unknown_until_they_are_purged(wrapping, 
     add(other, "a", "ada", run_id="r1")
     others.close()
     assert reasons(g.forget("r1", scope="run_id")) == {"not_read"}
-    assert wrapping(twin)[1].forget("r1", scope="run_id").complete
+    receipt = wrapping(twin)[1].forget("r1", scope="run_id")
+    assert receipt.complete, receipt.downstream_error
     assert not files_holding(tmp_path / "twin", secret("a"))
 
 
-def test_the_applications_own_delete_of_an_agent_is_purged_and_receipted(wrapping, tmp_path):
-    memory, g = wrapping(on_delete="forget")
+def test_what_the_applications_own_delete_of_an_agent_leaves_is_erased(wrapping, tmp_path):
+    memory, g = wrapping()
     add(memory, "a", "ada", agent_id="bot")
     memory.delete_all(agent_id="bot")
-    [receipt] = g.receipts("bot", scope="agent_id")
-    assert (receipt.kind, receipt.verdict, receipt.to_dict()["version"]) == ("store_delete", "verified", 1)
-    assert receipt.certificate.subject_id == "agent_id=bot"
+    assert files_holding(tmp_path / "mem0", secret("a"))
+    assert g.forget("bot", scope="agent_id").complete
     assert not files_holding(tmp_path / "mem0", secret("a"))
-    assert g.recheck(receipt.subject).verdict == "verified"
-    assert add(memory, "b", "ada", agent_id="bot")
 
 
 def test_an_async_client_erases_a_scope(wrapping, tmp_path):
-    async def run(memory):
+    async def use(memory):
         await memory.add(secret("a"), user_id="ada", metadata={"org_id": "acme"})
         return await memory.forget("acme", scope="org_id")
 
     client = open_mem0(tmp_path / "async", AsyncMemory)
-    assert asyncio.run(run(wrapping(client)[0])).complete
+    assert asyncio.run(use(wrapping(client)[0])).complete
     assert not files_holding(tmp_path / "async", secret("a"))
+
+
+def test_a_speaker_under_a_hold_stops_it(wrapping):
+    memory, g = wrapping(subject_fields=["actor_id"])
+    memory.add([{"role": "user", "name": "ada", "content": "tea"}], user_id="room", run_id="r1", infer=False)
+    hold = g.holds.add("ada", reason="case")
+    with pytest.raises(LegalHoldError):
+        g.forget("r1", scope="run_id")
+    g.holds.release(hold.id)
+    assert g.forget("r1", scope="run_id").complete
+
+
+def test_the_evidence_and_the_command_line_know_scopes(wrapping, tmp_path, capsys):
+    def quietus(*arguments):
+        assert run([*arguments, "--scope", "run_id", "--ledger", str(tmp_path / "ledger")]) == 0
+        return capsys.readouterr().out
+
+    memory, g = wrapping()
+    add(memory, "a", "ada", run_id="r1"), add(memory, "b", "ada", run_id="r2")
+    quietus("hold", "add", "r2", "--reason", "case")
+    g.forget("r1", scope="run_id")
+    write_evidence(g.ledger, tmp_path / "evidence")
+    assert verify_evidence(tmp_path / "evidence", g.ledger.verifier_key)
+    assert "run_id=r1" in quietus("receipts", "r1")
+    assert "may write again" in quietus("readmit", "r1")
+    assert '"r1"' not in json.dumps([dict(entry.fields) for entry in g.ledger.entries()])

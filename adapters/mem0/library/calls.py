@@ -3,7 +3,6 @@
 import copy
 import inspect
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 from ...calls import Call, Effect, FieldValue, ObjectId, as_minted
@@ -138,8 +137,7 @@ def _describe(
         )
     if effect is Effect.DELETE_SUBJECT and (len(named) > 1 or not subjects):
         # A delete with no user also reaches rows added while it runs, and copies them to the history.
-        call = Call(method, Effect.DELETE, subjects, anybody=not subjects, selection=named, wildcard=wildcard)
-        return replace(call, scopes=scopes_of(named) if len(named) == 1 else None)
+        return Call(method, Effect.DELETE, subjects, anybody=not subjects, selection=named, wildcard=wildcard)
     anybody = effect in (Effect.RESET, Effect.UNCLASSIFIED) and not subjects and not objects
     return Call(
         method,

@@ -35,6 +35,13 @@ def selected_history(api: Api, find: Find, query: SubjectQuery) -> ReadResult:
     return ReadResult(found.rows, doubt=_doubt(found))
 
 
+def scope_history(api: Api, find: Find, query: SubjectQuery) -> ReadResult:
+    """As `selected_history`, with the memories' ids, by which the vendor is asked to delete it."""
+    found = selected_history(api, find, query)
+    ids = {ObjectId("memory", str(row["memory_id"])) for row in found.rows if row.get("memory_id")}
+    return ReadResult(found.rows, ids, found.doubt)
+
+
 def events(api: Api, find: Find, query: SubjectQuery) -> ReadResult:
     """Read the events that hold the subject's data. Those that Quietus's own reads made are among them.
 

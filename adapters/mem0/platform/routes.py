@@ -7,10 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ...calls import Call, Effect
+from ...calls import Call, Effect, FieldValue
 from ...http.routes import Reading, Route, RouteTable, administration, reads
+from ...scopes import values_in
+from ..scopes import scopes_of
 
-_SCOPES = ("user_id", "agent_id", "app_id", "run_id")
+ENTITY_FIELDS = ("agent_id", "app_id", "run_id")
+_SCOPES = ("user_id", *ENTITY_FIELDS)
 _USER = ("body.user_id", "query.user_id")
 _MEMORY = {"path.memory_id": "memory"}
 _BATCH = {"body.memories[].memory_id": "memory", "body.memories[].id": "memory", "body.memory_ids": "memory"}
@@ -35,6 +38,15 @@ def _users(document: Any) -> Iterator[str]:
             waiting += [(each, key == "user_id") for key, each in value.items() if key != "NOT"]
         elif is_user and value not in (None, ""):
             yield str(value)
+
+
+def _scopes_in(reading: Reading) -> Iterator[FieldValue]:
+    """Yield a write's scopes. They may be in the query, the body or its filters, as its user may."""
+    yield from values_in({name: reading.query.get(name) for name in ENTITY_FIELDS})
+    for body in (each for each in reading.bodies if isinstance(each, dict)):
+        batch = body.get("memories")
+        for part in (body, body.get("filters"), *(batch if isinstance(batch, list) else ())):
+            yield from scopes_of(part, ENTITY_FIELDS) if isinstance(part, dict) else ()
 
 
 def _is_wildcard(subject: str) -> bool:
@@ -153,5 +165,6 @@ ROUTES = RouteTable(
             "PUT /api/v1/webhooks/{webhook_id}/",
             "DELETE /api/v1/webhooks/{webhook_id}/",
         ),
-    ]
+    ],
+    scopes=_scopes_in,
 )

@@ -4,28 +4,31 @@ Mem0 does not say which copies outlive a delete, so each one that its API shows 
 the delete would make unfindable is read before it.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ...answers import Hit, scores_in
-from ...calls import Call, Effect, ObjectId, Outcome, Status
+from ...calls import Call, Effect, FieldValue, ObjectId, Outcome, Status
 from ...copies import CopyClass, ReadResult, SubjectQuery
 from ...feed_index import ReadsFeeds
 from ...http.api import Api, StrangeAnswer, read_or_doubt, require_time
 from ...http.routes import Reading
 from ...http.sdk import Slot, api_under
 from ...http.store import RoutedStore
+from ...scopes import ScopeCopies, ScopeQuery
 from ...store import NOT_COVERED, Owners, UnsupportedStore
 from .. import old_versions
 from ..read_rules import PLATFORM_READS
+from ..scopes import scopes_of
 from . import feed_reads
 from . import reads as read
 from .asking import Row
+from .by_field import ByField
 from .feeds import Feed, FeedReader, Found, NotOurProject
 from .fields import PlatformFields
-from .routes import ROUTES
+from .routes import ENTITY_FIELDS, ROUTES
 
 _Reader = Callable[[Api, SubjectQuery], ReadResult]
 _Finder = Callable[[SubjectQuery], ReadResult]
@@ -133,6 +136,27 @@ class Mem0Platform(RoutedStore, ReadsFeeds):
             CopyClass("memories", self._finder(read.selected_memories)),
             _kept("history", self._feed_finder(feed_reads.selected_history), "a memory's history"),
         ]
+
+    def scopes_of_add(self, options: Mapping[str, Any]) -> tuple[FieldValue, ...]:
+        return scopes_of(options, ENTITY_FIELDS)
+
+    def scope_copies(self, scope: ScopeQuery) -> ScopeCopies:
+        rows = ByField(self.api, scope)
+
+        def delete(query: SubjectQuery) -> Outcome:
+            """Delete by id only what the inventory showed, since the holds were checked for that."""
+            shown = (each for each in scope.owners.copy() if each.kind == "memory")
+            self._delete_each(({"id": each.id} for each in shown), query)
+            return Outcome(Status.APPLIED)
+
+        entity = CopyClass("entity", self._finder(lambda _, query: rows.entity(query)), rows.purge_entity)
+        classes = [
+            CopyClass("memories", rows.memories, gives_ids=True),
+            *[replace(entity, after_only=True)] * rows.is_entity,
+            _kept("history", self._feed_finder(feed_reads.scope_history), "a memory's history"),
+            _kept("events", self._feed_finder(feed_reads.events), "an event's payload"),
+        ]
+        return ScopeCopies(classes, delete, ["profile", "exports", "records_without_a_known_memory"])
 
     def delete_memories(self, query: SubjectQuery) -> Outcome:
         self._delete_each(read.selected_memories(self.api, query).rows, query)

@@ -86,7 +86,7 @@ ROUTES: list[Route] = [
         for method, effect in (("PATCH", Effect.UPDATE), ("DELETE", Effect.DELETE))
     ),
     CLONE,
-    Route("POST /api/v2/graph/create", Effect.WRITE),
+    Route("POST /api/v2/graph/create", Effect.WRITE, reads_body=True),
     Route("PATCH /api/v2/graph/{graph_id}", Effect.UPDATE),
     Route("DELETE /api/v2/graph/{graph_id}", Effect.DELETE, objects={"path.graph_id": "graph_clone"}),
     Route("POST /api/v2/batches", Effect.WRITE),

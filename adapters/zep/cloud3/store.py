@@ -1,26 +1,29 @@
 """Zep Cloud 3, and the `Zep` and `AsyncZep` of zep-cloud 3."""
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ...calls import Call, ObjectId, Outcome, Status
+from ...calls import Call, FieldValue, ObjectId, Outcome, Status
 from ...copies import CopyClass, ReadResult, SubjectQuery
 from ...http.api import read_or_doubt
 from ...http.routes import Reading, RouteTable
 from ...http.store import RoutedStore
+from ...scopes import ScopeCopies, ScopeQuery
 from ...store import NOT_COVERED, Owners
 from .. import sdk
 from ..cloud_common.batches import ENDED
 from ..cloud_common.episodes import MEMORY_NOT_COVERED, memory_copies, refusal
+from ..cloud_common.scoped import GRAPH, THREAD
 from ..cloud_common.session import copy_classes
 from ..read_rules import CLOUD3_READS
 from .calls import PROJECT, Zep, project_in, thread_owner
 from .episodes import Episodes3
 from .reads import Holdings
 from .routes import CLONE, PROCESS_BATCH, ROUTES
+from .scoped import Graph3, Thread3, scopes_in
 
 _PROGRESS = {
     "task": "GET /api/v2/tasks/{}",
@@ -34,7 +37,7 @@ _DELETE_BATCH = "A batch is running, or has other people's items. Delete it or l
 class ZepCloud3(RoutedStore):
     kind = "zep-cloud"
     derives = True
-    routes, read_rules = RouteTable(ROUTES), CLOUD3_READS
+    routes, read_rules = RouteTable(ROUTES, scopes=scopes_in), CLOUD3_READS
     settle_after = 300
     queues = multi_tenant = True
     not_covered = (
@@ -136,6 +139,14 @@ class ZepCloud3(RoutedStore):
             after("clones", find(Holdings.clones), remedy=_DELETE_CLONES),
         ]
         return copy_classes(lambda query: Zep(self.api, query).session, classes)
+
+    def scopes_of_add(self, options: Mapping[str, Any]) -> tuple[FieldValue, ...]:
+        return ()
+
+    def scope_copies(self, scope: ScopeQuery) -> ScopeCopies:
+        if scope.field == THREAD:
+            return Thread3(self.api, scope).copies()
+        return Graph3(self.api, scope).copies() if scope.field == GRAPH else super().scope_copies(scope)
 
     def delete_memories(self, query: SubjectQuery) -> Outcome:
         Episodes3(self.api, query).delete_episodes()

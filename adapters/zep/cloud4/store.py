@@ -12,15 +12,18 @@ from ...http.api import Api, answer_in, read_or_doubt
 from ...http.routes import Reading, RouteTable
 from ...http.sdk import Slot
 from ...http.store import RoutedStore
+from ...scopes import ScopeCopies, ScopeQuery
 from ...store import NOT_COVERED, Owners
 from .. import sdk
 from ..cloud_common.episodes import MEMORY_NOT_COVERED, memory_copies, refusal
+from ..cloud_common.scoped import GRAPH, THREAD
 from ..cloud_common.session import Row, copy_classes
 from ..read_rules import CLOUD4_READS
 from .calls import CHILD_KINDS, TASK_ENDS, ChildKind, Lookups, Zep, checked, name_of, required, send, task_of
 from .episodes import Episodes4, unreadable
 from .reads import SHOW_HIDDEN, Holdings
 from .routes import ROUTES
+from .scoped import Graph4, Thread4, is_minted, scopes_in
 
 _OWN_ADD_MAKES = {
     "graph": "[episode.graph_uuid]",
@@ -34,7 +37,7 @@ _DELETE_THE_BATCH = "a batch that is not yet ingested has items of this subject.
 class ZepCloud4(RoutedStore):
     kind = "zep-cloud"
     derives = True
-    routes, read_rules = RouteTable(ROUTES, idempotent=True), CLOUD4_READS
+    routes, read_rules = RouteTable(ROUTES, idempotent=True, scopes=scopes_in), CLOUD4_READS
     settle_after = 300
     queues = multi_tenant = True
     delete_leaves_copies = True  # So the ledger keeps a delete's task, and every later receipt waits for it.
@@ -164,6 +167,13 @@ class ZepCloud4(RoutedStore):
             CopyClass("batch_items", find(Holdings.batch_items), after_only=True, remedy=_DELETE_THE_BATCH),
         ]
         return copy_classes(lambda query: Zep(self.api, query).session, classes)
+
+    def scope_copies(self, scope: ScopeQuery) -> ScopeCopies:
+        if scope.field not in (THREAD, GRAPH) or not is_minted(scope.value):
+            return super().scope_copies(scope)
+        if scope.field == GRAPH:
+            return Graph4(self.api, scope).copies()
+        return Thread4(self.api, scope).copies(*unreadable(self._episodes))
 
     def delete_memories(self, query: SubjectQuery) -> Outcome:
         self._episodes(query).delete_episodes()

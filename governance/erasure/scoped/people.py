@@ -23,7 +23,7 @@ from ..drain import Drain
 from ..store_run import StoreErasure
 from .share import ScopeErasure
 
-_COVERED = ("rows_without_a_user",)
+_COVERED = ("rows_without_a_user", "shared_graphs")
 """What a user's erasure leaves, and a scope's does not."""
 
 
@@ -78,7 +78,10 @@ class Touched:
         members.catch_up()
         places = {share.governed.place for share in self.shares if share.listed}
         with ledger.read() as view:
-            known = SubjectLog.read(view, [members.ref]).last_sightings
+            log = SubjectLog.read(view, [members.ref])
+        known = log.last_sightings | {
+            each: max(at, log.last_sightings.get(each, -1)) for each, (at, _) in log.last_reports.items()
+        }
         fields = {"subjects": [members.ref], "of": "sighting", "shown": False, "missed": [], "visible": {}}
         new = [
             instance
@@ -109,7 +112,7 @@ class Touched:
     def not_covered(self, governed: GovernedStore) -> list[str]:
         own = (name for e in self.shares if e.governed is governed for name in e.reader.copies.not_covered)
         general = (name for name in governed.store.not_covered if name not in _COVERED)
-        return [*general, *own, "the_peoples_other_data"]
+        return [*general, *own, "other_data_of_its_people"]
 
     def tell_people(self, transaction: Transaction, receipt: Receipt, deletes: Collection[int]) -> None:
         """Erase what the ledger keeps of the scope's text, and name the receipt in each person's log."""

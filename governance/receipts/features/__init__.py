@@ -7,7 +7,7 @@ has version 4. A block is signed for good, so it holds nothing personal.
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...log.reports import Kind, Verdict
+from ...log.reports import Verdict
 from . import correction, review, scope
 from .wording import Wording
 
@@ -23,8 +23,6 @@ NAMES = tuple(_WORDING)
 
 def blocks_in(fields: Mapping[str, Any]) -> dict[str, Block]:
     """Return the features' blocks among a receipt entry's fields."""
-    if fields.get("of") == Kind.STORE_DELETE:  # Verifiers of every release accept such a call's receipt.
-        return {}
     return {name: fields[name] for name in NAMES if name in fields}
 
 
