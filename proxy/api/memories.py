@@ -58,7 +58,9 @@ StoresOnLoop = Annotated[Mapping[str, portable.OnLoop], Depends(_on_loop)]
 """By name, the stores that the event loop can call itself. Each call of any other store takes a thread."""
 
 
-@router.post("/v1/wrap/add", response_model=Upstream, responses=documented({409: "A forgotten subject."}))
+@router.post(
+    "/v1/wrap/add", response_model=Upstream, responses=documented({409: "A forgotten or restricted subject."})
+)
 async def add(actor: Writer, governor: TheGovernor, on_loop: StoresOnLoop, body: Addition) -> Response:
     """Record a write, then send it to the store. Needs the role `write`."""
     store = governor.store_set.choose(body.store)
@@ -69,7 +71,7 @@ async def add(actor: Writer, governor: TheGovernor, on_loop: StoresOnLoop, body:
     return _upstream(answer)
 
 
-@router.post("/v1/wrap/search", response_model=Upstream)
+@router.post("/v1/wrap/search", response_model=Upstream, responses=documented({409: "Restricted data."}))
 async def search(actor: Reader, governor: TheGovernor, on_loop: StoresOnLoop, body: Search) -> Response:
     """Search one subject's memories. Needs the role `read`."""
     stores = governor.store_set

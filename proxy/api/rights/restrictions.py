@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from ....governance import Restriction
 from ..auth import Admin
+from ..errors import documented
 from ..inputs import AboutSubject, Subject
 from ..work import TheGovernor, to_its_end
 
@@ -27,7 +28,7 @@ class Lifted(BaseModel):
     lifted: bool = Field(description="False if there was no such restriction.")
 
 
-@router.post("/v1/wrap/restrict")
+@router.post("/v1/wrap/restrict", responses=documented({502: "The store failed to say whose the memory is."}))
 async def restrict(actor: Admin, governor: TheGovernor, body: NewRestriction) -> Restriction:
     """Keep a person's data, and stop its use. It answers once every process obeys."""
     return await to_its_end(governor, actor, partial(governor.restrict, **body.model_dump()))

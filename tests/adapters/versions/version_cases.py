@@ -372,3 +372,40 @@ def test_a_graph_in_the_memory_of_another_client_or_process_is_erased_too(folder
         receipt = first.forget("ada")
         assert (other.communicate(b"\n\n")[0], nodes_in(raws[1])) == (b"0\n", [])
     assert receipt.verdict == "verified", receipt.downstream_error
+
+
+class Overwriting:
+    """Before version 2, Mem0 does as this says with every memory that it has shown it."""
+
+    prompts = ""
+
+    def generate_response(self, messages, **options):
+        self.prompts += json.dumps(messages)
+        changes = [{"id": key, "text": "gone", "event": "DELETE"} for key in "01" if IS_OLD]
+        return json.dumps({"facts": ["pills"], "memory": changes})
+
+
+@kinds
+def test_a_restricted_memory_is_not_read_prompted_or_changed(folder, ledger, kind):
+    memory = wrap(raw := open_mem0(folder, kind), ledger=ledger)
+    key, _ = fill(memory, "u1", "insulin pills", "vitamin pills")
+    governor(memory).restrict("u1", reason="contested", memory_id=key)
+    of_user = {"user_id": "u1"} if IS_OLD else {"filters": {"user_id": "u1"}}
+    for answer in (memory.search("pills", **of_user), memory.get_all(**of_user)):
+        assert [row["memory"] for row in done(answer)["results"]] == ["vitamin pills"]
+    assert (done(memory.get(key)), done(memory.history(key))) == (None, [])
+    raw.llm = llm = Overwriting()
+    done(memory.add("pills", user_id="u1"))
+    assert ("vitamin" in llm.prompts, "insulin" in llm.prompts) == (True, False)
+    assert texts_of(raw, "u1") == ["insulin pills", *["vitamin pills"] * (not IS_OLD)]
+
+
+@before_2
+def test_a_restricted_persons_relations_are_not_returned(folder, ledger):
+    memory = wrap(open_mem0(folder, graph=":memory:"), ledger=ledger)
+    memory.add("ann takes insulin", user_id="u1")
+    assert memory.get_all(user_id="u1")["relations"]
+    governor(memory).restrict("u1", reason="Art. 18")
+    assert "insulin" not in repr(
+        [memory.get_all(user_id="u1"), memory.search("ann takes insulin", user_id="u1")]
+    )
