@@ -34,6 +34,7 @@ class Members:
         with ledger.read() as view:
             log = SubjectLog.read(view, [self.ref])
         self._erased_at = log.last_verified_erasure.index if log.last_verified_erasure else -1
+        self._was_found = log.shows_data or self._erased_at >= 0
         self._read_to = self._erased_at + 1
         self._people = {ref for fence in of_type(log.entries, FenceEntry) for ref in fence.people}
         self._logs: dict[SubjectRef, SubjectLog] = {}
@@ -144,7 +145,12 @@ class Members:
 
         scope = self.scope
         return ScopeQuery(
-            scope.field, scope.value, bool(self.writes), list(self.ids.values()), wrote, are_outside
+            scope.field,
+            scope.value,
+            self._was_found or bool(self.writes),
+            list(self.ids.values()),
+            wrote,
+            are_outside,
         )
 
     def _calls(self, place: str) -> dict[str, list[tuple[datetime, datetime, bool | None]]]:

@@ -21,7 +21,10 @@ from quietus.governance import (
     verify_receipt,
 )
 from quietus.governance.evidence import verify_evidence, write_evidence
+from quietus.governance.recovery.replay import keep_journal
+from quietus.governance.recovery.restore import restore
 from quietus.ledger import NotGenuineError
+from quietus.ledger.admin.backup import back_up
 from quietus.wrap import governor, wrap
 
 pytestmark = pytest.mark.slow
@@ -369,3 +372,21 @@ def test_the_evidence_and_the_command_line_know_scopes(wrapping, tmp_path, capsy
     assert "run_id=r1" in quietus("receipts", "r1")
     assert "may write again" in quietus("readmit", "r1")
     assert '"r1"' not in json.dumps([dict(entry.fields) for entry in g.ledger.entries()])
+
+
+def test_a_restore_keeps_the_fence_and_a_hold_on_what_was_written_since_the_backup(wrapping, raw, tmp_path):
+    memory, g = wrapping()
+    keep_journal(g.ledger, tmp_path / "journal")
+    g.holds.add("r2", scope="run_id", reason="case")
+    back_up(g.ledger, tmp_path / "backup")
+    add(memory, "a", "ada", metadata={"tenant": "t1"}), add(memory, "b", "bob", run_id="r2")
+    assert g.forget("t1", scope="tenant").complete
+    g.close()
+    restore(tmp_path / "backup", tmp_path / "ledger", replace=True)
+    memory, g = wrapping(raw)
+    with pytest.raises(SubjectForgottenError):
+        add(memory, "c", "cy", metadata={"tenant": "t1"})
+    with pytest.raises(LegalHoldError):
+        g.forget("bob")
+    receipt = g.recheck("t1", scope="tenant")
+    assert receipt.complete, receipt.downstream_error
