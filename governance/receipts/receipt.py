@@ -17,7 +17,7 @@ from .features import blocks_in
 from .ids import IdReport, id_key_in, opens, unseen_ids_warning
 from .vendor import awaits_vendor, vendor_only
 
-RECEIPT_VERSION = 4
+RECEIPT_VERSION = 3
 
 
 def version_for(fields: Mapping[str, Any]) -> int:

@@ -96,7 +96,7 @@ def test_the_receipt_verifies_offline_and_its_page_says_what_it_proves(memory):
     g = governor(memory)
     receipt = g.correct(remember(memory, "ada", OLD), NEW)
     document, key = receipt.to_dict(), str(g.ledger.key_set.public[0])
-    assert (document["version"], document["correction"]["new_text_found"]) == (4, True)
+    assert (document["version"], document["correction"]["new_text_found"]) == (3, True)
     assert verify_receipt(receipt.to_json(), key, subject_id="ada") == receipt
     page = g.certificate(receipt.certificate.certificate_id)
     assert "Certificate of correction" in page

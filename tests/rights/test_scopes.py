@@ -164,7 +164,7 @@ def test_the_receipt_is_for_the_scope_and_for_no_user_of_that_id(wrapping):
     page = g.certificate(receipt.certificate.certificate_id)
     assert "for one run_id" in page
     assert "This person" not in page
-    assert verify_receipt(page, key, subject_id="r1", scope="run_id").to_dict()["version"] == 4
+    assert verify_receipt(page, key, subject_id="r1", scope="run_id").to_dict()["version"] == 3
     for other in (
         {"subject_id": "r1"},
         {"subject_id": "run_id=r1"},

@@ -1,7 +1,7 @@
 """The top-level blocks that features sign into a receipt, each with its wording on the certificate.
 
 A feature passes `{name: block}` in its scope's `extra`. The receipt's document then repeats the block, and
-has version 4. A block is signed for good, so it holds nothing personal.
+has version 3. A block is signed for good, so it holds nothing personal.
 """
 
 from collections.abc import Callable, Mapping
