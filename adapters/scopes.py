@@ -17,7 +17,7 @@ class ScopeQuery:
     field: str
     value: str
     was_recorded: bool = False
-    """The ledger has a write in this scope, or an erasure that found it, so the field's name is no typing mistake."""
+    """A write named this scope, or an erasure found it, so the field's name is no typing mistake."""
     people: Collection[str] = ()
     """The users for whom such writes were recorded. An empty id stands for the writes that had no user."""
     wrote: Callable[[str, datetime], bool | None] = lambda user, at: None
