@@ -19,7 +19,7 @@ class _Due:
     scopes: set[str] = field(default_factory=set)
     """Those of the chosen memories that have no user."""
     ids: set[str] | None = None
-    """The turns that were there when the clearing began. What is said afterwards stays."""
+    """The turns that were there when the last clearing began. What is said afterwards stays."""
 
 
 def note_scopes(query: SubjectQuery, memories: Iterable[Mapping[str, Any]]) -> None:
@@ -41,6 +41,7 @@ def find(history: History, query: SubjectQuery) -> ReadResult:
 
 def purge(history: History, query: SubjectQuery) -> None:
     if not query.turns_are_held:
+        _due(query).ids = None
         _due(query).ids = ids = {row["id"] for row in find(history, query).rows}
         history.remove_turns(ids, query)
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ...adapters.answers import hits_in, text_of
@@ -104,9 +104,16 @@ def forget_memories(
     if not 0 < len(keys := list(map(memory_id_text, memory_ids))) <= MAX_CHOSEN:
         raise InvalidInputError(f"choose from 1 to {MAX_CHOSEN:,} memories")
     require_text("requested_by", requested_by)
-    require_timeout(timeout)
+    until = time.monotonic() + require_timeout(timeout)
     stores.require_readable()
-    selection = select_of_person(stores_named(stores, store), person, keys)
+
+    @cache
+    def naming(governed: GovernedStore) -> set[str]:
+        with turn(governed, until), governed.reporting_failures():
+            subjects = map(governed.store.normalize_subject, person.ids)
+            return {key for subject in subjects for key in _naming(governed, subject, until)}
+
+    selection = select_of_person(stores_named(stores, store), person, keys, naming)
     scope = replace(Scope.memories(selection, Kind.MEMORY, requested_by), extra=extra or {})
     return stores.announce(erase(ErasureRun(stores, scope, timeout)))
 
@@ -144,7 +151,12 @@ def _listed(governed: GovernedStore, subject: str, until: float) -> dict[str, Fo
         raise UnsupportedStoreError(
             f"the store {governed.name} does not list memories with their ids: name another store"
         )
-    texts = {hit.id: hit.text for hit in hits if hit.id}
-    if (names := governed.store.subject_fields) and (fields := governed.store.fields()):
-        texts |= {key: text_of(row, "data") for key, row in fields.naming(subject, names, until).items()}
+    texts = {hit.id: hit.text for hit in hits if hit.id} | _naming(governed, subject, until)
     return {key: FoundMemory(key, governed.name, text) for key, text in texts.items()}
+
+
+def _naming(governed: GovernedStore, subject: str, until: float) -> dict[str, str | None]:
+    """Return, by id, the texts of the memories that name the person in one of `subject_fields`."""
+    if not ((names := governed.store.subject_fields) and (fields := governed.store.fields())):
+        return {}
+    return {key: text_of(row, "data") for key, row in fields.naming(subject, names, until).items()}

@@ -13,7 +13,7 @@
 The ledger's other stores are only named in the receipt, as not covered.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...adapters.calls import Effect
 from ...ledger.transaction import View
@@ -32,7 +32,7 @@ from ..log.entries import (
     read_fact,
     read_facts,
 )
-from ..log.reports import ReasonCode, Verdict
+from ..log.reports import ReasonCode, StoreReport, Verdict
 from ..state.forks import last_signs_in_forks
 from ..state.lease import poller_lease
 from ..state.subject_log import SubjectLog, places_with_older_data
@@ -43,12 +43,23 @@ from ..subjects import ANYBODY
 from .observations import OtherInstance
 
 RECENT_OF_ANYBODY = 2000
+Reports = Mapping[str, tuple[int, StoreReport]]
+"""By instance: what an earlier receipt has reported of it, after that receipt's index."""
 
 
 def unread_instances(
-    view: View, log: SubjectLog, given: Sequence[GovernedStore], *, all_places: bool
+    view: View,
+    log: SubjectLog,
+    given: Sequence[GovernedStore],
+    *,
+    all_places: bool,
+    reports: Reports | None = None,
+    more_signs: Mapping[str, int] | None = None,
 ) -> Iterator[OtherInstance]:
-    """Yield what the log knows of each. Without `all_places`, only those at the given stores' places."""
+    """Yield what the log knows of each. Without `all_places`, only those at the given stores' places.
+
+    Work on less than a whole person brings its own `reports`, and may know of more instances.
+    """
     places, ledger = {governed.place: governed for governed in given}, given[0].ledger
     known = {each.instance: each for each in read_facts(view, "instance", InstanceEntry)}
     here = {instance for governed in given for instance in governed.instances}
@@ -63,7 +74,7 @@ def unread_instances(
         retirement = read_fact(view, f"retired/{instance}", RetirementEntry)
         if retirement and retirement.dead and is_in_use(view, ledger, instance):
             retirement = None
-        reported_at, report = log.last_reports.get(instance, (-1, None))
+        reported_at, report = (reports or log.last_reports).get(instance, (-1, None))
         is_fork = instance != base_of(instance)
         process = entry.process if entry and sibling and not is_fork else None
         ended = process is not None and ledger.liveness.has_ended(process)
@@ -106,6 +117,7 @@ def unread_instances(
 
     signs = [
         *_signs(view, log, given, list(known.values())),
+        *(more_signs or {}).items(),
         *anybodys.last_writes.items(),
         *_overtaken_reports(log),
         *(_before_subject_fields(view) if all_places else ()),
@@ -128,12 +140,12 @@ def unread_instances(
 
 
 def every_unread_instance(
-    view: View, given: Sequence[GovernedStore], *, all_places: bool
+    view: View, given: Sequence[GovernedStore], reports: Reports, *, all_places: bool
 ) -> Iterator[OtherInstance]:
     """As `unread_instances`, for a look at everyone's data, which any instance may hold."""
-    anyones = SubjectLog([], [])
-    anyones.last_writes = {each.instance: each.index for each in read_facts(view, "instance", InstanceEntry)}
-    return unread_instances(view, anyones, given, all_places=all_places)
+    signs = {each.instance: each.index for each in read_facts(view, "instance", InstanceEntry)}
+    nobodys = SubjectLog([], [])
+    return unread_instances(view, nobodys, given, all_places=all_places, reports=reports, more_signs=signs)
 
 
 def stores_not_read(view: View, accounted_for: Sequence[str]) -> list[str]:

@@ -41,23 +41,35 @@ def stores_named(stores: Iterable[GovernedStore], name: str | None) -> list[Gove
     return chosen
 
 
-def select_of_person(stores: Sequence[GovernedStore], person: Person, ids: Sequence[str]) -> MemorySelection:
-    """Select these memories, or raise unless the ledger or a store shows each to be this person's."""
+def select_of_person(
+    stores: Sequence[GovernedStore],
+    person: Person,
+    ids: Sequence[str],
+    naming: Callable[[GovernedStore], Collection[str]],
+) -> MemorySelection:
+    """Select these memories, or raise unless each is filed under the person or among those `naming` them."""
     objects, owners = defaultdict[GovernedStore, set[ObjectId]](set), set[SubjectRef]()
     for number, memory_id in enumerate(ids, 1):
         known = {each: found for each in stores if (found := _find(each, memory_id))}
-        if not (theirs := {each: found for each, found in known.items() if found[1] in person.refs}):
+        theirs = {
+            each: (memory, owner)
+            for each, (memory, owner) in known.items()
+            if owner in person.refs or memory.id in naming(each)
+        }
+        if not theirs:
             raise InvalidInputError(
-                f"memory {number} of {len(ids)} is not known to be filed under this person, so nothing was "
-                "erased. To erase one that is filed under another user, use `forget_memory`"
+                f"memory {number} of {len(ids)} is not known to be this person's, so nothing was erased"
             )
         if len({each.place for each in theirs}) > 1:
             raise InvalidInputError("several stores have a memory with this id: name the store")
         for governed, (memory, owner) in theirs.items():
             objects[governed].add(memory)
             owners.add(owner)
-    if len(owners) > 1:
-        raise InvalidInputError("these memories are under several of the person's ids: erase each id's apart")
+        if len(owners) > 1:
+            raise InvalidInputError(
+                f"memory {number} of {len(ids)} is filed under another id than memory 1, and a receipt is "
+                "for one id. Nothing was erased: erase each id's memories apart"
+            )
     [owner] = owners
     selection = select(owner, dict(objects))
     spellings = (each.store.normalize_subject(name) for each in objects for name in person.ids)

@@ -26,6 +26,7 @@ from ..state.scopes import facts_to_record, index_in_scope
 from ..stores.governed import GovernedStore
 from ..subjects import SubjectRef
 from ..tracing import note, traced
+from .chosen.adds import OverlappingAdds
 from .lineage import Descendant
 from .memories import select_derived
 from .preview import preview
@@ -67,7 +68,8 @@ def conclude(run: ErasureRun) -> Receipt:
 
 
 def _clear(run: ErasureRun) -> None:
-    is_erasure = run.scope.raises_fence
+    is_erasure, chosen = run.scope.raises_fence, run.scope.selection
+    adds = OverlappingAdds(chosen.with_turns, chosen.owner) if chosen and chosen.with_turns else None
     if is_erasure:
         _fence_and_drain(run)
     elif not run.callers_delete:  # That run was drained before the caller's delete.
@@ -83,6 +85,16 @@ def _clear(run: ErasureRun) -> None:
         if not (disturbed and run.drain.wait(run.deadline, probe=is_erasure)):
             break
     _raise_if_refused(run)
+    if adds and adds.wait(run.halfway()):
+        run.drain.unsettled += adds.drain.unsettled
+        run.continue_round(partial(_clear_turns_again, run))
+
+
+def _clear_turns_again(run: ErasureRun, share: StoreErasure) -> None:
+    if share.governed.store.clears_turns:
+        share.discard_read_back(run.deadline)
+        share.reader.load()  # A hold may have come meanwhile.
+        share.read_back(partial(may_purge, run, share), wait_for_delete=False)
 
 
 def _conclude(run: ErasureRun) -> Receipt:

@@ -23,6 +23,7 @@ from ..stores.governed import GovernedStore
 from ..stores.person import Person
 from ..stores.store_set import StoreSet
 from .accounting import Accounts
+from .chosen.replicas import unread_replicas
 from .drain import Drain
 from .instances import unread_instances
 from .lineage import Descendant, Key, summary
@@ -158,7 +159,11 @@ class ErasureRun:
         scope = self.scope
         return Observations(
             tuple(self._of_store(view, log, shares) for shares in zip(*self.rounds, strict=True)),
-            tuple(unread_instances(view, log, self.stores, all_places=scope.covers_every_store)),
+            tuple(
+                unread_replicas(view, log, self.stores, scope.selection)
+                if scope.selection
+                else unread_instances(view, log, self.stores, all_places=scope.covers_every_store)
+            ),
             unsettled_writes=frozenset(write.place for write in self.drain.unsettled),
             later_writes=frozenset(write.place for write in self._later_writes(view)),
             later_writes_allowed=scope.of is Kind.STORE_DELETE,

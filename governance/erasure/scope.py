@@ -58,6 +58,11 @@ class MemorySelection:
     spares_turns: bool = False
     """The owner's chat turns are left, since the caller has had each one that matters reviewed."""
 
+    @property
+    def with_turns(self) -> list[GovernedStore]:
+        """The stores in which the owner's chat turns are cleared too."""
+        return [each for each in self.objects if each.store.clears_turns and not self.spares_turns]
+
 
 @dataclass(frozen=True)
 class Scope:

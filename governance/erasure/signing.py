@@ -18,7 +18,7 @@ from ...adapters.http.store import RoutedStore
 from ...adapters.store import InMemory, Store
 from ...ledger.early_view import commit_after_reading
 from ...ledger.transaction import Transaction, View
-from ..log.entries import CitedScrub, ReceiptEntry, ScrubEntry, SignedCorrection, place_of
+from ..log.entries import CitedScrub, ReceiptEntry, ScrubEntry, SignedCorrection
 from ..log.reports import CopyReport, Derived, Kind, SealedStore, StoreReport, Verdict
 from ..log.seals import last_key_of
 from ..receipts.filing import file_receipt, receipt_entry, require_signed
@@ -198,7 +198,7 @@ def _of_chosen_memories(run: ErasureRun, view: View) -> dict[str, object]:
     return {"correction": to_builtins(signed), **ended}
 
 
-def _beside_chosen_memories(run: ErasureRun, view: View, governed: GovernedStore) -> Iterator[str]:
+def _beside_chosen_memories(run: ErasureRun, governed: GovernedStore) -> Iterator[str]:
     """Yield what a receipt for some of a subject's memories leaves uncovered in one store."""
     if not (chosen := run.scope.selection):
         return
@@ -207,11 +207,6 @@ def _beside_chosen_memories(run: ErasureRun, view: View, governed: GovernedStore
         yield from ("memory_metadata", "other_memories")
     if governed.store.clears_turns and (chosen.spares_turns or not chosen.subject):
         yield "raw_chat_turns"  # Or those of a user that nobody can name may hold it.
-    elif governed.store.clears_turns:
-        writers = SubjectLog.read(view, run.person.refs).last_writes.keys()
-        here = {instance for each in run.stores for instance in each.instances}
-        if any(place_of(each) == governed.place for each in writers - here):
-            yield "chat_turns_in_other_replicas"
 
 
 def _keep_vendor_ids(run: ErasureRun, transaction: Transaction, receipt: Receipt) -> None:
@@ -296,7 +291,7 @@ def _not_covered(run: ErasureRun, view: View, found: _Findings) -> Iterator[str]
         yield from ["rows_declared_to_expire"] * governed.store.rows_expire
         if governed.store.in_memory is InMemory.UNKNOWN and governed.process_copy.instance:
             yield "older_rows_in_forks"
-        yield from _beside_chosen_memories(run, view, governed)
+        yield from _beside_chosen_memories(run, governed)
     for share in run.shares:
         yield from share.reader.filed.not_covered
     if derived and derived.remaining and not derived.requested:

@@ -298,7 +298,7 @@ class SignedCorrection(Struct, frozen=True):
     memory: str
     """The memory's keyed reference."""
     write: int | None
-    """The index of the write of the new text. None if the store could not be reached."""
+    """The index of the write of the new text. None if none was sent, or if a restore has lost it."""
     new_text_found: bool | None
 
 
@@ -310,6 +310,10 @@ class SignedScope(Struct, frozen=True):
 class SignedReview(Struct, frozen=True):
     terms: str | None
     """A commitment. None if the review was of inferred memories."""
+    read: Texts = ()
+    """The instances that it read itself, in the order of the receipt's first stores."""
+    since: int = 0
+    """The log's size when its last pass began."""
 
 
 class ReceiptEntry(LogEntry, frozen=True):

@@ -1,7 +1,7 @@
 """The one review: find the hits, carry out the decisions, read back, sign.
 
-Nothing changes without a decision under the key of the hit as it is now. A review keeps no state, so its
-receipt speaks of every hit that there is, and asking again is always safe.
+Nothing changes without a decision under the key of the hit as it is now. A review keeps no decision, so
+its receipt speaks of every hit that there is, and asking again is always safe.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -46,7 +46,7 @@ def carry_out(
     terms: Terms | None = None,
 ) -> Reviewed:
     """Act on the hits that `look` finds, and look again. `terms` is what a redaction takes out."""
-    decisions, before = require_decisions(decisions), look()
+    decisions, since, before = require_decisions(decisions), _log_size(stores), look()
     actions = {key: each.action for key, each in decisions.items()}
     for mention in (hit.mention for hit in before.hits):
         if (action := actions.get(mention.key, "keep")) not in mention.actions:
@@ -65,7 +65,14 @@ def carry_out(
     finally:
         for each in changes.values():
             each.remove_old_bytes()
-    return Reviewed(before, look() if due else before, decisions, changes, terms)
+    since, after = (_log_size(stores), look()) if due else (since, before)
+    return Reviewed(before, after, decisions, changes, terms, since)
+
+
+def _log_size(stores: StoreSet) -> int:
+    stores.ledger.flush()
+    with stores.ledger.read() as view:
+        return view.size()
 
 
 def sign_review(

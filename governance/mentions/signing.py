@@ -1,7 +1,8 @@
 """A review's verdict and its receipt.
 
 The verdict is the erasure's own `decide`, where a row counts as remaining unless a reviewer has kept it. Any
-instance of a store may hold a bystander's words, so each one that was not read makes the receipt `unknown`.
+instance of a store may hold a bystander's words, so each one that no review has read makes the receipt
+`unknown`.
 """
 
 import json
@@ -9,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from msgspec import to_builtins
@@ -25,13 +26,14 @@ from ..erasure.verdict import Decision, StoreVerdict, decide
 from ..log.entries import ReceiptEntry, of_type, read_trail
 from ..log.reports import CopyReport, Kind, ReasonCode, StoreReport, Verdict
 from ..receipts.features.review import signed_terms
-from ..receipts.filing import file_receipt
+from ..receipts.filing import file_receipt, require_signed
 from ..receipts.ids import salted_hash
 from ..receipts.receipt import Receipt
 from ..state.fence import fence_on
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
 from .changes import Changes
+from .earlier import Answers, awaits_scrub, earlier_answers
 from .hits import identity
 from .model import Findings, Hit, Review
 from .reasons import KeptMention, keep_reasons
@@ -49,8 +51,9 @@ _SENTENCES = {
     ReasonCode.NOT_LISTED: "this store lists one user at a time, so rows with no user were not read, nor "
     "were users that neither it nor the ledger names. Search those with the store's own tools",
     ReasonCode.HIDDEN_ERRORS: "this backend is not known to list every row. Use a tested backend",
-    ReasonCode.NOT_READ: "this instance has rows of its own, and was not read. Search and review where it "
-    "runs too. If it is destroyed, run `quietus store retire {}`",
+    ReasonCode.NOT_READ: "this instance has rows of its own, and no review for these terms has read them "
+    "since its last write. Search and review where it runs too. "
+    "If it is destroyed, run `quietus store retire {}`",
     ReasonCode.UNSCRUBBED_FILES: "the backend's files keep the earlier form of changed rows. "
     "Run `quietus scrub`",
 }
@@ -65,6 +68,8 @@ class Reviewed:
     decisions: Mapping[str, Review]
     changes: Mapping[GovernedStore, Changes]
     terms: Terms | None
+    since: int = 0
+    """The log's size when the last look began."""
 
     def decided(self, action: str) -> list[Hit]:
         actions = {key: each.action for key, each in self.decisions.items()}
@@ -123,7 +128,7 @@ def gaps_of(stores: Sequence[GovernedStore], found: Findings, *, every_store: bo
     """Return a sentence for each thing that a scan did not read."""
     nothing = Reviewed(empty := Findings([], found.classes), empty, {}, {}, None)
     with stores[0].ledger.read() as view:
-        decision = _decide(view, nothing, every_store)
+        decision = _decide(view, nothing, {}, every_store)
     return [f"{each}." for each in _explanations(_reports(decision, nothing))]
 
 
@@ -138,11 +143,19 @@ def sign(
     terms, actor = reviewed.terms, actor_fields()
     cited = [each.certificate.certificate_id for each in reviewed.receipts[:_MOST_CITED]]
     block = {**reviewed.counts, "receipts": cited, "terms": signed_terms(terms.folded) if terms else None}
+    read = [governed.instance for governed in reviewed.after.classes]
+    ledger.flush()
+    answers = earlier_answers(ledger, person, read, partial(_commits_to, terms)) if terms else {}
+    for governed, changes in reviewed.changes.items():
+        if not changes.bytes_doubt and awaits_scrub(governed, person):
+            changes.bytes_doubt = Reason(ReasonCode.UNSCRUBBED_FILES)
     keys = sorted(hit.mention.key for hit in reviewed.before.hits)
     called = any(reviewed.decided(action) for action in ("redact", "erase"))
 
     def file(transaction: Transaction) -> Receipt:
-        decision = _decide(transaction, reviewed, every_store)
+        decision = _decide(transaction, reviewed, answers, every_store)
+        relied_on = [entry for entry, report in answers.values() if report in decision.other_instances]
+        require_signed(ledger, transaction, [each.index for each in relied_on])
         reports, trail = _reports(decision, reviewed), read_trail(transaction, person.refs)
         earlier = [e.id for e in of_type(trail, ReceiptEntry) if e.review and e.is_of_mentions == bool(terms)]
         receipt = file_receipt(
@@ -169,21 +182,23 @@ def sign(
             not_covered=list(dict.fromkeys(_not_covered(transaction, reviewed, decision))),
             issued_at=_now(),
             manifest_hash=ledger.lookup.digest("manifest", json.dumps([person.refs, keys])).hex(),
-            review=block,
+            review={**block, "read": read, "since": reviewed.since, "relies_on": [e.id for e in relied_on]},
             **{**actor, **extra},
         )
         keep_reasons(transaction, person.refs[0], receipt.certificate.certificate_id, _kept(reviewed))
         return receipt
 
-    ledger.flush()
     return ledger.commit(file)
 
 
 def commits_to(receipt: Receipt, terms: Iterable[str]) -> bool:
     """Whether a review's receipt is for just these terms. It must be a copy that names the person."""
+    return _commits_to(Terms(require_terms(terms)), receipt)
+
+
+def _commits_to(terms: Terms, receipt: Receipt) -> bool:
     signed, salt = receipt.features.get("review", {}).get("terms"), receipt.certificate.salt
-    text = signed_terms(Terms(require_terms(terms)).folded)
-    return bool(signed and salt and salted_hash(salt, "terms", text) == signed)
+    return bool(signed and salt and salted_hash(salt, "terms", signed_terms(terms.folded)) == signed)
 
 
 def _unwatched(transaction: Transaction, person: Person) -> list[str]:
@@ -206,12 +221,13 @@ def _kept(reviewed: Reviewed) -> Iterator[KeptMention]:
         )
 
 
-def _decide(view: View, reviewed: Reviewed, every_store: bool) -> Decision:
+def _decide(view: View, reviewed: Reviewed, answers: Answers, every_store: bool) -> Decision:
     stores = list(reviewed.after.classes)
+    reports = {instance: (entry.index, report) for instance, (entry, report) in answers.items()}
     return decide(
         Observations(
             tuple(_observations(view, reviewed, governed) for governed in stores),
-            tuple(every_unread_instance(view, stores, all_places=every_store)),
+            tuple(every_unread_instance(view, stores, reports, all_places=every_store)),
         )
     )
 
@@ -250,8 +266,9 @@ def _reports(decision: Decision, reviewed: Reviewed) -> list[StoreReport]:
             StoreReport(verdict.name, verdict.kind, verdict.instance, worst, copies, version, _now())
         )
     for each in decision.other_instances:
-        assert isinstance(each, StoreVerdict)  # No earlier receipt answers for a review.
-        reports.append(StoreReport(each.name, each.kind, each.instance, each.verdict, _copies(each)))
+        if isinstance(each, StoreVerdict):
+            each = StoreReport(each.name, each.kind, each.instance, each.verdict, _copies(each))
+        reports.append(each)
     return reports
 
 

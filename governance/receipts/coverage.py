@@ -72,7 +72,6 @@ _EXPLANATIONS = {
     "rows_without_a_user": "Memories that were saved under no person's id, such as an agent's own.",
     "raw_chat_turns": "The chat messages from which the memory was made.",
     "entities": "The names of people, places and things that the system took from the memories.",
-    "chat_turns_in_other_replicas": "This person's chat messages that other copies of the program keep.",
     "memory_metadata": "The labels that were saved with the memory, which a correction keeps.",
     "other_memories": "This person's other memories, which may say the same.",
     SEEN_AS_SPEAKER: (

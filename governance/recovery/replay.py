@@ -204,4 +204,6 @@ def _append_again(transaction: Transaction, index: int, first: dict[str, Any]) -
         presume_lost_writes(transaction, first["subjects"], unclear)
     if "deletes" in fields:
         fields["deletes"] = []  # Those indexes are other entries' now.
+    if "correction" in fields:
+        fields["correction"] = {**fields["correction"], "write": None}
     transaction.certify("receipt", **fields)

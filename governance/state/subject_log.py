@@ -408,13 +408,11 @@ class SubjectLog:
         """
         since = max((each.index for each in of_type(self.entries, ReadmissionEntry)), default=-1)
         return {
-            instance: (receipt.index, dataclasses.replace(report, instance=instance))
+            instance: (receipt.index, report)
             for receipt in self.receipts
             if receipt.is_of_erasure and set(self.refs) <= set(receipt.subjects)
-            for report in receipt.stores
-            for instance in receipt.read
-            if base_of(instance) == report.instance
-            and (receipt.index > since or report.verdict is not Verdict.VERIFIED)
+            for instance, report in first_hand_reports(receipt)
+            if receipt.index > since or report.verdict is not Verdict.VERIFIED
         }
 
     @cached_property
@@ -468,6 +466,13 @@ class SubjectLog:
                 for reference in delete.objects:
                     erasures[delete.place, reference].append((delete.index, receipt))
         return erasures
+
+
+def first_hand_reports(receipt: ReceiptEntry) -> Iterator[tuple[str, StoreReport]]:
+    """Yield each instance that a receipt has read itself, with its report."""
+    for report in receipt.stores:
+        for instance in (each for each in receipt.read if base_of(each) == report.instance):
+            yield instance, dataclasses.replace(report, instance=instance)
 
 
 def places_with_older_data(view: View, log: SubjectLog) -> dict[str, int]:

@@ -101,3 +101,10 @@ def _exists(connection, table):
 
 def _embedded(memory):
     return getattr(getattr(memory.vector_store, "client", None), "_client", None)
+
+
+def replica_of(memory, folder):
+    """Another client of the same vectors, with a history file of its own."""
+    twin = open_mem0(folder)
+    twin.vector_store, twin.config.vector_store = memory.vector_store, memory.config.vector_store
+    return twin

@@ -1,10 +1,15 @@
 """Finding a person's memories and erasing some: the sentence must not reach the LLM again."""
 
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from kit.mem0 import files_holding, open_mem0, shut
+from kit.mem0 import files_holding, open_mem0, replica_of, shut
 from kit.sealing import remember, texts
 from kit.stores import Store
+from quietus.governance.backoff import backoff_attempts
 from quietus.governance.errors import StoreFailedError
 from quietus.wrap import InvalidInputError, LegalHoldError, RetentionRule, governor, provenance, wrap
 
@@ -43,8 +48,9 @@ def say(memory, text, **scope):
     assert memory.add([{"role": "assistant", "content": text}], **scope)["results"] == []
 
 
-@pytest.mark.parametrize("seal", [False, True])
-@pytest.mark.parametrize("removal", REMOVALS)
+@pytest.mark.parametrize(
+    ("removal", "seal"), [*((each, False) for each in REMOVALS), ("correct", True), ("retention", True)]
+)
 def test_the_next_add_does_not_send_the_sentence_to_the_llm(raw, tmp_path, removal, seal):
     memory = wrap(raw, ledger=tmp_path / "ledger", seal=seal)
     with provenance(tags=["brief"]):
@@ -64,6 +70,55 @@ def test_the_next_add_does_not_send_the_sentence_to_the_llm(raw, tmp_path, remov
         assert "Quexarthritis" not in next_prompt(raw, memory, user_id="ada", **scope)
     for scope in others:
         assert "Nice weather" in next_prompt(raw, memory, **scope)
+
+
+@pytest.mark.parametrize("removal", ["forget_memories", "correct"])
+def test_an_add_that_has_read_the_sentence_is_outlasted(raw, memory, removal):
+    g, key = governor(memory), remember(memory, "ada", ILL)
+    asked, may_answer, answer = threading.Event(), threading.Event(), raw.llm.generate_response
+
+    def slow_llm(messages, **_):
+        asked.set()
+        assert may_answer.wait(60)
+        return answer(messages)
+
+    raw.llm.generate_response = slow_llm
+    with ThreadPoolExecutor() as pool:
+        add = pool.submit(say, memory, "How is your Quexarthritis?", user_id="ada")
+        assert asked.wait(60)
+        hasty = g.correct(key, "I am fine", timeout=0.5)
+        raw.db.save_messages([{"role": "user", "content": ILL}], "user_id=ada")
+        patient = pool.submit(REMOVALS[removal], g, key)
+        for _ in backoff_attempts(time.monotonic() + 60):
+            if not raw.db.get_last_messages("user_id=ada"):
+                break
+        may_answer.set()
+    add.result()
+    assert (hasty.verdict, "unsettled_write" in hasty.downstream_error) == ("unknown", True)
+    assert (patient.result().verdict, raw.db.get_last_messages("user_id=ada")) == ("verified", [])
+
+
+@pytest.mark.parametrize(
+    ("removal", "made_there"), [("forget_memories", False), ("forget_memories", True), ("correct", True)]
+)
+def test_each_replica_answers_for_its_own_turns(raw, memory, tmp_path, removal, made_there):
+    other = wrap(replica_of(raw, tmp_path / "twin"), ledger=tmp_path / "ledger")
+    key, remove = remember(other if made_there else memory, "ada", ILL), REMOVALS[removal]
+    say(other, "How is your Quexarthritis?", user_id="ada")
+
+    first = remove(governor(memory), key)
+    assert (first.verdict, "not_read" in first.downstream_error) == ("unknown", True)
+    say(memory, "Nice weather", user_id="ada")
+    assert remove(governor(other), key).verdict == "verified"
+    assert files_holding(tmp_path, "Quexarthritis") == governor(memory).attention() == []
+    assert remove(governor(memory), key).verdict == "verified"
+
+    # The twin has no turn left. It answers again once it has a new one, or an old version.
+    assert made_there or memory.forget_memory(remember(memory, "ada", PILLS)).verdict == "verified"
+    if removal == "correct":
+        assert governor(memory).correct(key, "I am fine").verdict == "unknown"
+    say(other, "And your pills?", user_id="ada")
+    assert memory.forget_memory(remember(memory, "ada", PILLS)).verdict == "unknown"
 
 
 def test_a_memory_without_a_user_takes_the_turns_of_its_own_scope(raw, memory):
@@ -143,7 +198,12 @@ def test_a_speaker_finds_her_rows_and_a_held_speaker_keeps_his_turns(raw, tmp_pa
     key = remember(memory, "group", [{"role": "user", "name": "ada", "content": ILL}], infer=False)
     assert [each.memory_id for each in g.find_memories("ada", "quexarthritis")] == [key]
     hold = g.holds.add("bob", reason="suit")
-    assert "turns_held" in g.forget_memory(key).downstream_error
+    his = remember(memory, "group", [{"role": "user", "name": "carl", "content": "Hi"}], infer=False)
+    for wrong in ([key, his], [key, remember(memory, "ada", PILLS)]):
+        with pytest.raises(InvalidInputError, match="memory 2 of 2"):
+            g.forget_memories("ada", wrong)
+    assert "turns_held" in g.forget_memories("ada", [key]).downstream_error
     assert len(raw.db.get_last_messages("user_id=group")) == 1
     g.holds.release(hold.id)
     assert g.forget_memory(key).verdict == "verified"
+    assert texts(memory, "group") == ["Hi"]

@@ -23,6 +23,7 @@ from kit.sidecar import sidecar
 from kit.stores import Store
 from kit.traces import DenseVectors, Search, secret
 from quietus.cli.app import run
+from quietus.governance import Governor
 from quietus.governance.correction import finish_corrections
 from quietus.wrap import (
     InvalidInputError,
@@ -268,6 +269,30 @@ def test_it_resumes_after_a_crash(tmp_path, dies_in, by_itself):
     assert files_holding(tmp_path / "mem0", "Zanzibarville") == g.attention() == []
     assert memory.forget("ada").complete
     shut(raw)
+
+
+@slow
+def test_a_restore_keeps_the_receipt_and_brings_no_old_text_back(raw, tmp_path, monkeypatch):
+    def quietus(*arguments, ledger="ledger"):
+        assert run([*map(str, arguments), "--ledger", str(tmp_path / ledger)]) == 0
+
+    monkeypatch.setenv("QUIETUS_JOURNAL", str(tmp_path / "journal"))
+    with governor(memory := wrap(raw, ledger=tmp_path / "ledger", keep_content=True)) as g:
+        key = remember(memory, "ada", OLD)
+        g.ledger.flush()
+        quietus("backup", "--out", tmp_path / "backup")
+        first = g.correct(key, NEW, OLD).certificate.certificate_id
+    quietus("restore", tmp_path / "backup", "--keys", tmp_path / "ledger", ledger="restored")
+    quietus("verify", ledger="restored")
+
+    with Governor(tmp_path / "restored", {"mem0": raw}, keep_content=True) as g:
+        [replayed] = g.receipts("ada")
+        assert (replayed.certificate.certificate_id, replayed.verdict) == (first, "verified")
+        assert replayed.features["correction"]["write"] is None
+        assert "Zanzibarville" not in str(g.provenance(key).to_dict()) + g.export("ada").to_json()
+        with pytest.raises(MemoryChangedError):
+            g.correct(key, FIRST, OLD)
+        assert g.correct(key, "Lives in Porto", NEW).verdict == "verified"
 
 
 @slow

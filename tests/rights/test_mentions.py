@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from mem0 import AsyncMemory
 
-from kit.mem0 import files_holding, open_mem0
+from kit.mem0 import files_holding, open_mem0, replica_of
 from kit.sealing import add_entity, done, remember, texts
 from quietus.governance import commits_to
 from quietus.governance.mentions.terms import Terms
@@ -42,7 +42,7 @@ def review_all(g, review, terms=NAME):
 
 
 def counts(receipt):
-    return {name: n for name, n in receipt.features["review"].items() if type(n) is int and n}
+    return {name: n for name, n in receipt.features["review"].items() if type(n) is int and n and name != "since"}
 
 
 def say(raw, text, scope="user_id=bob", **fields):
@@ -328,6 +328,27 @@ def test_a_scan_that_could_not_read_everything_is_never_verified(plain, raw, tmp
     raw.vector_store.client.close()
     receipt = g.review_mentions("alice", NAME, {}, store="mem0")
     assert (receipt.verdict, receipt.stores[0].copies[0].reason[:6]) == ("unknown", "failed")
+
+
+@slow
+def test_replicas_answer_for_each_other_until_one_is_written_to(plain, raw, tmp_path):
+    twin = wrap(replica_of(raw, tmp_path / "twin"), ledger=tmp_path / "ledger")
+    here, there = governor(plain), governor(twin)
+    remember(twin, "bob", "Knows Alice Meier")
+    assert review_all(here, REDACT).verdict == "unknown"
+    assert review_all(there, REDACT, ["Alicia"]).verdict == "unknown"
+    assert review_all(here, REDACT).verdict == "unknown"
+    earlier = review_all(there, REDACT).certificate.certificate_id
+
+    receipt = review_all(here, REDACT)
+
+    assert (receipt.verdict, receipt.features["review"]["relies_on"]) == ("verified", [earlier])
+    assert earlier in here.certificate(receipt.certificate.certificate_id)
+    assert files_holding(tmp_path, "Alice Meier") == []
+    twin.add([{"role": "assistant", "content": "How is Alice Meier?"}], user_id="bob")
+    assert review_all(here, REDACT).verdict == "unknown"
+    assert there.review_mentions("alice", NAME, {}).verdict == "still_present"
+    assert review_all(here, REDACT).verdict == "still_present"
 
 
 @slow

@@ -57,6 +57,10 @@ def test_every_backend_is_read_past_its_first_page_and_changed(kind, tmp_path):
         assert (receipt.verdict == "verified") == (
             "Chroma" not in kit.name and "LangChain" not in kit.name
         ), receipt.downstream_error
+        if "Chroma" in kit.name:  # No hit is left, but the files still have the name.
+            assert "unscrubbed_files" in g.review_mentions("alice", NAME, {}).downstream_error
+            g.scrub(sole_writer=True)
+            assert g.review_mentions("alice", NAME, {}).verdict == "verified"
 
 
 def test_qdrants_own_paging_reaches_every_point():

@@ -62,6 +62,11 @@ def wording(block: Mapping[str, Any], verdict: Verdict) -> Wording:
     if kept := block["kept"]:
         title += f", {kept} kept" if verdict is Verdict.VERIFIED else ""
         sentences.append("The records that were kept are still there. Ask the issuer why.")
+    if others := block.get("relies_on"):
+        sentences.append(
+            "Other copies of the program were reviewed earlier. What was kept there is counted on their own "
+            f"certificates: {', '.join(others)}."
+        )
     if block["terms"]:
         sentences.append(
             "The words that were searched for are not kept. The signed record has a fingerprint of them, by "
