@@ -20,8 +20,8 @@ OBSTACLES = {
     Obstacle.NEVER_HELD: "No store has ever held this id. Check its spelling, or close the request.",
     Obstacle.NOT_ALL_READ: "Nothing was found, but a store could not be read.",
     Obstacle.HELD: "A legal hold keeps this person's data, so the erasure must wait.",
-    Obstacle.WAITS: "The same person asked for a copy of their data, or for who read it, first. "
-    "Erasing would empty that.",
+    Obstacle.WAITS: "The same person asked for a copy of their data or of its reads first, and "
+    "erasing would empty it.",
     Obstacle.READMITTED: "The person has come back since this erasure began. To erase them again, "
     "say again who the request is about.",
     Obstacle.NOT_VERIFIED: "Not every copy is shown to be gone. The receipt says why, and what to do.",
