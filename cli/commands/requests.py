@@ -14,7 +14,7 @@ from ...governance.config.deployment import configured_resolver
 from ...governance.receipts.ids import IdReport, unseen_ids_warning
 from ...governance.requests.intake.dates import read_date
 from ...governance.requests.intake.tables import ListError
-from ...governance.requests.model import WAITING, Request, RequestKind, RequestStatus, either
+from ...governance.requests.model import WAITING, Request, RequestKind, RequestStatus
 from ...governance.requests.output import Folder
 from ...governance.requests.processing import Answer, Oversight
 from ...governance.validation import DEFAULT_TIMEOUT
@@ -170,7 +170,7 @@ def add(
     email: Annotated[str | None, Option(help="In place of an id, or beside it.")] = None,
     name: Annotated[str | None, Option(help="The person's name.")] = None,
     received: Annotated[str | None, Option(metavar="DATE", help="Default: today.")] = None,
-    kind: Annotated[str, Option(metavar="KIND", help=f"One of {either(RequestKind)}.")] = "erasure",
+    kind: Annotated[str, Option(metavar="|".join(RequestKind), help="What is asked for.")] = "erasure",
     regulation: RegulationOption = "GDPR",
     scope: Scope = None,
 ) -> None:

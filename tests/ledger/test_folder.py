@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from quietus.ledger import Ledger, LedgerUnavailableError
+from quietus.ledger.schema import NEWEST_SCHEMA
 
 FILES = ["ledger.db", "signing.key", "root.key", "subjects.keys"]
 
@@ -91,7 +92,7 @@ def test_making_a_ledger_keeps_other_files(tmp_path):
 
 def test_a_newer_ledger_is_refused(folder):
     with closing(sqlite3.connect(folder / "ledger.db")) as connection, connection:
-        connection.execute("UPDATE ledger SET version = 3")
+        connection.execute("UPDATE ledger SET version = ?", [NEWEST_SCHEMA + 1])
     with pytest.raises(LedgerUnavailableError, match="newer Quietus"):
         Ledger(folder)
 

@@ -80,7 +80,7 @@ def test_missing_keys_and_a_newer_schema_are_refused(url):
     with pytest.raises(LedgerUnavailableError, match="quietus keygen"):
         Ledger(url.partition("&keys=")[0])
     Ledger().close()
-    run_sql(url, "UPDATE ledger SET version = 3")
+    run_sql(url, "UPDATE ledger SET version = 999")
     with pytest.raises(LedgerUnavailableError, match="newer Quietus"):
         Ledger()
 

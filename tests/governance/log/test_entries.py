@@ -23,12 +23,12 @@ def test_fields_and_types_from_a_later_release_are_passed_over():
     ]
     later = signed | NEW | {"id": "later", "sets": ["receipt/later"], "stores": stores}
     rules.ledger.commit(lambda log: log.certify("receipt", **later))
-    rules.ledger.commit(lambda log: log.append("restriction", subjects=signed["subjects"], **NEW))
+    rules.ledger.commit(lambda log: log.append("later_type", subjects=signed["subjects"], **NEW))
 
     receipt = rules.receipt("later")
     assert (receipt.stores, receipt.to_dict()["stores"]) == (first.stores, stores)
     assert verify_receipt(receipt.to_json(), rules.ledger.verifier_key).complete
-    assert [event.type for event in rules.timeline("u1")][-2:] == ["receipt", "restriction"]
+    assert [event.type for event in rules.timeline("u1")][-2:] == ["receipt", "later_type"]
     assert (rules.recheck("u1").complete, rules.receipts("u1")[-1].follows) == (True, "later")
 
 
