@@ -1,6 +1,6 @@
 """Copy classes, the places where a store keeps a subject's data, and the result of reading one."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, ClassVar, NamedTuple
@@ -154,6 +154,8 @@ class SubjectQuery:
     """Set in a correction, whose `known` is one memory. Only that memory's old versions are sought."""
     turns_are_held: bool = False
     """Of selected memories: a legal hold may cover the owner's chat turns, so those stay."""
+    was_written_in: Callable[[Mapping[str, str]], bool] | None = None
+    """Of selected memories with no user: whether the ledger shows one was added under just these ids."""
 
     def ids(self, kind: str) -> set[str]:
         return {obj.id for obj in self.known - self.under_other_ids if obj.kind == kind}

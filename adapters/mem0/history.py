@@ -206,11 +206,14 @@ class History:
     def remove(self, table: str, ids: Collection[str]) -> None:
         self._delete(table, f"id {AMONG}", ids, None)
 
+    def session_scopes(self) -> list[str]:
+        rows = self._select("SELECT DISTINCT session_scope FROM messages")
+        return [row["session_scope"] or "" for row in rows]
+
     def turns_under(self, parts: Collection[str]) -> list[dict[str, Any]]:
         """Return the turns whose scope contains any of these texts."""
-        scopes_used = self._select("SELECT DISTINCT session_scope FROM messages")
         wanted = re.compile("|".join(map(re.escape, parts)))
-        found = list(filter(wanted.search, (row["session_scope"] or "" for row in scopes_used if parts)))
+        found = list(filter(wanted.search, self.session_scopes() if parts else ()))
         return self._select(f"SELECT * FROM messages WHERE session_scope {AMONG}", json.dumps(found))
 
     def deleted_memories(self) -> set[str]:

@@ -32,6 +32,9 @@ def note_scopes(query: SubjectQuery, memories: Iterable[Mapping[str, Any]]) -> N
 
 def find(history: History, query: SubjectQuery) -> ReadResult:
     due = _due(query)
+    if query.was_written_in:  # The memory may be gone already, as on a second attempt.
+        named = {each: scopes.ids_in(each, escaped=True) for each in history.session_scopes()}
+        due.scopes.update(e for e, ids in named.items() if "user_id" not in ids and query.was_written_in(ids))
     found = history.find_messages(query) if query.subject else history.find_turns_in(due.scopes, query)
     rows = [row for row in found.rows if due.ids is None or row["id"] in due.ids]
     if rows and query.turns_are_held:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import orjson
 
-from ...adapters.calls import ObjectId, as_minted, may_be_reused
+from ...adapters.calls import Effect, ObjectId, as_minted, may_be_reused
 from ...ledger.transaction import View
 from ..errors import InvalidInputError
 from ..state.holds import all_holds, holds_on
@@ -80,6 +80,15 @@ def select_of_person(
 def turns_are_held(view: View, owner: SubjectRef) -> bool:
     """Whether a hold may cover a chat turn of the owner's. No turn says which write, or tag, it came with."""
     return bool(all_holds(view) if owner in (NOBODY, ANYBODY) else holds_on(view, [owner]))
+
+
+def scopes_without_user(view: View, chosen: MemorySelection) -> set[frozenset[SubjectRef]]:
+    """Return, if the memories have no user, the scopes that the add of each one named."""
+    if chosen.owner != NOBODY:
+        return set()
+    log = SubjectLog.read(view, [NOBODY]).about(chosen.references(view))
+    adds = (each.intent for each in log.writes_with_copies if each.intent.effect is Effect.WRITE)
+    return {frozenset(each.scopes) for each in adds if each.scopes}
 
 
 def select_by_id(stores: Sequence[GovernedStore], memory_id: str) -> MemorySelection:

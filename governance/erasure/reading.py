@@ -22,9 +22,9 @@ from ..state.holds import all_holds
 from ..state.progress import Progress
 from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore, known_objects
-from ..subjects import SubjectRef, subject_ref
+from ..subjects import ScopeId, SubjectRef, subject_ref
 from .accounting import Accounts
-from .memories import Correction, erased_before, ownership, turns_are_held
+from .memories import Correction, erased_before, ownership, scopes_without_user, turns_are_held
 from .observations import Observation
 from .reasons import Reason, reason_of_error
 from .scope import Scope
@@ -97,6 +97,11 @@ class StoreReader:
             for_speaker = has_held_speaker(governed, chosen.subject)
             with governed.ledger.read() as view:
                 self.queries[chosen.owner].turns_are_held = for_speaker or turns_are_held(view, chosen.owner)
+                scopes = scopes_without_user(view, chosen)
+            if scopes:
+                self.queries[chosen.owner].was_written_in = lambda ids: (
+                    frozenset(subject_ref(governed.ledger, ScopeId(*each)) for each in ids.items()) in scopes
+                )
             for ref, query in self.queries.items() if governed.store.derives else ():
                 query.erased_before = erased_before(governed, ref, query.known)
                 with governed.ledger.read() as view:

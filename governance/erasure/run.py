@@ -148,11 +148,7 @@ class ErasureRun:
 
     def subject_log(self, view: View) -> SubjectLog:
         log, chosen = SubjectLog.read(view, self.person.refs), self.scope.selection
-        if not chosen:
-            return log
-        return log.about(
-            {view.vault.reference(*each) for objects in chosen.objects.values() for each in objects}
-        )
+        return log.about(chosen.references(view)) if chosen else log
 
     def observations(self, view: View, log: SubjectLog, lineage: Sequence[Descendant]) -> Observations:
         """Freeze what the stores showed, with what the log says now."""

@@ -18,6 +18,7 @@ from enum import Enum, auto
 from typing import Any, Self
 
 from ...adapters.calls import ObjectId
+from ...ledger.transaction import View
 from ..errors import InvalidInputError
 from ..log.reports import Kind
 from ..stores.governed import GovernedStore
@@ -57,6 +58,9 @@ class MemorySelection:
     """The caller asked for whatever has these ids now. Otherwise the ledger chose them, by their past."""
     spares_turns: bool = False
     """The owner's chat turns are left, since the caller has had each one that matters reviewed."""
+
+    def references(self, view: View) -> set[str]:
+        return {view.vault.reference(*each) for objects in self.objects.values() for each in objects}
 
     @property
     def with_turns(self) -> list[GovernedStore]:

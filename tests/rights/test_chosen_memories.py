@@ -121,13 +121,28 @@ def test_each_replica_answers_for_its_own_turns(raw, memory, tmp_path, removal, 
     assert memory.forget_memory(remember(memory, "ada", PILLS)).verdict == "unknown"
 
 
-def test_a_memory_without_a_user_takes_the_turns_of_its_own_scope(raw, memory):
+@pytest.mark.parametrize("held_at_first", [False, True])
+def test_a_memory_without_a_user_takes_the_turns_of_its_own_scope(raw, memory, held_at_first):
     [added] = memory.add(ILL, agent_id="a&b", run_id="r")["results"]
     say(memory, "Nice weather", user_id="bob", agent_id="a&b", run_id="r")
+    say(memory, "Lovely day", agent_id="a&b")
+    if held_at_first:  # The second attempt no longer has the memory to say what its scope was.
+        hold = governor(memory).holds.add("carl", reason="suit")
+        assert "turns_held" in memory.forget_memory(added["id"]).downstream_error
+        governor(memory).holds.release(hold.id)
     receipt = memory.forget_memory(added["id"])
     assert (receipt.verdict, "raw_chat_turns" in receipt.not_covered) == ("verified", True)
     assert "Quexarthritis" not in next_prompt(raw, memory, agent_id="a&b", run_id="r")
     assert "Nice weather" in next_prompt(raw, memory, user_id="bob", agent_id="a&b", run_id="r")
+    assert "Lovely day" in next_prompt(raw, memory, agent_id="a&b")
+
+
+def test_another_replica_answers_for_the_turns_of_a_memory_without_a_user(raw, memory, tmp_path):
+    other = wrap(replica_of(raw, tmp_path / "twin"), ledger=tmp_path / "ledger")
+    [added] = memory.add(ILL, run_id="r")["results"]
+    say(other, "How is your Quexarthritis?", run_id="r")
+    assert [each.forget_memory(added["id"]).verdict for each in (memory, other)] == ["unknown", "verified"]
+    assert files_holding(tmp_path, "Quexarthritis") == []
 
 
 def test_a_hold_on_other_data_keeps_the_turns_and_the_receipt_waits(raw, memory):

@@ -187,8 +187,8 @@ def test_a_store_that_keeps_the_old_text_is_not_believed(raw, memory, tmp_path, 
         assert copies(g.correct(key, NEW, timeout=0.3))["memories"].verdict == "still_present"
     with closing(sqlite3.connect(tmp_path / "mem0/history.db")) as connection, connection:
         connection.execute("CREATE TABLE spare AS SELECT * FROM history")
-    for _ in range(2):
-        assert g.correct(key, NEW, timeout=0.3).verdict != "verified"
+    for _ in range(2):  # The memory then has the new text, which `expected` accepts until that is verified.
+        assert g.correct(key, NEW, OLD, timeout=0.3).verdict != "verified"
 
 
 @slow
@@ -247,11 +247,8 @@ def test_one_wins_across_processes_too(tmp_path, new_tenant):
 
 
 @slow
-@pytest.mark.parametrize(
-    ("dies_in", "by_itself"),
-    [("update", False), ("_link_entities_for_memory", False), ("_link_entities_for_memory", True)],
-)
-def test_it_resumes_after_a_crash(tmp_path, dies_in, by_itself):
+@pytest.mark.parametrize("dies_in", ["update", "_link_entities_for_memory"])
+def test_it_resumes_after_a_crash(tmp_path, dies_in):
     raw, ledger = open_mem0(tmp_path / "mem0"), tmp_path / "ledger"
     with governor(memory := wrap(raw, ledger=ledger)):
         key = remember(memory, "ada", OLD)
@@ -262,9 +259,9 @@ def test_it_resumes_after_a_crash(tmp_path, dies_in, by_itself):
     assert files_holding(tmp_path / "mem0", "Zanzibarville")
     g = governor(memory := wrap(raw := open_mem0(tmp_path / "mem0"), ledger=ledger))
     assert ["cut short" in each.message for each in g.attention()] == [True]
-    if dies_in == "update":
-        assert finish_corrections(g.store_set) == []
-    [receipt] = finish_corrections(g.store_set) if by_itself else [g.correct(key, NEW, OLD)]
+    finished = finish_corrections(g.store_set)
+    assert bool(finished) is (dies_in != "update")  # The ledger does not have the new text.
+    [receipt] = finished or [g.correct(key, NEW, OLD)]
     assert (receipt.verdict, memory.get(key)["memory"]) == ("verified", NEW)
     assert files_holding(tmp_path / "mem0", "Zanzibarville") == g.attention() == []
     assert memory.forget("ada").complete

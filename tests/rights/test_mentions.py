@@ -42,7 +42,8 @@ def review_all(g, review, terms=NAME):
 
 
 def counts(receipt):
-    return {name: n for name, n in receipt.features["review"].items() if type(n) is int and n and name != "since"}
+    block = receipt.features["review"]
+    return {name: n for name, n in block.items() if type(n) is int and n and name != "since"}
 
 
 def say(raw, text, scope="user_id=bob", **fields):

@@ -29,8 +29,8 @@ from quietus.wrap import InvalidInputError, QuietusError, Review, governor, wrap
 
 pytestmark = pytest.mark.slow
 NAME = ["Alice Meier"]
-SLOW_TO_LOAD = ("OpenSearch", "Qdrant, embedded")
-"""The first is read as any listing is, and the benchmark loads the second in bulk."""
+SLOW_TO_LOAD = ("OpenSearch", "Qdrant, embedded", "Chroma server, with its folder named")
+"""The first is read as any listing is, and the last as embedded Chroma is. The benchmark loads the second."""
 
 
 @pytest.mark.timeout(400)  # The first run installs the server.

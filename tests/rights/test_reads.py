@@ -7,13 +7,15 @@ import subprocess
 import sys
 import textwrap
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
 from mem0 import AsyncMemory
 
+from kit.link import Link
 from kit.mem0 import files_holding, open_mem0, shut
 from kit.mem0_platform import KEY, Platform
 from kit.sidecar import free_port, sidecar
@@ -22,7 +24,7 @@ from quietus.cli.app import run
 from quietus.governance import Governor
 from quietus.governance.backoff import backoff_attempts
 from quietus.governance.reads.recorder import BUFFER_SIZE
-from quietus.ledger import Ledger
+from quietus.ledger import Ledger, LedgerUnavailableError
 from quietus.ledger.location import location_text, resolve
 from quietus.wrap import InvalidInputError, governor, install, provenance, wrap
 
@@ -338,6 +340,35 @@ def test_the_sidecar_logs_its_relay_and_its_own_search(tmp_path, monkeypatch, ca
     assert json.loads(capsys.readouterr().out)["reads"] == answer["reads"]
     assert run(["reads", "alice", "--config", str(running.config)]) == 0
     assert "support-bot (claimed)" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_in_an_outage_a_relayed_reads_token_names_nobody(tmp_path, new_tenant, monkeypatch):
+    monkeypatch.setenv("MEM0_KEY", KEY)
+    monkeypatch.delenv("QUIETUS_LEDGER")
+    direct = urlsplit(new_tenant())
+    with Platform() as platform, closing(Link(direct.hostname, direct.port)) as link:
+        url = direct.geturl().replace(f":{direct.port}", f":{link.port}", 1)
+        store = {"kind": "mem0-platform", "url": platform.url, "api_key_env": "MEM0_KEY"}
+        with sidecar(tmp_path, {"mem0": store}, ledger=url, log_reads=True) as running:
+
+            def search(token):
+                headers = {"authorization": f"Token {KEY}", "quietus-token": token, "quietus-actor": "bot"}
+                body = {"query": "tea", "filters": {"user_id": "alice"}}
+                return httpx.post(
+                    f"{running.url}/v3/memories/search/", json=body, headers=headers, timeout=60
+                )
+
+            assert [search(each).status_code for each in (running.admin_token, "wrong")] == [200, 401]
+            link.cut()
+            assert search(running.admin_token).status_code == 200
+            link.is_up = True
+            for _ in backoff_attempts(time.monotonic() + 60):
+                with suppress(LedgerUnavailableError):
+                    reads = running.governor.reads("alice")
+                    break
+    assert [(each.actor, each.authenticated) for each in reads] == [("admin", True), ("bot", False)]
+    assert reads.gaps == []
 
 
 @pytest.mark.slow

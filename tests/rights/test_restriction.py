@@ -4,18 +4,17 @@ import asyncio
 import json
 import os
 import signal
-import socket
 import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
-from threading import Thread
+from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
 from mem0 import AsyncMemory, Memory
 
+from kit.link import Link
 from kit.mem0 import files_holding, open_mem0
 from kit.stores import Store
 from quietus.cli.app import run
@@ -361,44 +360,6 @@ def test_running_forked_and_frozen_processes_obey_as_soon_as_restrict_returns(lo
         assert (frozen(), running(), forked()) == ("1", "1", "1")
         g.unrestrict(ALICE)
         assert (frozen(), running(), forked()) == ("2", "2", "2")
-
-
-class Link:
-    """A loopback relay to the database, which can be cut."""
-
-    def __init__(self, host, port):
-        self._to, self._server, self._open = (host, port), socket.create_server(("127.0.0.1", 0)), []
-        self.port, self.is_up = self._server.getsockname()[1], True
-        Thread(target=self._accept, daemon=True).start()
-
-    def cut(self):
-        self.is_up = False
-        for each in self._open:
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-
-    def close(self):
-        self._open.append(self._server)
-        self.cut()
-        for each in self._open:
-            each.close()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                near = self._server.accept()[0]
-                if not self.is_up:
-                    near.close()
-                    continue
-                self._open += [near, far := socket.create_connection(self._to)]
-                for pair in ((near, far), (far, near)):
-                    Thread(target=self._carry, args=pair, daemon=True).start()
-
-    def _carry(self, source, sink):
-        with suppress(OSError):
-            while data := source.recv(65536):
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
 
 
 def eventually(ask, answer):

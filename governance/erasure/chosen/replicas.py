@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 
 from ....adapters.calls import Effect
 from ....ledger.transaction import View
-from ...log.entries import ReceiptEntry
+from ...log.entries import ReceiptEntry, WriteEntry
 from ...log.reports import StoreReport, Verdict
 from ...state.subject_log import SubjectLog, first_hand_reports
 from ...stores.governed import GovernedStore
 from ..instances import unread_instances
-from ..memories import Correction, correction_content
+from ..memories import Correction, correction_content, scopes_without_user
 from ..observations import OtherInstance
 from ..scope import MemorySelection
 
@@ -23,7 +23,7 @@ def unread_replicas(
 ) -> Iterator[OtherInstance]:
     """As `unread_instances`, where `log` is about the chosen memories alone."""
     whole = SubjectLog.read(view, log.refs)
-    places = {each.place for each in chosen.with_turns if chosen.subject}
+    places = {each.place for each in chosen.with_turns}
     reports = {
         instance: (receipt.index, report)
         for receipt in _for_the_same(view, whole, chosen)
@@ -31,16 +31,16 @@ def unread_replicas(
         if not places or _turns_in(report)
     }
     signs = {
-        instance: index
-        for instance, index in _last_adds_with_turns(whole, places).items()
-        if instance not in reports  # What has been said there since is new.
+        each.instance: each.index
+        for each in _adds_with_turns(view, whole, chosen)
+        if each.place in places and each.instance not in reports  # What was said there since is new.
     }
     return unread_instances(view, log, given, all_places=False, reports=reports, more_signs=signs)
 
 
 def _for_the_same(view: View, log: SubjectLog, chosen: MemorySelection) -> Iterator[ReceiptEntry]:
     """Yield the receipts that did to all of these memories what is being done now."""
-    wanted = {view.vault.reference(*each) for objects in chosen.objects.values() for each in objects}
+    wanted = chosen.references(view)
     text = correction_content(chosen.text) if isinstance(chosen, Correction) else None
     commitment = view.vault.commitment_to(chosen.owner, text) if text else None
     for receipt in (each for each in log.receipts if bool(each.correction) == bool(text)):
@@ -49,16 +49,19 @@ def _for_the_same(view: View, log: SubjectLog, chosen: MemorySelection) -> Itera
             yield receipt
 
 
-def _last_adds_with_turns(log: SubjectLog, places: set[str]) -> dict[str, int]:
-    """Return, by instance, the index of the owner's last add, unless a receipt has cleared its turns."""
+def _adds_with_turns(view: View, log: SubjectLog, chosen: MemorySelection) -> list[WriteEntry]:
+    """Return the adds whose turns may repeat the memories, unless a receipt has cleared those."""
+    adds = (each.intent for each in log.writes_with_copies if each.intent.effect is Effect.WRITE)
+    if not chosen.subject:
+        scopes = scopes_without_user(view, chosen)
+        return [each for each in adds if frozenset(each.scopes or ()) in scopes]
     cleared = {
         instance: min(_own_writes(receipt), default=receipt.index if receipt.is_of_erasure else -1)
         for receipt in log.receipts
         for instance, report in first_hand_reports(receipt)
         if _turns_in(report) is Verdict.VERIFIED
     }
-    adds = (each.intent for each in log.writes_with_copies if each.intent.effect is Effect.WRITE)
-    return {e.instance: e.index for e in adds if e.place in places and e.index > cleared.get(e.instance, -1)}
+    return [each for each in adds if each.index > cleared.get(each.instance, -1)]
 
 
 def _own_writes(receipt: ReceiptEntry) -> tuple[int, ...]:
