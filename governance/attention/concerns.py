@@ -8,7 +8,7 @@ from enum import StrEnum
 from ...ledger import Ledger, LedgerUnavailableError, NotGenuineError
 from ..erasure.recheck import DATA_RETURNED
 from ..log.entries import AlertEntry, ReadmissionEntry, ReceiptEntry, of_type, read_facts, read_trail
-from ..log.reports import Verdict
+from ..log.reports import Kind, Verdict
 from ..receipts.vendor import awaits_vendor, vendor_only
 from ..state.corrections import cut_short
 from ..stores.store_set import StoreSet
@@ -112,7 +112,8 @@ def _returns(ledger: Ledger) -> Iterator[Concern]:
             trail = read_trail(view, alert.subjects)
         if any(each.index > alert.index for each in of_type(trail, ReadmissionEntry)):
             continue
-        receipts = of_type(trail, ReceiptEntry)
+        # A review reads none of the person's own data, and a correction erases no memory.
+        receipts = [e for e in of_type(trail, ReceiptEntry) if e.of not in (Kind.REVIEW, Kind.CORRECTION)]
         came_back = alert.code == DATA_RETURNED
         erased = any(e.id == alert.verified_by and e.is_of_erasure for e in receipts)
         since = [e for e in receipts if e.index > alert.index or (came_back and e.id == alert.id)]

@@ -34,7 +34,7 @@ class Sequel:
     fenced: bool
     holds: tuple[str, ...]
     request: str | None
-    """The reference of the request that began the erasure."""
+    """The reference of the request that it answers, or that began its erasure."""
 
 
 def sequel_of(ledger: Ledger, certificate_id: str) -> Sequel:
@@ -84,9 +84,11 @@ def _was_readmitted(view: View, entry: ReceiptEntry, trail: Sequence[LogEntry]) 
 
 
 def _answer_to_request(entry: ReceiptEntry, trail: Sequence[LogEntry]) -> ReceiptEntry | None:
+    if not entry.is_of_erasure:
+        return entry if entry.request else None
     for each in reversed([each for each in trail if each.index <= entry.index]):
-        if isinstance(each, FenceLifted) or not entry.is_of_erasure:
+        if isinstance(each, FenceLifted):
             break
-        if isinstance(each, ReceiptEntry) and each.request:
+        if isinstance(each, ReceiptEntry) and each.is_of_erasure and each.request:
             return each
     return None

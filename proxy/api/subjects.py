@@ -9,6 +9,7 @@ from pydantic import Field
 from ...governance.export import Export
 from ...governance.history.queries import AsOf, Axis, Provenance
 from ...governance.history.timeline import Event
+from ...governance.requests.reads_report import ReadsReport
 from ...governance.subjects import MAX_ALIASES
 from .auth import Admin
 from .erasure import RecheckOptions
@@ -73,7 +74,7 @@ def as_of(_: Admin, governor: TheGovernor, body: Moment) -> AsOf:
     return governor.as_of(body.at, subject_id=body.subject_id, axis=body.axis, known_at=body.known_at)
 
 
-def exported(made: Export) -> Response:
+def exported(made: Export | ReadsReport) -> Response:
     return Response(made.to_json(), media_type="application/json", headers={"cache-control": "no-store"})
 
 

@@ -13,11 +13,13 @@ from kit.postgres import ledger_in
 from kit.sealing import remember, texts
 from kit.stores import Store
 from quietus.governance import Governor, InvalidInputError, Review
+from quietus.governance.attention.sequels import sequel_of
 from quietus.governance.errors import MemoryChangedError, SubjectRestrictedError
 from quietus.governance.jobs.requests import ScheduledRequests
 from quietus.governance.requests.desk import RequestConflictError
 from quietus.governance.requests.exports import RequestExport
 from quietus.governance.requests.output import Folder
+from quietus.governance.restriction.orders import restrict
 from quietus.wrap import governor, verify_receipt, wrap
 
 slow = pytest.mark.slow
@@ -198,6 +200,8 @@ def test_a_verified_answer_about_one_memory_does_not_hide_another_that_remains(w
     del vectors.client.delete
     assert desk.answer_memories("R-1", [w.tea]).request.status == "still_present"
     assert w.run()["R-1"].request.status == "still_present"
+    w.g.correct(w.flu, "Had a cold")
+    assert w.run()["R-1"].request.status == "still_present"
     assert state(desk.answer_memories("R-1", [w.flu])) == ("done", None)
 
 
@@ -219,6 +223,11 @@ def test_a_crash_between_the_receipt_and_the_register_repeats_nothing(w):
         again = w.run(kind)[kind] if kind == "memories" else answer()
         assert (again.request.status, len(again.request.receipts)) == ("done", 1)
         assert w.count("receipt") == receipts
+        assert sequel_of(w.g.ledger, again.request.receipts[0]).request == kind
+
+    key = desk.submit("restriction", "ada", kind="restriction").key
+    restrict(w.g.store_set, ["ada"], "as a killed run left it", extra={"request": {"key": key}})
+    assert (state(w.run()["restriction"]), w.count("restriction")) == (("done", None), 1)
 
 
 @slow

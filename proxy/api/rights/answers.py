@@ -5,6 +5,7 @@ A 200 says only that the answer was tried: read its request's `status`.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
@@ -123,14 +124,14 @@ async def answer_memories(actor: Admin, governor: TheGovernor, body: MemoriesAns
 @router.post("/v1/wrap/requests/answer/mentions", response_model=RequestAnswer)
 async def answer_mentions(actor: Admin, governor: TheGovernor, body: MentionsAnswer) -> JSONResponse:
     """Redact, erase or keep each mention of a request's person."""
-    options = body.model_dump() | {"decisions": reviews_of(body.decisions)}
+    options: dict[str, Any] = body.model_dump() | {"decisions": reviews_of(body.decisions)}
     return await _answer(governor, actor, partial(governor.requests.answer_mentions, **options))
 
 
 @router.post("/v1/wrap/requests/answer/inferred", response_model=RequestAnswer)
 async def answer_inferred(actor: Admin, governor: TheGovernor, body: InferredAnswer) -> JSONResponse:
     """Erase or keep each inferred memory, and finish the erasure that waits for this."""
-    options = body.model_dump() | {"decisions": reviews_of(body.decisions)}
+    options: dict[str, Any] = body.model_dump() | {"decisions": reviews_of(body.decisions)}
     return await _answer(governor, actor, partial(governor.requests.answer_inferred, **options))
 
 
