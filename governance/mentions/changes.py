@@ -33,6 +33,7 @@ from ..subjects import ANYBODY
 from ..validation import DEFAULT_TIMEOUT
 from .by_subject import fields_of
 from .hits import holds_against, identity, text_of
+from .kept_copies import KEPT, erase_copy
 from .model import Action, Hit
 from .terms import Terms
 
@@ -64,7 +65,9 @@ class Changes:
                 if not self._is_as_shown(memory):
                     return
                 (self._erase if action == "erase" else self._redact)(hit, memory)
-                rows = [each for each in rows if each.kind in (RowKind.TURN, RowKind.ENTITY)]
+                rows = [
+                    each for each in rows if each.kind in (RowKind.TURN, RowKind.ENTITY) or each.copy == KEPT
+                ]
             for row in rows:
                 self._change_row(hit, row, action)
         except LedgerUnavailableError:
@@ -126,6 +129,10 @@ class Changes:
             )
 
     def _change_row(self, hit: Hit, row: TextRow, action: Action) -> None:
+        if row.copy == KEPT:
+            if refusal := self._governed.ledger.commit(partial(erase_copy, row)):
+                raise refusal
+            return
         scanning, terms = self._scanning, self._terms
         if row.kind is RowKind.ENTITY or (row.kind is RowKind.TURN and action == "erase"):
             self._send(hit, row, partial(scanning.remove, row))

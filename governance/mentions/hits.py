@@ -18,6 +18,7 @@ from ..state.holds import all_holds, holds_on
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
 from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref
+from .kept_copies import KEPT
 from .model import ACTIONS, Action, Hit, Mention, Passage
 from .terms import Terms
 
@@ -33,7 +34,7 @@ class Grouping:
         groups: dict[object, list[TextRow]] = {}
         memories: dict[str | None, list[TextRow]] = {}
         distinct = {identity(row): row for row in rows if self._owner(row)[0] not in person.refs}
-        for row in sorted(distinct.values(), key=lambda each: (each.kind.value, each.id)):
+        for row in sorted(distinct.values(), key=lambda each: (each.copy == KEPT, each.kind.value, each.id)):
             if row.kind in (RowKind.MEMORY, RowKind.VERSION):
                 homes: list[object] = [row.memory_ids[0]]
             elif row.kind is RowKind.TURN and (near := memories.get(row.conversation)):

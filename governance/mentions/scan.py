@@ -24,6 +24,7 @@ from ..stores.store_set import StoreSet
 from ..subjects import SubjectId
 from .by_subject import listed_classes, pages_by_subject
 from .hits import Grouping
+from .kept_copies import KEPT, copies_of, owners_of_copies
 from .model import Findings, Hit, Mentions
 from .signing import gaps_of
 from .terms import Terms, require_terms
@@ -115,16 +116,18 @@ class _Pass:
         scanning = governed.store.scanning
         names = scanning.classes() if scanning else [each.name for each in listed_classes(governed)]
         self.doubts: dict[str, Reason | None] = dict.fromkeys(names, Reason(ReasonCode.TIMED_OUT))
+        self.doubts[KEPT] = Reason(ReasonCode.TIMED_OUT)
         self.rows: list[TextRow] = []
 
     def run(self) -> None:
+        self._guarded([KEPT], self._read_kept_copies)
         try:
             with turn(self.governed, self._deadline):
                 if scanning := self.governed.store.scanning:
                     for copy in scanning.classes():
                         self._guarded([copy], partial(self._read, scanning, copy))
                 else:
-                    self._guarded(list(self.doubts), self._read_by_subject)
+                    self._guarded([each for each in self.doubts if each != KEPT], self._read_by_subject)
         except StoreRebuildingError:
             return
         except Exception as error:
@@ -152,6 +155,18 @@ class _Pass:
         self.rows += own(found)
         doubt = Doubt.UNREADABLE if has_unreadable or own(unreadable) else scanning.doubt(copy)
         self.doubts[copy] = Reason(ReasonCode(doubt)) if doubt else None
+
+    def _read_kept_copies(self) -> None:
+        """The class is reported only if the ledger has ever kept a copy of this store's."""
+        governed = self.governed
+        for owner in (owners := owners_of_copies(governed)):
+            self._require_time()
+            with governed.ledger.read() as view:
+                copies = list(copies_of(view, governed, owner))
+            self.rows += [row for row in copies if _terms_in(self._terms, row)]
+        self.doubts[KEPT] = None
+        if not owners:
+            del self.doubts[KEPT]
 
     def _read_by_subject(self) -> None:
         for page in pages_by_subject(self.governed, self.doubts, self._deadline):

@@ -240,7 +240,7 @@ def _observations(view: View, reviewed: Reviewed, governed: GovernedStore) -> St
     for name, doubt in reviewed.after.classes[governed].items():
         left = [why for (at, copy, _), (_, why) in reviewed.open.items() if (at, copy) == (governed, name)]
         after = Observation(len(left), left[0]) if left else Observation(None if doubt else 0, doubt)
-        found = before[name] or (None if reviewed.before.classes[governed][name] else 0)
+        found = before[name] or (None if reviewed.before.classes[governed].get(name) else 0)
         copies.append(CopyObservations(name, (found,), after, filters_exactly=True))
     if (changes := reviewed.changes.get(governed)) and changes.bytes_doubt:
         copies.append(CopyObservations("file_bytes", (), Observation(None, changes.bytes_doubt)))

@@ -353,6 +353,26 @@ def test_replicas_answer_for_each_other_until_one_is_written_to(plain, raw, tmp_
 
 
 @slow
+def test_the_ledgers_kept_copies_are_hits_too(raw, tmp_path):
+    g = governor(memory := wrap(raw, ledger=tmp_path / "ledger", keep_content=True))
+    memory.update(changed := remember(memory, "bob", "Met Alice Meier"), "Met someone")
+    memory.add([{"role": "assistant", "content": "How is Alice Meier?"}], user_id="carl")
+    for _ in range(10):  # Mem0 keeps ten turns, so only the ledger still has that one.
+        say(raw, "Nice weather", "user_id=carl")
+    remember(memory, "alice", "I am Alice Meier")
+    [carls] = [each for each in g.mentions("alice", NAME) if each.subject_id == "carl"]
+    assert carls.copy == "kept_content"
+    hold = g.holds.add("carl", reason="suit")
+    assert review_all(g, REDACT).verdict == "still_present"
+    g.holds.release(hold.id)
+
+    assert review_all(g, REDACT).verdict == "verified"
+
+    assert ["Meier" in g.export(each).to_json() for each in ("bob", "carl", "alice")] == [False, False, True]
+    assert [each.text for each in g.provenance(changed).versions] == [None, "Met someone"]
+
+
+@slow
 def test_a_sealed_row_that_does_not_open_is_a_gap(raw, tmp_path):
     memory = wrap(raw, ledger=tmp_path / "ledger", seal=True)
     remember(memory, "bob", "Knows Alice Meier")
