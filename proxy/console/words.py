@@ -19,7 +19,7 @@ OBSTACLES = {
     Obstacle.NO_MATCH: "This email matches no id. Say who the request is about, or close it.",
     Obstacle.NEVER_HELD: "No store has ever held this id. Check its spelling, or close the request.",
     Obstacle.NOT_ALL_READ: "Nothing was found, but a store could not be read.",
-    Obstacle.HELD: "A legal hold keeps this person's data, so the erasure must wait.",
+    Obstacle.HELD: "A legal hold keeps this data, so the request must wait.",
     Obstacle.WAITS: "The same person asked for a copy of their data or of its reads first, and "
     "erasing would empty it.",
     Obstacle.READMITTED: "The person has come back since this erasure began. To erase them again, "

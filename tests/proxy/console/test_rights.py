@@ -311,6 +311,31 @@ def test_reads_are_shown_with_their_gaps_and_a_download_answers_the_request(offi
     assert officer.governor.requests.get("R-1").status == "done"
 
 
+def test_a_correction_by_email_on_a_sealed_store_waits_for_a_hold(tmp_path):
+    memory = wrap(raw := open_mem0(tmp_path / "mem0"), ledger=tmp_path / "ledger", name="main", seal=True)
+    memory.add("lives in Zanzibar", user_id="ada", infer=False)
+    with worker(tmp_path, memory, no_auth=True) as dpo:
+        dpo.submit(
+            "/request/new", reference="R-1", kind="correction", email="a@example.com", regulation="GDPR"
+        )
+        assert dpo.open("/memories", reference="R-1").url.path == f"{ROOT}/request"
+        dpo.submit("/request/resolve", reference="R-1", subject_ids="ada")
+        assert "Find the memory to correct" in dpo.open("/request/preview", reference="R-1").text
+        listed = dpo.open("/memories", reference="R-1")
+        page = dpo.get(html.unescape(re.search(r'href="([^"]+)">Correct', listed.text)[1]))
+        form = {
+            name: html.unescape(hidden(page, name)) for name in ("reference", "receipts", "memory_id", "seen")
+        }
+        hold = dpo.governor.holds.add("ada", reason="suit")
+        assert "Nothing was changed. A legal hold" in dpo.submit("/memory", text="in Quito", **form).text
+        dpo.governor.holds.release(hold.id)
+        assert "Corrected and verified" in dpo.submit("/memory", text="in Quito", **form).text
+        assert [each["memory"] for each in memory.get_all(filters={"user_id": "ada"})["results"]] == [
+            "in Quito"
+        ]
+    shut(raw)
+
+
 def test_a_draft_opens_only_in_the_browser_that_made_it(tmp_path):
     with worker(tmp_path, Store(), no_auth=True) as one, Browser(one.base_url) as other:
         page = one.submit("/memories", subject_id="ada", query="asthma")
