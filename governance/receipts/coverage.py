@@ -152,6 +152,8 @@ _KINDS_OF_DATA = {
     "entities": "Names of people, places and things",
     "entity": "The person's account",
     "user": "The person's account",
+    "changed_memories": "Memories that were changed",
+    "kept_content": "Copies that the issuer's own log had kept",
     "write_queue": "The database's list of recent changes",
     "file_bytes": "Traces left in files",
     "events": "Activity records",

@@ -220,6 +220,7 @@ _COPIES = {
     "batch_items": "Bulk uploads",
     "inferred_memories": "Memories drawn from group chats",
     "changed_memories": "Memories that were changed",
+    "kept_content": "Copies kept in the ledger",
     "clones": "Copies of the graph",
 }
 
