@@ -14,6 +14,8 @@ Rows = dict[str, Row]
 
 SPEAKER = "actor_id"
 """The field in which Mem0 files a message's `name`."""
+UNSURE_TURN = "unsure message"
+"""The kind of a chat turn that a call may have saved, and another call as well."""
 SCOPE = ("user_id", "agent_id", "app_id", "run_id")
 
 

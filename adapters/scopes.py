@@ -20,8 +20,8 @@ class ScopeQuery:
     """A write named this scope, or an erasure found it, so the field's name is no typing mistake."""
     people: Collection[str] = ()
     """The users for whom such writes were recorded. An empty id stands for the writes that had no user."""
-    wrote: Callable[[str, datetime], bool | None] = lambda user, at: None
-    """Whether what was stored for a user at a time was written in this scope. None if nobody knows."""
+    adds_at: Callable[[str, datetime], set[bool | None]] = lambda user, at: set()
+    """Whether each add that ran for a user at a time was in this scope. None if nobody knows."""
     outside: Callable[[Collection[str]], set[str]] = lambda ids: set()
     """Takes memory ids, and returns those that the ledger shows never to have been in this scope."""
     owners: dict[ObjectId, str | None] = dataclasses.field(default_factory=dict)

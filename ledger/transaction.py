@@ -26,8 +26,13 @@ def damaged(what: str) -> LedgerUnavailableError:
     return LedgerUnavailableError(f"the ledger is damaged ({what}): run `quietus verify`")
 
 
-def _holds_a_scope(entry_type: str, fields: dict[str, Any]) -> bool:
-    return entry_type == "hold" and fields.keys() >= {"subjects", "tag"}
+def _is_ignored_by_older_releases(entry_type: str, fields: dict[str, Any]) -> bool:
+    """Whether an entry is a restriction, subject fields, or a hold or a fence on a scope."""
+    return (
+        entry_type in ("restriction", "subject_fields")
+        or (entry_type == "hold" and fields.keys() >= {"subjects", "tag"})
+        or (entry_type == "fence" and "people" in fields)
+    )
 
 
 class View:
@@ -184,7 +189,7 @@ class Transaction(View):
             self.known_facts.pop(name, None)
         if entry_type == "write":
             execute("INSERT INTO unsettled VALUES (?)", (index,))
-        elif entry_type in ("restriction", "subject_fields") or _holds_a_scope(entry_type, fields):
+        elif _is_ignored_by_older_releases(entry_type, fields):
             self.require_schema(SCHEMA_WITH_RESTRICTIONS)
         if "settles" in fields:
             self.known_unsettled.discard(fields["settles"])

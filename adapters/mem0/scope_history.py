@@ -116,16 +116,18 @@ class ScopeHistory:
         """A turn that no wrapped client stored may have its ids escaped or not, and both readings count."""
         ways = [marks.UNESCAPED not in on_it] if self._history.collection.id in on_it else [True, False]
         readings = filter(None, (scopes.ids_in(row["session_scope"], escaped=each) for each in ways))
-        answers = {self._is_in_scope(ids, row) for ids in readings}
+        answers = {answer for ids in readings for answer in self._is_in_scope(ids, row)}
         return Whose.OURS if answers == {True} else Whose.UNCLEAR if True in answers else Whose.OTHERS
 
-    def _is_in_scope(self, ids: Mapping[str, str], row: Row) -> bool:
+    def _is_in_scope(self, ids: Mapping[str, str], row: Row) -> set[bool]:
+        """Return both answers if adds ran side by side, one in the scope and one perhaps not."""
         scope = self._scope
         if scope.field in scopes.SCOPE_FIELDS:
-            return scope.is_in(ids)
+            return {scope.is_in(ids)}
         at = datetime.fromisoformat(row["created_at"])
-        recorded = scope.wrote(ids.get("user_id", ""), at if at.tzinfo else at.replace(tzinfo=UTC))
-        return frozenset(ids.items()) in self._sessions if recorded is None else recorded
+        adds = scope.adds_at(ids.get("user_id", ""), at if at.tzinfo else at.replace(tzinfo=UTC))
+        by_session = frozenset(ids.items()) in self._sessions
+        return {by_session if each is None else each for each in adds or {None}}
 
 
 def _user_of(turn: Row) -> str | None:

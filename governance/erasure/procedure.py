@@ -24,6 +24,7 @@ from ..state.fence import ReadmittedError, fence_on, lift_fence, raise_fence, wa
 from ..state.holds import EarlyTags, holds_on, refuse_under_hold
 from ..state.scopes import facts_to_record, index_in_scope
 from ..stores.governed import GovernedStore
+from ..stores.older_writers import refuse_beside_older_writer
 from ..subjects import SubjectRef
 from ..tracing import note, traced
 from .chosen.adds import OverlappingAdds
@@ -204,6 +205,8 @@ def _fence_and_drain(run: ErasureRun) -> None:
         governed.use()
     tags = EarlyTags.read_if_needed(run.ledger, refs)
     unsurveyed = [hold for governed in run.stores for hold in _survey_in_time(run, governed)]
+    if run.members and scope.resumes is None:
+        refuse_beside_older_writer(run.ledger, "a scope's fence")
     touched = _look_at_scope(run)
     others = touched.named() if touched else people_within(run.stores, run.person.ids, run.halfway())
     found = touched.stored_objects() if touched else {}

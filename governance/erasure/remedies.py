@@ -4,10 +4,10 @@ import time
 from collections.abc import Collection, Iterable
 
 from ...adapters.copies import SubjectQuery, UnclaimedRow
-from ...adapters.fields import SPEAKER
 from ...ledger.transaction import Transaction
 from ..actor import actor_fields
 from ..errors import InvalidInputError, LegalHoldError, NotFoundError
+from ..fields.claims import UNSURE_TURNS, claim_turns, unclaimed_by_field
 from ..state.holds import all_holds, refuse_under_hold
 from ..state.members import Members
 from ..state.rebuilds import turn
@@ -57,9 +57,8 @@ def unclaimed(governed: GovernedStore, subject_id: str, timeout: float) -> list[
     query = SubjectQuery(subject, governed.attribute_to(ref), time.monotonic() + timeout, False, known)
     with turn(governed, query.deadline), governed.reporting_failures():
         query.known.update(store.copies()[0].find(query).objects)
-        fields = store.fields() if SPEAKER in store.subject_fields else None
-        spoken = fields.unclaimed(subject) if fields else ()
-        return list({row.id: row for row in (*spoken, *store.unclaimed(query))}.values())
+        filed = unclaimed_by_field(governed, subject, query.deadline)
+        return list({row.id: row for row in (*filed, *store.unclaimed(query))}.values())
 
 
 def claim(governed: GovernedStore, subject_id: str, ids: Iterable[str], ours: bool, timeout: float) -> int:
@@ -71,12 +70,18 @@ def claim(governed: GovernedStore, subject_id: str, ids: Iterable[str], ours: bo
         raise NotFoundError("name only rows that `quietus store unclaimed` lists for this person")
     subject, rows = governed.store.normalize_subject(subject_id), [waiting[each] for each in set(ids)]
     fields = {"instance": governed.instance, "count": len(rows), "ours": ours, **actor_fields()}
-    governed.ledger.commit(lambda transaction: transaction.append("row_claim", **fields))
+    turns = {row.id for row in rows if row.copy == UNSURE_TURNS}
+
+    def record(transaction: Transaction) -> None:
+        claim_turns(transaction, governed, subject, turns, ours=ours)
+        transaction.append("row_claim", **fields)
+
+    governed.ledger.commit(record)
     with governed.reporting_failures():
         if isinstance(subject_id, ScopeId):
             _scope_reader(governed, subject_id, timeout).copies.claim(rows, ours)
         else:
-            governed.store.claim(subject, rows, ours=ours)
+            governed.store.claim(subject, [row for row in rows if row.id not in turns], ours=ours)
     return len(rows)
 
 

@@ -28,7 +28,7 @@ _EVENTS = {
     "export": "A copy of the data was made",
     "restriction": "The use of the data was restricted",
     "restriction_end": "A restriction ended",
-    "filed_rows": "An erasure found data of the person's that was filed under other users",
+    "filed_rows": "Data of the person's was found under other users",
     "inferred_review": "Memories that were inferred from the person's words were reviewed",
     "read_report": "A list of who read the data was made",
 }

@@ -8,9 +8,12 @@
 | was inferred from a call in which they spoke | for review, with the history of a deleted one |
 
 A chat turn is theirs if it bears their name, or its call was filed under them. Where the ledger lacks a
-call's answer, the store's times stand in for it. That can only widen a review, or clear a few more turns.
+call's answer, the store's times stand in for it. That may widen a review. A turn that the times do not
+show to be the person's is unsure: it stays, and the receipt is `unknown`, until an operator says whose it is.
 """
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -19,10 +22,12 @@ from typing import NamedTuple
 
 from ...adapters.calls import ObjectId, Status
 from ...adapters.fields import SPEAKER, Fields, Row, Rows, created_at, people_in, scope_of
-from ...ledger.transaction import View
+from ...ledger.transaction import Transaction, View
 from ..log.entries import WriteEntry
+from ..state.members import CLOCK_STEP, LONGEST_CALL
+from ..state.restrictions import as_restriction_change
 from ..state.subject_log import LoggedWrite, SubjectLog
-from ..state.ties import Tie, Ties, people_in_turns, ties_of
+from ..state.ties import Tie, Ties, people_in_turns, tie_for_good, ties_of
 from ..stores.fields import fields_of
 from ..stores.governed import GovernedStore
 from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref
@@ -30,9 +35,6 @@ from ..subjects import ANYBODY, NOBODY, SubjectRef, subject_ref
 _CLOCK_SKEW = timedelta(seconds=5)
 _END_OF_CALL = timedelta(minutes=1)
 """Mem0 saves a call's turns just after its memories."""
-_LONGEST_CALL = timedelta(minutes=30)
-_TICK = timedelta(milliseconds=1)
-"""The log rounds its times down to this."""
 
 Hosts = Mapping[SubjectRef, str | None]
 """The users under whom the person has spoken or been filed. None stands for no user."""
@@ -53,13 +55,37 @@ class Findings:
     to_review: dict[str, Memory]
     calls: dict[ObjectId, Row]
     """The chat turns, or the events, that keep their messages. A row is empty once it has gone."""
+    unsure: Rows
+    """The chat turns that may be theirs, and may as well be another call's."""
     parts: list[WriteEntry]
     """Their parts in recorded writes."""
     has_decided: bool
     has_unclaimed: bool
-    """Some rows with their name may as well be another collection's, and are left out."""
+    """Some rows may as well be another call's or another collection's, and are left out."""
     is_new: bool
     """The store has shown something that the ledger did not have."""
+
+    def record(self, transaction: Transaction, ref: SubjectRef, governed: GovernedStore) -> None:
+        """Seal the ids under the person, since the rows that led to them may go."""
+        memories = (self.theirs | self.to_review).values()
+        users = {scope_of(row).get("user_id") for row in (*self.calls.values(), *self.unsure.values()) if row}
+        hosts = {subject_ref(governed.ledger, user) if user else NOBODY for user in users}
+        ties = {
+            Tie.FILED: self.theirs.keys(),
+            Tie.INFERRED: self.to_review.keys(),
+            Tie.TURN: [each.id for each in self.calls if each.kind == Tie.TURN],
+            Tie.UNSURE: self.unsure.keys(),
+            Tie.HOST: hosts.union(each.owner for each in memories if each.owner),
+        }
+        tie_for_good(transaction, ref, governed.place, ties)
+        transaction.append(
+            "filed_rows",
+            subjects=[ref],
+            instance=governed.instance,
+            memories=len(self.theirs),
+            to_review=len(self.to_review),
+            **as_restriction_change(transaction, [ref]),
+        )
 
 
 def find(
@@ -85,11 +111,18 @@ def find(
     named.update(key for key, row in live.items() if person in people_in(row, names))
     undecided = (filed | inferred) - named - ties[Tie.DECIDED]
     pending = (undecided & live.keys()) | fields.last_texts(undecided - filed - live.keys()).keys()
-    older = [live[key] for key in named - ties[Tie.FILED]]
-    likely = dict(
-        [*_turns_of_older_calls(fields, older), *_turns_of_unanswered_calls(fields, unanswered, hosts)]
-    )
-    turns = spoken | _of_nobody_else(governed, likely)
+    older = {key: live[key] for key in named - ties[Tie.FILED]}
+    shown, likely = _turns_of_older_calls(fields, older, named, deadline)
+    likely.update(_turns_of_unanswered_calls(fields, unanswered, hosts))
+    earlier = fields.calls_by_id([ObjectId(Tie.TURN, key) for key in ties[Tie.UNSURE]])
+    likely.update((key.id, row) for key, row in earlier.items() if row)
+    turns = spoken | _of_nobody_else(governed, shown)
+    settled = ties[Tie.TURN].union(turns, ties[Tie.DISOWNED])
+    unsure = {
+        key: row
+        for key, row in _of_nobody_else(governed, likely).items()
+        if key not in settled and scope_of(row).get("user_id") not in own_ids
+    }
     recorded = [ObjectId(kind, key) for kind in (Tie.TURN, Tie.EVENT) for key in ties[kind]]
     calls = fields.calls_by_id(recorded)
     calls |= {ObjectId(Tie.TURN, key): row for key, row in turns.items()}
@@ -105,10 +138,11 @@ def find(
         theirs.keys() - ties[Tie.FILED]
         or to_review.keys() - ties[Tie.FILED] - ties[Tie.INFERRED]
         or calls.keys() - set(recorded)
+        or unsure.keys() - ties[Tie.UNSURE]
     )
-    unclaimed = SPEAKER in names and bool(fields.unclaimed(person))
+    unclaimed = bool(unsure or (SPEAKER in names and fields.unclaimed(person)))
     intents, has_decided = [each.intent for each in parts], bool(ties[Tie.DECIDED])
-    return Findings(theirs, to_review, calls, intents, has_decided, unclaimed, is_new)
+    return Findings(theirs, to_review, calls, unsure, intents, has_decided, unclaimed, is_new)
 
 
 def _before_unrecorded_turns(fields: Fields, spoken: Rows, ties: Ties, deadline: float) -> Iterator[str]:
@@ -152,16 +186,35 @@ def _of_unanswered_calls(
         yield from (key for key in unclaimed if (created_at(rows[key]) or since) >= since)
 
 
-def _turns_of_older_calls(fields: Fields, memories: Collection[Row]) -> Iterator[tuple[str, Row]]:
-    """Yield the turns that were saved next after each inferred memory, in its conversation."""
-    turns_under = cache(fields.turns_under)
-    for memory in memories:
-        if "role" not in memory and (made := created_at(memory)):
-            scope = scope_of(memory)
-            same = {k: row for k, row in turns_under(scope.get("user_id")).items() if scope_of(row) == scope}
-            soon = _between(same, made, made + _END_OF_CALL)
-            first = min(filter(None, map(created_at, soon.values())), default=made)
-            yield from _between(soon, first, first).items()
+def _turns_of_older_calls(
+    fields: Fields, memories: Rows, named: Collection[str], deadline: float
+) -> tuple[Rows, Rows]:
+    """Return the turns of the calls that inferred these memories, and the turns that may be theirs.
+
+    A call saves its memories, and then its turns. So the next turns are that call's if calls took turns:
+    nobody else's memory came before them, and each call of the following minute has memories of its own.
+    """
+    turns_under, inferred_under = cache(fields.turns_under), cache(fields.inferred_under)
+    shown, likely = Rows(), Rows()
+    conversations: dict[frozenset[tuple[str, str]], list[datetime]] = defaultdict(list)
+    for row in memories.values():
+        if "role" not in row and (made := created_at(row)):
+            conversations[frozenset(scope_of(row).items())].append(made)
+    for where, times in conversations.items():
+        user = dict(where).get("user_id")
+        turns = {key: row for key, row in turns_under(user).items() if scope_of(row) == dict(where)}
+        saves = sorted(set(filter(None, map(created_at, turns.values()))))
+        made_before: dict[int, set[str]] = defaultdict(set)
+        for key, row in inferred_under(user, deadline).items() if turns else ():
+            if scope_of(row) == dict(where) and (made := created_at(row)):
+                made_before[bisect_left(saves, made)].add(key)
+        for made in times:
+            soon = [at for at, time in enumerate(saves) if made <= time <= made + _END_OF_CALL]
+            if soon and made_before[soon[0]].issubset(named) and all(made_before[at] for at in soon):
+                shown |= _between(turns, saves[soon[0]], saves[soon[0]])
+            else:
+                likely |= _between(turns, made, made + _END_OF_CALL)
+    return shown, likely
 
 
 def _turns_of_unanswered_calls(
@@ -169,9 +222,11 @@ def _turns_of_unanswered_calls(
 ) -> Iterator[tuple[str, Row]]:
     """Yield the turns that were saved while such a call, which was filed under the person, may have run."""
     turns_under = cache(fields.turns_under)
-    for intent, outcome in (each for each in parts if each.intent.tie == Tie.FILED):
-        latest = intent.time + _LONGEST_CALL
-        end = min(outcome.time + _TICK, latest) if outcome else latest
+    for intent, outcome in (
+        each for each in parts if each.intent.tie == Tie.FILED and each.intent.op != "update"
+    ):
+        latest = intent.time + LONGEST_CALL
+        end = min(outcome.time + CLOCK_STEP, latest) if outcome else latest
         for user in hosts.values():
             yield from _between(turns_under(user), intent.time, end).items()
 

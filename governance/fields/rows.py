@@ -23,7 +23,7 @@ from ..receipts.coverage import SEEN_AS_SPEAKER
 from ..state.holds import all_holds, holds_on
 from ..state.kept_content import body_name, text_name
 from ..state.subject_log import MEMORY_ERASURES, SubjectLog
-from ..state.ties import Tie, people_in_turns, people_tied_to, tie_for_good
+from ..state.ties import people_in_turns, people_tied_to
 from ..stores.fields import setting_of
 from ..stores.governed import GovernedStore
 from ..subjects import NOBODY, SubjectRef, subject_ref
@@ -215,16 +215,14 @@ class FiledRows:
         """Seal the ids of what was found before any of it is destroyed, and drop the ledger's own copies."""
         governed, share = self._governed, self._share(ref)
         found = share.found
-        if share.is_recorded or not (found.theirs or found.to_review or found.calls or found.parts):
+        if share.is_recorded or not (
+            found.is_new or found.theirs or found.to_review or found.calls or found.parts
+        ):
             return share
-        turns = [each.id for each in found.calls if each.kind == Tie.TURN]
-        ties = {Tie.FILED: found.theirs.keys(), Tie.INFERRED: found.to_review.keys(), Tie.TURN: turns}
 
         def record(transaction: Transaction) -> None:
-            tie_for_good(transaction, ref, governed.place, ties)
+            found.record(transaction, ref, governed)
             _erase_kept_content(transaction, found)
-            counts = {"memories": len(found.theirs), "to_review": len(found.to_review)}
-            transaction.append("filed_rows", subjects=[ref], instance=governed.instance, **counts)
 
         governed.ledger.commit(record)
         share.is_recorded = True

@@ -10,6 +10,7 @@ from ...ledger.transaction import Transaction
 from ...ledger.vault.vault import StoredObject
 from ..log.entries import WriteEntry
 from ..state.kept_content import drop_bodies, keep_texts
+from ..state.restrictions import as_restriction_change
 from ..state.ties import Tie, tie
 from ..subjects import ANYBODY
 from .late_writes import alert_on_receipts, was_abandoned
@@ -62,6 +63,8 @@ def append_outcome(
         fields["open_until"] = timestamp(datetime.now(UTC) + timedelta(seconds=intent.settle_after))
     if ANYBODY in intent.subjects and intent.may_leave_copies and status is not Status.REJECTED:
         fields["sets"] = [f"unattributed/{intent.instance}"]  # The instance may now hold anyone's data.
+    if intent.tie:  # A restriction may have begun while the call ran.
+        fields |= as_restriction_change(transaction, intent.subjects)
     transaction.append("outcome", settles=intent.index, subjects=intent.subjects, status=status, **fields)
 
 

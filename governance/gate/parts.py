@@ -126,9 +126,9 @@ def _share(
     if part.tie is Tie.FILED:
         said = {str(row.get("id")) for row in read_listing(answer).rows if _is_spoken(row, part.person)}
         made = tuple(each for each in made if each.id in said)
-    return *made, *(
-        key for key, row in copies.items() if key.kind != Tie.TURN or _is_spoken(row, part.person)
-    )
+    events = (key for key in copies if key.kind == Tie.EVENT)
+    spoken = (key for key, row in copies.items() if key.kind != Tie.EVENT and _is_spoken(row, part.person))
+    return *made, *events, *(ObjectId(Tie.TURN, key.id) for key in spoken)
 
 
 def _is_spoken(row: object, person: str) -> bool:

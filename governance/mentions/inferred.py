@@ -25,6 +25,7 @@ from ..fields.rows import held_memories
 from ..receipts.receipt import Receipt
 from ..state.fence import fence_on
 from ..state.rebuilds import turn
+from ..state.restrictions import as_restriction_change
 from ..state.ties import Tie, tie_for_good
 from ..stores.fields import setting_of
 from ..stores.governed import GovernedStore
@@ -148,5 +149,6 @@ def _record(
                 receipt=review.certificate.certificate_id,
                 kept=len(ties[Tie.DECIDED]),
                 erased=len(ties[Tie.FILED]),
+                **as_restriction_change(transaction, person.refs),
                 **actor,
             )

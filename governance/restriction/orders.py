@@ -1,18 +1,24 @@
 """Placing, lifting and listing restrictions. Each change returns once every process obeys it."""
 
 import secrets
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from ...adapters.calls import ObjectId, as_minted
+from ...adapters.fields import Fields
 from ...ledger import QuietusError
 from ...ledger.transaction import Transaction, View
 from ..actor import actor_fields
-from ..errors import InvalidInputError, NotFoundError, UnsupportedStoreError
+from ..concurrency import wait_for_all
+from ..errors import NotFoundError, StoreFailedError, UnsupportedStoreError
+from ..fields.finding import find
 from ..log.entries import RestrictionEntry, parse_as
+from ..state.rebuilds import turn
 from ..state.restrictions import (
     LAST_CHANGE,
     all_restrictions,
@@ -23,11 +29,13 @@ from ..state.restrictions import (
     restrictions_on,
 )
 from ..state.subject_log import SubjectLog
-from ..stores.older_writers import places_of_older_writers
+from ..stores.fields import fields_of
+from ..stores.governed import GovernedStore
+from ..stores.older_writers import refuse_beside_older_writer
 from ..stores.person import Person
 from ..stores.store_set import StoreSet
 from ..subjects import subject_ref
-from ..validation import memory_id_text, require_text
+from ..validation import DEFAULT_TIMEOUT, memory_id_text, require_text
 from .watch import wait_until_obeyed
 
 MemoryId = str | int | UUID
@@ -62,11 +70,7 @@ def restrict(
     if key is not None:
         others = sorted(_owners(stores, person, key) - set(person.refs))
         fields |= {"object": memory_ref(ledger.lookup, key), **({"shared_with": others} if others else {})}
-    if any(places_of_older_writers(ledger)):
-        raise InvalidInputError(
-            "a process that runs an older Quietus uses this ledger, and would ignore a restriction. "
-            "Upgrade or stop it first"
-        )
+    refuse_beside_older_writer(ledger, "a restriction")
     details = {"subject_id": ids[0], "aliases": list(ids[1:]), "memory_id": key, "reason": reason}
     new_id = f"X-{secrets.token_hex(5)}"
 
@@ -80,7 +84,11 @@ def restrict(
         return _restriction(transaction, parse_as(entry, RestrictionEntry))
 
     restriction = ledger.commit(place)
-    wait_until_obeyed(ledger)
+    try:
+        if key is None:
+            _reach_unrecorded_rows(stores, person)
+    finally:
+        wait_until_obeyed(ledger)
     with suppress(QuietusError), ledger.read() as view:  # It stands, whatever becomes of the ledger now.
         return replace(restriction, data_found=bool(key) or SubjectLog.read(view, person.refs).shows_data)
     return restriction
@@ -112,6 +120,32 @@ def restrictions(stores: StoreSet, ids: Sequence[str] | None = None) -> list[Res
     with stores.ledger.read() as view:
         entries = _of_person(view, person) if person else all_restrictions(view)
         return [_restriction(view, each) for each in entries]
+
+
+def _reach_unrecorded_rows(stores: StoreSet, person: Person) -> None:
+    """Tie to the person the calls from before a store's subject fields, and those without an answer."""
+    deadline = time.monotonic() + DEFAULT_TIMEOUT
+
+    def look_in(governed: GovernedStore, fields: Fields) -> None:
+        ids = set(map(governed.store.normalize_subject, person.ids))
+        with turn(governed, deadline), governed.reporting_failures():
+            for subject in sorted(ids):
+                if (found := find(governed, fields, subject, ids, deadline)).is_new:
+                    ref = subject_ref(stores.ledger, subject)
+                    stores.ledger.commit(partial(found.record, ref=ref, governed=governed))
+
+    with stores.ledger.read() as view:
+        asked = {e: fields for e in stores if (fields := e.store.fields()) and fields_of(view, e.place)}
+    looks = {each: each.pool.start(partial(look_in, each, fields)) for each, fields in asked.items()}
+    try:
+        is_done = not (looks and wait_for_all(looks, deadline))
+    except QuietusError:
+        is_done = False
+    if not is_done:
+        raise StoreFailedError(
+            "the restriction is in force, but a store with subject fields did not say what it has of this "
+            "person's unrecorded calls. Restrict again once it answers"
+        )
 
 
 def _person(stores: StoreSet, ids: Sequence[str]) -> Person:

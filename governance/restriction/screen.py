@@ -52,7 +52,7 @@ class Screen:
 
     def hides_row(self, row_id: object, payload: Mapping[str, Any]) -> bool:
         people = people_in(payload, self._store.owner_fields, self._further)
-        return self._hides([str(row_id)], set(map(self._ref, people)))
+        return self._hides([], set(map(self._ref, people))) or self._hides([str(row_id)], set())
 
     def hides_person(self, subject: str) -> bool:
         return self._ref(subject) in self._restricted.people

@@ -12,7 +12,7 @@ from ..backoff import backoff_attempts
 from ..log.entries import WriteEntry, parse_as
 from ..state.rebuilds import end_rebuild, is_in_use, last_rebuild, record_rebuild
 from ..stores.governed import GovernedStore
-from ..stores.older_writers import has_older_writer
+from ..stores.older_writers import places_of_older_writers
 
 
 class NotScrubbedError(QuietusError):
@@ -51,7 +51,7 @@ def writers_held_back(governed: GovernedStore, until: float) -> Iterator[None]:
 
 
 def require_no_older_writer(governed: GovernedStore) -> None:
-    if has_older_writer(governed):
+    if governed.place in places_of_older_writers(governed.ledger):
         raise NotScrubbedError(
             "a process that runs an older Quietus uses this store, and would write through a rebuild. "
             "Upgrade or stop it, then scrub again"

@@ -25,7 +25,9 @@ from .scopes import recorded_since
 from .subject_log import LoggedWrite, SubjectLog
 
 _PAGE = 5000
-_CLOCK_STEP = timedelta(milliseconds=1)
+CLOCK_STEP = timedelta(milliseconds=1)
+"""The log rounds its times down to this."""
+LONGEST_CALL = timedelta(minutes=30)
 
 
 class Members:
@@ -134,9 +136,11 @@ class Members:
         """Return the scope as an adapter is asked for it."""
         calls, outside = self._calls(place), dict[str, bool]()
 
-        def wrote(user: str, at: datetime) -> bool | None:
-            during = {is_in for start, end, is_in in calls.get(user, ()) if start <= at <= end}
-            return True if True in during else None if None in during or not during else False
+        def adds_at(user: str, at: datetime) -> set[bool | None]:
+            """An add that is long overdue counts only where no other explains the time."""
+            running = [(start, is_in) for start, end, is_in in calls.get(user, ()) if start <= at <= end]
+            recent = [each for each in running if at - each[0] <= LONGEST_CALL]
+            return {is_in for _, is_in in recent or running}
 
         def are_outside(ids: Collection[str]) -> set[str]:
             new = set(ids) - outside.keys()
@@ -149,7 +153,7 @@ class Members:
             scope.value,
             self._was_found or bool(self.writes),
             list(self.ids.values()),
-            wrote,
+            adds_at,
             are_outside,
         )
 
@@ -161,7 +165,9 @@ class Members:
                 intent, outcome = write
                 if intent.effect is Effect.WRITE and intent.place == place and intent.part_of is None:
                     is_in = self._named_scope(write) or (False if self.records(intent) else None)
-                    calls[user].append((intent.time, outcome.time + _CLOCK_STEP if outcome else never, is_in))
+                    calls[user].append(
+                        (intent.time + CLOCK_STEP, outcome.time + CLOCK_STEP if outcome else never, is_in)
+                    )
         return calls
 
     def _outside(self, ids: set[str]) -> Iterator[str]:

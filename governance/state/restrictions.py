@@ -21,7 +21,7 @@ from .ties import Tie, ties_of
 K = TypeVar("K")
 
 LAST_CHANGE = "last_restriction_change"
-"""Set by every beginning and every end. A ledger without it has never had a restriction."""
+"""Set by each beginning, end and change of reach. A ledger without it has never had a restriction."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def restricted_now(ledger: Ledger, view: View) -> Restricted:
     """Return what is restricted. Unless that has changed, it costs the look-up of one fact."""
     if not (last := view.fact(LAST_CHANGE)):
         return NEVER
-    change = f"{last.index}/{last['id']}"
+    change = f"{last.index}/{last.get('id') or last['at']}"
     if (known := _last_read.get(ledger, NEVER)).change != change:
         entries = all_restrictions(view)
         memories: dict[str, list[str]] = {}
@@ -120,6 +120,11 @@ def restrictions_on(view: View, refs: Iterable[str]) -> list[RestrictionEntry]:
     """Return the restrictions of these subjects and of their memories, oldest first."""
     found = {e.index: e for ref in refs for e in read_facts(view, f"restricted/{ref}", RestrictionEntry)}
     return [found[index] for index in sorted(found)]
+
+
+def as_restriction_change(view: View, refs: Iterable[str]) -> dict[str, list[str]]:
+    """Return the fields by which an entry makes every process read these people's ties anew."""
+    return {"sets": [LAST_CHANGE]} if view.fact(LAST_CHANGE) and restrictions_on(view, refs) else {}
 
 
 def lift_restrictions(

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 
 from ...adapters.calls import ObjectId, as_minted
+from ...adapters.fields import UNSURE_TURN
 from ...ledger.transaction import Transaction, View
 from ...ledger.vault.vault import StoredObject
 from ..subjects import SubjectRef
@@ -22,6 +23,10 @@ class Tie(StrEnum):
     DECIDED = "decided"
     """A memory that a review has let stay."""
     TURN = "message"
+    UNSURE = UNSURE_TURN
+    """A chat turn that may be of a call filed under the person, and may as well be another call's."""
+    DISOWNED = "disowned"
+    """Such a turn, of which an operator has said that it is another call's."""
     EVENT = "event"
     HOST = "host"
     """A user under whom they have spoken or been filed, by reference: the id must go with its own keys."""

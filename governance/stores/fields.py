@@ -14,6 +14,7 @@ from ...ledger import Ledger
 from ...ledger.transaction import Transaction, View
 from ..errors import InvalidInputError, UnsupportedStoreError
 from ..log.entries import InstanceEntry, SubjectFieldsEntry, SurveyEntry, place_of, read_fact, read_facts
+from .older_writers import refuse_beside_older_writer
 
 MAX_FIELDS = 16
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -78,6 +79,7 @@ def open_fields(ledger: Ledger, store: Store, instance: str) -> None:
     with ledger.read() as view:
         recorded = fields_of(view, place)
     if not store.asked_fields <= recorded:
+        refuse_beside_older_writer(ledger, "subject_fields")
         has_rows = not store.keeps_own_copies or store.has_own_copies()
         recorded = ledger.commit(lambda each: _record(each, store.asked_fields, instance, has_rows=has_rows))
     store.subject_fields = recorded

@@ -1,17 +1,21 @@
-"""Finding a live process that writes under a release which knows no rebuild, seal or restriction."""
+"""Finding a live process that writes under a release which would ignore a newer rule of the ledger."""
 
 from collections.abc import Iterator
 
 from ...ledger import Ledger
+from ..errors import InvalidInputError
 from ..log.entries import InstanceEntry, place_of, read_facts
-from .governed import GovernedStore
 from .presence import sightings
 
 _PAGE = 2000
 
 
-def has_older_writer(governed: GovernedStore) -> bool:
-    return governed.place in places_of_older_writers(governed.ledger)
+def refuse_beside_older_writer(ledger: Ledger, ignored: str) -> None:
+    if any(places_of_older_writers(ledger)):
+        raise InvalidInputError(
+            f"a process that runs an older Quietus uses this ledger, and would ignore {ignored}. "
+            "Upgrade or stop it first"
+        )
 
 
 def places_of_older_writers(ledger: Ledger) -> Iterator[str]:

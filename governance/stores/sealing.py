@@ -22,7 +22,7 @@ from ..validation import require_text
 from .governed import GovernedStore
 from .handles import clients_at
 from .key_cache import POLL_SECONDS
-from .older_writers import has_older_writer
+from .older_writers import places_of_older_writers
 from .seal_keys import NEEDS_SEAL, StoreKeys, ledger_id
 
 _NO_JOURNAL = (
@@ -189,7 +189,7 @@ def begin_sealing(governed: GovernedStore, keys: StoreKeys, *, has_marker: bool)
     """Mark the store, and record that its writes are sealed from now on."""
     ledger, sealing = governed.ledger, governed.store.sealing
     assert sealing
-    if has_older_writer(governed):
+    if governed.place in places_of_older_writers(governed.ledger):
         raise SealedStoreError(
             "a process that runs an older Quietus uses this store, and would write in the clear. "
             "Upgrade or stop it first"

@@ -30,7 +30,7 @@ _WHAT = {
     "restriction_end": "A restriction ended",
     "inferred_review": "Memories drawn from group chats were reviewed",
     "scope_erasure": "Part of their data was in an erasure of a session, agent, app or organisation",
-    "filed_rows": "An erasure found data of theirs under other users",
+    "filed_rows": "Data of theirs was found under other users",
     "read_report": "Who read their data was listed, for a request",
     "receipt": "Receipt",
     "refusal": "Something was refused",

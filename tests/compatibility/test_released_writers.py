@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kit import host
-from kit.mem0 import open_mem0
+from kit.mem0 import open_mem0, shut
 from kit.segments import REBUILD
 from quietus.adapters.mem0_like import mem0_like
 from quietus.governance import Governor
@@ -63,16 +63,30 @@ def test_a_release_does_not_open_a_ledger_that_has_sealed_a_store(release, tmp_p
     assert (done.returncode, "Upgrade Quietus" in done.stderr) == (1, True), done.stderr
 
 
-def test_a_running_release_stops_a_restriction_and_no_release_opens_the_ledger_after_one(release, tmp_path):
-    ledger, folder = tmp_path / "ledger", tmp_path / "files"
+@pytest.mark.parametrize("rule", ["restriction", "scope", "subject_fields"])
+def test_a_running_release_stops_a_rule_it_would_ignore_and_none_opens_the_ledger_after(
+    release, tmp_path, rule
+):
+    ledger, folder, raw = tmp_path / "ledger", tmp_path / "files", open_mem0(tmp_path / "mem0")
     folder.mkdir()
-    with Governor(ledger) as governor:
-        with released_process(release, ledger, folder) as writer:
-            assert writer.ask("memory.add('tea', user_id='ann')") == "None"
-            with pytest.raises(InvalidInputError, match="older Quietus"):
+
+    def lay_down():
+        fields = ["actor_id"] if rule == "subject_fields" else []
+        with Governor(ledger, {"mem0": raw}, subject_fields=fields) as governor:
+            if rule == "scope":
+                governor.forget("monday", scope="run_id")
+            elif rule == "restriction":
                 governor.restrict("ann", reason="Art. 18")
-        release.run("verify", "--ledger", ledger)
-        governor.restrict("ann", reason="Art. 18")
+            else:
+                governor.forget("bob", timeout=1)
+
+    with released_process(release, ledger, folder) as writer:
+        assert writer.ask("memory.add('tea', user_id='ann')") == "None"
+        with pytest.raises(InvalidInputError, match="older Quietus"):
+            lay_down()
+    release.run("verify", "--ledger", ledger)
+    lay_down()
+    shut(raw)
     done = subprocess.run(
         [release.programs / "quietus", "verify", "--ledger", ledger], capture_output=True, text=True
     )

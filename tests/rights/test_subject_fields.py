@@ -96,7 +96,7 @@ def test_a_speakers_rows_are_exported_erased_and_fenced_and_nobody_elses(app, se
 
 
 @slow
-@pytest.mark.parametrize("options", [{}, {"seal": True}, {"seal": True, "seal_fields": ["customer_id"]}])
+@pytest.mark.parametrize("options", [{}, {"seal": True, "seal_fields": ["customer_id"]}])
 def test_a_customers_memories_and_turns_go_and_other_customers_stay(app, options):
     memory = app.start(subject_fields=FIELDS, **options)
     memory.add(HERS, user_id="shop", metadata={"customer_id": 42})

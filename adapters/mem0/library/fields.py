@@ -17,7 +17,8 @@ from typing import Any
 
 from ...calls import Call, Effect, ObjectId, as_minted
 from ...copies import Attribution, CopyClass, ReadResult, SubjectQuery, UnclaimedRow
-from ...fields import SPEAKER, Fields, Row, Rows, created_at, messages_in, people_in, scope_of
+from ...fields import SPEAKER, UNSURE_TURN, Fields, Row, Rows, created_at, messages_in, people_in, scope_of
+from ...scopes import texts_of
 from .. import scopes
 from ..backends import vectors
 from ..backends.base import Backend
@@ -66,12 +67,13 @@ class Mem0Fields(Fields):
         if not arguments.get("infer", True) or arguments.get("memory_type"):
             return {}
         saved = [each for time, each in self._calls_in(scope_of(arguments)).items() if time >= began]
-        sent = [(each.get("name"), each.get("content")) for each in messages_in(arguments)]
-        same = [each for each in saved if all((e["name"], e["content"]) in sent for e in each.values())]
+        sent = list(map(_words, messages_in(arguments)))
+        same = [each for each in saved if all(_words(turn) in sent for turn in each.values())]
         # Mem0 rewrites a message that has pictures, so its turn cannot be told in that way.
         is_plain = all(isinstance(content, str) for _, content in sent)
         chosen = same if same or is_plain else saved
-        return {ObjectId("message", key): row for each in chosen for key, row in each.items()}
+        kind = "message" if len(chosen) == 1 else UNSURE_TURN
+        return {ObjectId(kind, key): row for each in chosen for key, row in each.items()}
 
     def at_risk(self, call: Call) -> dict[ObjectId, Row]:
         rows = self.by_id({as_minted(each.id) for each in call.objects if each.kind == "memory"}, 0)
@@ -207,3 +209,8 @@ class Mem0Fields(Fields):
 
     def _opened_row(self, row: dict[str, Any]) -> dict[str, Any]:
         return sealed_rows.for_display(keys, row)[0] if (keys := self._sealing.keys) else row
+
+
+def _words(message: Row) -> tuple[list[str], object]:
+    """SQLite keeps a name that is a number as a text."""
+    return list(texts_of(message.get("name"))), message.get("content")
