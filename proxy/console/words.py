@@ -33,6 +33,7 @@ OBSTACLES = {
     Obstacle.NEEDS_INFERRED_REVIEW: "It waits for you to review the memories drawn from group chats.",
     Obstacle.READS_NOT_LOGGED: "Reads are not recorded here. Ask whoever runs Quietus, or refuse the request "
     "with that ground.",
+    Obstacle.ANSWERED_BEFORE: "An earlier answer had already settled this request. Reopen it to do more.",
     Obstacle.UNSUPPORTED: "It cannot be done here, as when an application still runs an older Quietus. "
     "Ask whoever runs it.",
 }

@@ -63,8 +63,8 @@ def rights_section(history: History, days: Days) -> Section:
         Table(
             "filed_rows",
             "Rows under other users",
-            "What a person's erasure found in the period under other users, by a field that names the "
-            "person: the memories that are theirs, and those that went to review.",
+            "What a person's erasure or restriction found in the period under other users, by a field that "
+            "names the person: the memories that are theirs, and those that went to review.",
             "Only the fields that the deployment has named are looked at.",
             ("entry", "at", "subjects", "place", "memories", "to_review"),
             lambda: history.noted("filed_rows", *days),

@@ -12,8 +12,10 @@ from kit.console import JARGON, Browser, double_click, hidden, signed_in, worker
 from kit.mem0 import files_holding, open_mem0, shut
 from kit.stores import Store
 from quietus.governance import Governor, provenance
+from quietus.governance.requests.answers import Obstacle
 from quietus.proxy.console.session import ROOT
 from quietus.proxy.console.state import opened_state
+from quietus.proxy.console.words import OBSTACLES
 from quietus.wrap import SubjectRestrictedError, wrap
 
 pytestmark = pytest.mark.slow
@@ -367,3 +369,7 @@ def test_what_a_store_cannot_do_is_said_plainly(tmp_path):
         says(dpo.open("/export", reference="R-1"), "Reads are not recorded")
         dpo.store.throw = {"get_all"}
         says(dpo.submit("/memories", subject_id="ada"), "The store main")
+
+
+def test_every_obstacle_has_words_for_the_officer():
+    assert set(OBSTACLES) == set(Obstacle)
