@@ -13,7 +13,7 @@ from uuid import UUID
 
 from .answers import field_of, text_of
 from .calls import ObjectId, as_minted
-from .fields import people_in as named_in
+from .rights.fields import people_in as named_in
 
 _IDS = ("memory_id", "id", "uuid", "uuid_")
 _CONTAINERS = {

@@ -8,13 +8,13 @@ from typing import Any, Self
 from .answers import Hit, scores_in
 from .calls import Call, FieldValue, ObjectId, Outcome, Status, error_class
 from .copies import Attribute, CopyClass, Doubt, FetchedRow, ReadResult, SubjectQuery, UnclaimedRow
-from .fields import Fields
 from .loop import HomeLoop
 from .own_copies import OwnCopies
 from .queue import Queue
-from .scanning import Scanning
-from .scopes import ScopeCopies, ScopeQuery, unfilterable
-from .screening import Screen
+from .rights.fields import Fields
+from .rights.scanning import Scanning
+from .rights.scopes import ScopeCopies, ScopeQuery, unfilterable
+from .rights.screening import Screen
 from .scrub import ScrubPlan
 from .sealing import Sealing
 

@@ -19,8 +19,8 @@ from quietus.adapters.mem0.platform.store import Mem0Platform
 from quietus.governance import Governor
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from kit import mem0_traffic
-from kit.mem0_platform import KEY, Platform
+from kit.simulators import mem0_traffic
+from kit.simulators.mem0_platform import KEY, Platform
 
 MEMORIES = 10
 MOST_ATTEMPTS = 1000

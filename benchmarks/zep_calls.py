@@ -9,7 +9,7 @@ from pathlib import Path
 from rig import tally
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from kit.zep_accounts import Account3, Account4
+from kit.simulators.zep_accounts import Account3, Account4
 
 MESSAGES = 10
 TIMEOUT = 600

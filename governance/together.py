@@ -26,7 +26,7 @@ from .erasure.run import ErasureRun
 from .erasure.store_run import StoreErasure
 from .log.reports import ReasonCode
 from .state.lease import Lease
-from .state.rebuilds import turn
+from .state.storage.rebuilds import turn
 from .stores.governed import GovernedStore
 
 T = TypeVar("T")

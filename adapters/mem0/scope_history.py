@@ -12,7 +12,7 @@ from typing import Any
 
 from ..calls import ObjectId
 from ..copies import Doubt, ReadResult, SubjectQuery, UnclaimedRow
-from ..scopes import ScopeQuery
+from ..rights.scopes import ScopeQuery
 from . import marks, scopes
 from .attribution import claim_mark
 from .history import History

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..calls import FieldValue
-from ..scopes import values_in
+from ..rights.scopes import values_in
 
 SCOPE_FIELDS = ("user_id", "agent_id", "run_id")
 

@@ -21,7 +21,7 @@ from ..copies import Attribute, CopyClass, Doubt, ForMany, ReadResult, SubjectQu
 from ..http.api import Api, StrangeAnswer, having, rows
 from ..http.routes import Reading, Route, RouteTable, administration, reads
 from ..http.store import RoutedStore
-from ..scopes import ScopeCopies, ScopeQuery, unfilterable
+from ..rights.scopes import ScopeCopies, ScopeQuery, unfilterable
 from ..store import NOT_COVERED, Owners
 from . import files, old_versions, turns
 from .history import History

@@ -20,7 +20,7 @@ from ..log.reports import Kind
 from ..reads import record_own_read
 from ..receipts.receipt import Receipt
 from ..state.declarations import MemoryId
-from ..state.rebuilds import turn
+from ..state.storage.rebuilds import turn
 from ..stores.governed import GovernedStore
 from ..stores.store_set import StoreSet
 from ..subjects import SubjectId, subject_ref

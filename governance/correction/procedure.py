@@ -29,7 +29,7 @@ from ..log.reports import Kind
 from ..receipts.receipt import Receipt
 from ..state.declarations import MemoryId
 from ..state.lease import Lease, LeaseTakenError
-from ..state.rebuilds import turn
+from ..state.storage.rebuilds import turn
 from ..state.subject_log import CORRECTION, SubjectLog
 from ..stores.governed import GovernedStore
 from ..stores.store_set import StoreSet

@@ -31,8 +31,8 @@ from ..log.entries import (
     place_of,
     read_trail,
 )
-from ..state.rebuilds import turn
 from ..state.sightings import record_sighting
+from ..state.storage.rebuilds import turn
 from ..stores.governed import GovernedStore, known_objects
 from ..stores.store_set import StoreSet
 from ..subjects import ANYBODY, NOBODY, SubjectId, SubjectRef, is_scope, subject_ref, subject_text

@@ -11,7 +11,7 @@ from ...adapters.calls import Effect, ObjectId, as_minted, may_be_reused
 from ...ledger.transaction import View
 from ..errors import InvalidInputError
 from ..state.holds import all_holds, holds_on
-from ..state.rebuilds import turn
+from ..state.storage.rebuilds import turn
 from ..state.subject_log import MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore, known_objects
 from ..stores.person import Person

@@ -10,7 +10,7 @@ from ..errors import InvalidInputError, LegalHoldError, NotFoundError
 from ..fields.claims import UNSURE_TURNS, claim_turns, unclaimed_by_field
 from ..state.holds import all_holds, refuse_under_hold
 from ..state.members import Members
-from ..state.rebuilds import turn
+from ..state.storage.rebuilds import turn
 from ..stores.governed import GovernedStore, known_objects
 from ..stores.person import Person
 from ..subjects import ScopeId, subject_ref

@@ -28,7 +28,7 @@ from ..receipts.receipt import Receipt
 from ..state.fence import fence_has_stood, fence_on
 from ..state.forks import is_answered_for
 from ..state.holds import holds_on
-from ..state.scrubs import was_scrubbed_since
+from ..state.storage.scrubs import was_scrubbed_since
 from ..state.subject_log import SubjectLog
 from ..stores.governed import known_instance, unwrapped_instance
 from ..subjects import SubjectRef

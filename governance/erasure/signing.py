@@ -26,8 +26,8 @@ from ..receipts.receipt import Receipt
 from ..state.corrections import correction_fact
 from ..state.fence import fence_facts
 from ..state.holds import holds_on
-from ..state.scrubs import last_scrub, shows_rows_gone, was_gone_by
-from ..state.seals import sealed_stores, sealing_report
+from ..state.storage.scrubs import last_scrub, shows_rows_gone, was_gone_by
+from ..state.storage.seals import sealed_stores, sealing_report
 from ..state.subject_log import SubjectLog
 from ..state.vendor_ids import keep_vendor_ids
 from ..stores.governed import GovernedStore

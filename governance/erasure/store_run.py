@@ -19,7 +19,7 @@ from ..errors import LegalHoldError, StoreFailedError, StoreRebuildingError
 from ..gate.intents import admit
 from ..log.reports import OUT_OF_TIME, Kind, ReasonCode
 from ..state.holds import all_holds, holds_on
-from ..state.rebuilds import turn
+from ..state.storage.rebuilds import turn
 from ..state.subject_log import CORRECTION, MEMORY_ERASURES, SubjectLog
 from ..stores.governed import GovernedStore
 from ..subjects import ANYBODY, SubjectRef, subject_ref

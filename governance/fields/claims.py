@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from ...adapters.copies import UnclaimedRow
-from ...adapters.fields import SPEAKER
+from ...adapters.rights.fields import SPEAKER
 from ...ledger.transaction import Transaction
 from ..state.ties import Tie, tie_for_good
 from ..stores.governed import GovernedStore

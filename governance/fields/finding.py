@@ -21,7 +21,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ...adapters.calls import ObjectId, Status
-from ...adapters.fields import SPEAKER, Fields, Row, Rows, created_at, people_in, scope_of
+from ...adapters.rights.fields import SPEAKER, Fields, Row, Rows, created_at, people_in, scope_of
 from ...ledger.transaction import Transaction, View
 from ..log.entries import WriteEntry
 from ..state.members import CLOCK_STEP, LONGEST_CALL

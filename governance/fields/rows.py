@@ -11,7 +11,7 @@ from functools import cached_property, partial
 
 from ...adapters.calls import Call, Effect, ObjectId
 from ...adapters.copies import Attribution, CopyClass, Doubt, ReadResult, RowForm, SubjectQuery
-from ...adapters.fields import SPEAKER, Fields, Row, people_in, scope_of
+from ...adapters.rights.fields import SPEAKER, Fields, Row, people_in, scope_of
 from ...ledger.transaction import Transaction, View
 from ..actor import actor_fields
 from ..errors import LegalHoldError

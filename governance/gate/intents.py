@@ -21,15 +21,15 @@ from ...ledger.vault.vault import StoredObject
 from ..errors import SealedStoreError, SubjectForgottenError
 from ..log.entries import FenceEntry, ReceiptEntry, WriteEntry, parse_as, parse_entry
 from ..log.seals import seal_fact, seal_of
-from ..state.conversions import batch_under_way, conflicts, conversion_fact
 from ..state.corrections import correction_fact
 from ..state.declarations import NOTHING, Declared, declared, record_declared
 from ..state.fence import fence_fact, fence_on
 from ..state.holds import EarlyTags, all_holds, holds_on, refuse_under_hold
 from ..state.kept_content import keep_body
-from ..state.rebuilds import catch_up, last_rebuild, rebuild_fact, write_deadline
 from ..state.restrictions import LAST_CHANGE
 from ..state.scopes import CallScopes
+from ..state.storage.conversions import batch_under_way, conflicts, conversion_fact
+from ..state.storage.rebuilds import catch_up, last_rebuild, rebuild_fact, write_deadline
 from ..state.subject_log import CORRECTION, MEMORY_ERASURES, SubjectLog
 from ..stores.fields import fields_fact, fields_of, open_fields
 from ..stores.governed import GovernedStore, replaced_instance

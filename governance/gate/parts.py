@@ -13,9 +13,9 @@ from typing import Any
 
 from ...adapters.answers import read_listing
 from ...adapters.calls import Call, Effect, ObjectId, Outcome
-from ...adapters.fields import SPEAKER, Fields, Row, messages_in, people_in
 from ...adapters.http.retries import looking_up
-from ...adapters.scopes import texts_of
+from ...adapters.rights.fields import SPEAKER, Fields, Row, messages_in, people_in
+from ...adapters.rights.scopes import texts_of
 from ...ledger.transaction import Transaction
 from ...ledger.vault.vault import StoredObject
 from ..log.entries import WriteEntry, parse_as

@@ -8,7 +8,7 @@ import time
 
 from ...adapters.copies import SubjectQuery
 from ...adapters.http.retries import looking_up
-from ...adapters.scopes import ScopeQuery
+from ...adapters.rights.scopes import ScopeQuery
 from ...ledger.transaction import Transaction
 from ..log.entries import HoldEntry, WriteEntry, parse_as
 from ..state.holds import HOLD_DETAILS, survey_facts, tag_holds

@@ -28,7 +28,7 @@ from ..log.seals import seal_of
 from ..state.fence import fence_on
 from ..state.holds import holds_on
 from ..state.lease import poller_lease
-from ..state.rebuilds import catch_up, last_rebuild
+from ..state.storage.rebuilds import catch_up, last_rebuild
 from ..stores.ephemeral import retire_freed
 from ..stores.governed import GovernedStore
 from ..stores.handles import Handles

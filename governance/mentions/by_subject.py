@@ -10,7 +10,7 @@ from typing import Any
 
 from ...adapters.calls import ObjectId
 from ...adapters.copies import CopyClass, ReadResult, SubjectQuery
-from ...adapters.scanning import RowKind, TextRow
+from ...adapters.rights.scanning import RowKind, TextRow
 from ..drift.baseline import Survey
 from ..erasure.reading import failed
 from ..erasure.reasons import Reason

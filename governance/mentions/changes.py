@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status
-from ...adapters.scanning import RowKind, Scanning, TextRow
+from ...adapters.rights.scanning import RowKind, Scanning, TextRow
 from ...ledger import LedgerUnavailableError
 from ..actor import actor_fields
 from ..correction import correct
@@ -26,7 +26,7 @@ from ..errors import LegalHoldError, MemoryChangedError, NotFoundError
 from ..gate.intents import admit
 from ..log.reports import Kind, ReasonCode
 from ..receipts.receipt import Receipt
-from ..state.rebuilds import turn
+from ..state.storage.rebuilds import turn
 from ..stores.governed import GovernedStore
 from ..stores.store_set import StoreSet
 from ..subjects import ANYBODY

@@ -12,7 +12,7 @@ from ..log.entries import OutcomeEntry, ReceiptEntry, WriteEntry, of_type, parse
 from ..log.reports import ReasonCode, StoreReport
 from ..receipts.filing import receipt_by_id
 from ..receipts.receipt import Receipt
-from ..state.scrubs import last_scrub
+from ..state.storage.scrubs import last_scrub
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
 

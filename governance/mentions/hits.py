@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from ...adapters.scanning import RowKind, TextRow
+from ...adapters.rights.scanning import RowKind, TextRow
 from ...ledger.transaction import View
 from ..erasure.memories import select_by_id
 from ..state.holds import all_holds, holds_on

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from ...adapters.calls import ObjectId
-from ...adapters.scanning import RowKind, TextRow
+from ...adapters.rights.scanning import RowKind, TextRow
 from ...ledger.transaction import Transaction
 from ..actor import actor_fields
 from ..concurrency import wait_for_all
@@ -24,8 +24,8 @@ from ..fields.finding import Memory, find
 from ..fields.rows import held_memories
 from ..receipts.receipt import Receipt
 from ..state.fence import fence_on
-from ..state.rebuilds import turn
 from ..state.restrictions import as_restriction_change
+from ..state.storage.rebuilds import turn
 from ..state.ties import Tie, tie_for_good
 from ..stores.fields import setting_of
 from ..stores.governed import GovernedStore

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from ...adapters.scanning import RowKind, TextRow
+from ...adapters.rights.scanning import RowKind, TextRow
 from ...ledger.tlog.entry import Entry
 from ...ledger.transaction import Transaction, View
 from ..errors import LegalHoldError

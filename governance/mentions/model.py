@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from ...adapters.scanning import RowKind, TextRow
+from ...adapters.rights.scanning import RowKind, TextRow
 from ..erasure.reasons import Reason
 from ..errors import InvalidInputError
 from ..stores.governed import GovernedStore

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from ...adapters.copies import Doubt
-from ...adapters.scanning import Scanning, TextRow
+from ...adapters.rights.scanning import Scanning, TextRow
 from ..concurrency import wait_for_all
 from ..erasure.reading import failed
 from ..erasure.reasons import Reason
 from ..errors import InvalidInputError, StoreFailedError, StoreRebuildingError
 from ..log.reports import ReasonCode
 from ..reads import record_own_read
-from ..state.rebuilds import turn
+from ..state.storage.rebuilds import turn
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
 from ..stores.store_set import StoreSet

@@ -10,7 +10,7 @@ from typing import Any
 from uuid import UUID
 
 from ...adapters.calls import ObjectId, as_minted
-from ...adapters.fields import Fields
+from ...adapters.rights.fields import Fields
 from ...ledger import QuietusError
 from ...ledger.transaction import Transaction, View
 from ..actor import actor_fields
@@ -18,7 +18,6 @@ from ..concurrency import wait_for_all
 from ..errors import NotFoundError, StoreFailedError, UnsupportedStoreError
 from ..fields.finding import find
 from ..log.entries import RestrictionEntry, parse_as
-from ..state.rebuilds import turn
 from ..state.restrictions import (
     LAST_CHANGE,
     all_restrictions,
@@ -28,6 +27,7 @@ from ..state.restrictions import (
     restriction_facts,
     restrictions_on,
 )
+from ..state.storage.rebuilds import turn
 from ..state.subject_log import SubjectLog
 from ..stores.fields import fields_of
 from ..stores.governed import GovernedStore

@@ -17,7 +17,7 @@ from ..log.entries import HoldEntry, ReceiptEntry, ScrubEntry, read_facts
 from ..log.seals import converted_fact
 from ..receipts.filing import newest_receipts
 from ..state.holds import holds_on, tag_holds
-from ..state.scrubs import awaits_scrub, last_scrub, reports_on, row_classes, was_gone_by
+from ..state.storage.scrubs import awaits_scrub, last_scrub, reports_on, row_classes, was_gone_by
 from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore
 from ..subjects import SubjectRef

@@ -21,8 +21,8 @@ from ..log.entries import HoldEntry, read_facts
 from ..log.reports import Verdict
 from ..state.holds import refuse_under_hold
 from ..state.lease import LeaseTakenError
-from ..state.rebuilds import catch_up, end_if_cut_short, last_rebuild, scrub_lease
-from ..state.scrubs import scrub_fact
+from ..state.storage.rebuilds import catch_up, end_if_cut_short, last_rebuild, scrub_lease
+from ..state.storage.scrubs import scrub_fact
 from ..stores.governed import GovernedStore
 from ..stores.store_set import StoreSet
 from .backlog import Backlog

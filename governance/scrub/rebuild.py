@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from ...ledger import QuietusError
 from ..backoff import backoff_attempts
 from ..log.entries import WriteEntry, parse_as
-from ..state.rebuilds import end_rebuild, is_in_use, last_rebuild, record_rebuild
+from ..state.storage.rebuilds import end_rebuild, is_in_use, last_rebuild, record_rebuild
 from ..stores.governed import GovernedStore
 from ..stores.older_writers import places_of_older_writers
 

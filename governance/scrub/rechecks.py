@@ -10,7 +10,7 @@ from ..attention.second_looks import looks_together
 from ..log.entries import ReceiptEntry, place_of
 from ..log.reports import Verdict
 from ..receipts.filing import receipt_by_id, sealed_openings
-from ..state.scrubs import awaits_scrub
+from ..state.storage.scrubs import awaits_scrub
 from ..stores.governed import GovernedStore
 from ..stores.store_set import StoreSet
 

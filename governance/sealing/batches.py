@@ -10,8 +10,8 @@ from ...ledger.transaction import Transaction
 from ..backoff import backoff_attempts
 from ..log.entries import ConversionEntry, WriteEntry, parse_as
 from ..log.seals import converted_fact
-from ..state.conversions import conflicts, conversion_fact
-from ..state.rebuilds import has_turns, unsettled_writes
+from ..state.storage.conversions import conflicts, conversion_fact
+from ..state.storage.rebuilds import has_turns, unsettled_writes
 from ..stores.governed import GovernedStore
 from ..subjects import NOBODY, subject_ref
 

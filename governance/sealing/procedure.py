@@ -18,7 +18,7 @@ from ..log.entries import InstanceEntry, SealEntry, read_facts
 from ..log.seals import converted_fact, seal_of
 from ..scrub.procedure import ScrubReport, scrub
 from ..state.lease import LeaseTakenError
-from ..state.rebuilds import catch_up, end_if_cut_short, scrub_lease
+from ..state.storage.rebuilds import catch_up, end_if_cut_short, scrub_lease
 from ..stores.governed import GovernedStore
 from ..stores.sealing import (
     begin_sealing,

@@ -5,6 +5,7 @@
 - `declarations` and `kept_content`: what callers said about their writes, and the writes' bodies.
 - `request_links`: the ways from a subject to the requests that name them.
 - `lease`: which process has a job.
-- `rebuilds` hold back a store's writes. `scrubs`: whose deleted rows a scrub has reached.
-- `conversions` hold back a few subjects' writes. `seals`: what a receipt says of sealing.
+- `restrictions`, `corrections`: what is restricted, and which corrections have no receipt yet.
+- `scopes`, `members`, `ties`: a write's scopes, a scope's people, and a person's rows under other users.
+- `storage`: a store's rebuilds, scrubs, seals and conversions.
 """

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from ...adapters.calls import Effect, ObjectId, Status
-from ...adapters.scopes import ScopeQuery
+from ...adapters.rights.scopes import ScopeQuery
 from ...ledger import Ledger
 from ...ledger.tlog.entry import Entry
 from ...ledger.vault.vault import StoredObject

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 
 from ...adapters.calls import ObjectId, as_minted
-from ...adapters.fields import UNSURE_TURN
+from ...adapters.rights.fields import UNSURE_TURN
 from ...ledger.transaction import Transaction, View
 from ...ledger.vault.vault import StoredObject
 from ..subjects import SubjectRef

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...adapters.fields import SCOPE
+from ...adapters.rights.fields import SCOPE
 from ...adapters.store import Store
 from ...ledger import Ledger
 from ...ledger.transaction import Transaction, View

@@ -11,7 +11,7 @@ import tomli_w
 from zep_python.client import Zep
 from zep_python.core.api_error import ApiError
 
-from kit.rate_limit import RateLimit
+from kit.simulators.rate_limit import RateLimit
 from quietus.adapters.copies import RateLimited
 from quietus.adapters.http.api import Api
 from quietus.adapters.http.generic import GenericStore, Paths

@@ -7,7 +7,7 @@ import pytest
 from mem0 import MemoryClient
 from zep_python.client import Zep
 
-from kit import mem0_platform, zep_community
+from kit.simulators import mem0_platform, zep_community
 from quietus.wrap import governor, wrap
 
 pytestmark = pytest.mark.slow

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kit.mem0_server import ADMIN_KEY, Mem0ServerSimulator
+from kit.simulators.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 
 
 @pytest.fixture

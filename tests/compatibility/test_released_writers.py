@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from kit import host
+from kit.files.segments import REBUILD
 from kit.mem0 import open_mem0, shut
-from kit.segments import REBUILD
 from quietus.adapters.mem0_like import mem0_like
 from quietus.governance import Governor
 from quietus.wrap import InvalidInputError, wrap

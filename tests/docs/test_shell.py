@@ -16,12 +16,12 @@ import pytest
 
 from kit import manual, needs
 from kit.api import bearer
-from kit.databases import new_database
-from kit.mem0_platform import KEY, Platform
 from kit.postgres import run_sql
+from kit.servers.databases import new_database
+from kit.servers.tsa import authority
 from kit.sidecar import sidecar
+from kit.simulators.mem0_platform import KEY, Platform
 from kit.stores import Store
-from kit.tsa import authority
 from quietus.cli.app import run
 from quietus.ledger import Ledger
 from quietus.wrap import SubjectForgottenError, wrap

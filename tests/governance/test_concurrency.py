@@ -7,7 +7,7 @@ import pytest
 from mem0 import MemoryClient
 
 from kit.mem0 import open_mem0
-from kit.mem0_platform import KEY, Platform
+from kit.simulators.mem0_platform import KEY, Platform
 from kit.stores import AsyncStore, Gate, Store
 from quietus.governance import Governor
 from quietus.governance.backoff import backoff_attempts, backoff_pause

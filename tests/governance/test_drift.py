@@ -7,9 +7,9 @@ import httpx
 import pytest
 from mem0 import MemoryClient
 
-from kit import zep_cloud3
 from kit.mem0 import files_holding, open_mem0
-from kit.mem0_platform import KEY, Platform
+from kit.simulators import zep_cloud3
+from kit.simulators.mem0_platform import KEY, Platform
 from kit.stores import BlindStore, Store
 from quietus.adapters.http.api import Api
 from quietus.adapters.zep.cloud3.store import ZepCloud3

@@ -6,9 +6,9 @@ import httpx
 import pytest
 from mem0 import MemoryClient
 
-from kit.mem0_platform import KEY, Platform
 from kit.postgres import ledger_in
 from kit.sidecar import sidecar
+from kit.simulators.mem0_platform import KEY, Platform
 from kit.stores import Store, texts
 from kit.wire import Upstream, reply
 from quietus.wrap import InvalidInputError, LegalHoldError, NotFoundError, governor, provenance, wrap

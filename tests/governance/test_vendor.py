@@ -11,8 +11,8 @@ from markdown_it import MarkdownIt
 from mem0 import MemoryClient
 
 from kit.console import JARGON, Browser
-from kit.mem0_platform import KEY, Platform
 from kit.sidecar import sidecar
+from kit.simulators.mem0_platform import KEY, Platform
 from quietus.cli.app import run
 from quietus.governance import InvalidInputError, NotFoundError, RetentionRule, verify_receipt
 from quietus.governance.config.model import ScheduleSettings

@@ -19,7 +19,7 @@ from graphiti_core.llm_client import LLMClient
 from graphiti_core.nodes import CommunityNode, EntityNode
 
 from kit import needs
-from kit.graph_servers import falkordb_server, neo4j_server
+from kit.servers.graph_servers import falkordb_server, neo4j_server
 
 NOW = datetime(2025, 1, 1, tzinfo=UTC)
 

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import uuid
 
-from kit.traces import secret
+from kit.files.traces import secret
 
 WORDS = {user: [secret(f"{user} {at}") for at in range(6)] for user in ("ada", "bob")}
 EVERY_WORD = [word for words in WORDS.values() for word in words]

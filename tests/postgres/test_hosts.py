@@ -9,7 +9,7 @@ import pytest
 
 from kit.api import entries
 from kit.host import Files, host
-from kit.pgbouncer import Line, pgbouncer
+from kit.servers.pgbouncer import Line, pgbouncer
 from quietus.governance.backoff import backoff_attempts
 from quietus.governance.config.model import Config, ScheduleSettings
 from quietus.governance.evidence.writing import write_evidence

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from kit.pgbouncer import Line
+from kit.servers.pgbouncer import Line
 from kit.stores import Store
 from quietus.ledger import Ledger, LedgerUnavailableError
 from quietus.ledger.commit.prefetch import Prefetching

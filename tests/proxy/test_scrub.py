@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from kit.api import api_client, entries
-from kit.segments import REBUILD, Segments, adapted, holds_bytes
+from kit.files.segments import REBUILD, Segments, adapted, holds_bytes
 from quietus.governance import Governor
 from quietus.governance.backoff import backoff_attempts
 from quietus.governance.config.model import Config

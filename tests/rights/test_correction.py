@@ -15,13 +15,13 @@ from mem0 import AsyncMemory, MemoryClient
 
 from kit.api import api_client
 from kit.backends.base import kits
+from kit.files.traces import DenseVectors, Search, secret
 from kit.mem0 import add_entity, files_holding, open_mem0, shut
-from kit.mem0_platform import KEY, Platform
-from kit.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from kit.sealing import found, remember
 from kit.sidecar import sidecar
+from kit.simulators.mem0_platform import KEY, Platform
+from kit.simulators.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from kit.stores import Store
-from kit.traces import DenseVectors, Search, secret
 from quietus.cli.app import run
 from quietus.governance import Governor
 from quietus.governance.correction import finish_corrections

@@ -15,13 +15,13 @@ from kit.api import api_client
 from kit.backends.base import kits
 from kit.manual import ROOT
 from kit.mem0 import open_mem0
-from kit.mem0_platform import KEY, Platform
-from kit.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from kit.sealing import add_entity, remember, texts
 from kit.sidecar import sidecar
+from kit.simulators.mem0_platform import KEY, Platform
+from kit.simulators.mem0_server import ADMIN_KEY, Mem0ServerSimulator
+from kit.simulators.zep_cloud3 import KEY as ZEP_KEY
+from kit.simulators.zep_cloud3 import Cloud3
 from kit.stores import BlindStore
-from kit.zep_cloud3 import KEY as ZEP_KEY
-from kit.zep_cloud3 import Cloud3
 from quietus.adapters.mem0.backends.embedded_qdrant import scrolled
 from quietus.adapters.mem0.backends.vectors import PAGE
 from quietus.cli.app import run

@@ -15,10 +15,10 @@ import httpx
 import pytest
 from mem0 import AsyncMemory
 
-from kit.link import Link
 from kit.mem0 import files_holding, open_mem0, shut
-from kit.mem0_platform import KEY, Platform
+from kit.servers.link import Link
 from kit.sidecar import free_port, sidecar
+from kit.simulators.mem0_platform import KEY, Platform
 from kit.stores import Store
 from quietus.cli.app import run
 from quietus.governance import Governor

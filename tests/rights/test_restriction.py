@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 import pytest
 from mem0 import AsyncMemory, Memory
 
-from kit.link import Link
 from kit.mem0 import files_holding, open_mem0
+from kit.servers.link import Link
 from kit.stores import Store
 from quietus.cli.app import run
 from quietus.cli.offline import EchoModel

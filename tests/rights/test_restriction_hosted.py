@@ -10,9 +10,10 @@ import pytest
 from mem0 import AsyncMemoryClient, MemoryClient
 from zep_cloud.client import Zep
 
-from kit import graphiti, mem0_platform, zep_cloud3, zep_cloud4, zep_community
-from kit.mem0_server import ADMIN_KEY, Mem0ServerSimulator
+from kit import graphiti
 from kit.sidecar import sidecar
+from kit.simulators import mem0_platform, zep_cloud3, zep_cloud4, zep_community
+from kit.simulators.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from kit.wire import Upstream, reply
 from quietus.cli.app import run
 from quietus.cli.mcp.tools import Search, Session

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 from mem0 import AsyncMemory
 
+from kit.files.traces import secret
 from kit.mem0 import files_holding, open_mem0, shut
-from kit.traces import secret
 from quietus.cli.app import run
 from quietus.governance import (
     Governor,

@@ -5,13 +5,13 @@ import pytest
 from mem0 import MemoryClient
 
 from kit.api import api_client
+from kit.files.traces import secret
 from kit.mem0 import open_mem0, rows_in, shut
-from kit.mem0_platform import KEY, Platform
-from kit.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from kit.sidecar import sidecar
+from kit.simulators.mem0_platform import KEY, Platform
+from kit.simulators.mem0_server import ADMIN_KEY, Mem0ServerSimulator
+from kit.simulators.zep_accounts import Account3, Account4
 from kit.stores import Store
-from kit.traces import secret
-from kit.zep_accounts import Account3, Account4
 from quietus.governance import Governor, LegalHoldError, SubjectForgottenError
 from quietus.wrap import governor, wrap
 

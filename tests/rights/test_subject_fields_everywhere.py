@@ -16,9 +16,9 @@ from kit import needs
 from kit.api import api_client
 from kit.backends.base import kits
 from kit.mem0 import files_holding, open_mem0, pgvector
-from kit.mem0_platform import KEY, Platform
 from kit.sealing import add_entity, texts
 from kit.sidecar import sidecar
+from kit.simulators.mem0_platform import KEY, Platform
 from quietus.cli.app import run
 from quietus.governance import Governor
 from quietus.governance.backoff import backoff_attempts

@@ -3,8 +3,8 @@
 import pytest
 
 from kit.backends.base import kits
+from kit.files.traces import DenseVectors, Search, secret
 from kit.sealing import EVERY_WORD, WORDS, comparable, populate, remember
-from kit.traces import DenseVectors, Search, secret
 from quietus.wrap import SealedStoreError, governor, wrap
 
 FIELD, LATER = secret("a sealed field"), secret("said later")

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from kit.files.traces import DenseVectors
 from kit.mem0 import files_holding, open_mem0, shut
 from kit.sealing import EVERY_WORD, WORDS, comparable, found, populate, remember, texts
-from kit.traces import DenseVectors
 from quietus.cli.app import run
 from quietus.wrap import InvalidInputError, governor, wrap
 

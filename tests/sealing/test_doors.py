@@ -3,9 +3,9 @@
 import pytest
 
 from kit.console import worker
-from kit.databases import new_database
 from kit.needs import postgres_url
 from kit.sealing import found, remember, texts
+from kit.servers.databases import new_database
 from quietus.governance.auth import Role
 from quietus.ledger import Ledger
 from quietus.ledger.admin.migration import migrate

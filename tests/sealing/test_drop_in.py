@@ -8,10 +8,10 @@ import mem0.memory.main
 import pytest
 from mem0 import AsyncMemory, Memory
 
+from kit.files.traces import DenseVectors
 from kit.mem0 import files_holding, open_mem0
 from kit.sealing import EVERY_WORD, WORDS, add_entity, comparable, done, found, populate, remember, texts
 from kit.stores import Store
-from kit.traces import DenseVectors
 from quietus.cli.offline import EchoModel
 from quietus.wrap import (
     InvalidInputError,

@@ -12,11 +12,11 @@ import pytest
 
 from kit.backends.pgvector import Pgvector, server
 from kit.backends.programs import installed
-from kit.databases import new_database
+from kit.files.traces import DenseVectors, Search, secret
 from kit.mem0 import open_mem0, pgvector
 from kit.postgres import granted
 from kit.sealing import comparable, found, remember, texts
-from kit.traces import DenseVectors, Search, secret
+from kit.servers.databases import new_database
 from quietus.governance.backoff import backoff_attempts
 from quietus.wrap import LedgerUnavailableError, SealedStoreError, governor, wrap
 

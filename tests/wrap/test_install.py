@@ -13,9 +13,9 @@ import pytest
 from mem0 import AsyncMemory, Memory, MemoryClient
 from zep_python.client import Zep
 
-from kit import zep_community
 from kit.mem0 import files_holding, open_mem0
-from kit.mem0_platform import KEY, Platform
+from kit.simulators import zep_community
+from kit.simulators.mem0_platform import KEY, Platform
 from quietus.adapters.inference import known_classes
 from quietus.governance import Governor
 from quietus.governance.errors import UnsupportedStoreError

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 
 from ...calls import ObjectId
 from ...copies import Doubt, ReadResult, SubjectQuery
-from ...scopes import ScopeQuery
+from ...rights.scopes import ScopeQuery
 from ..backends import vectors
 from ..scopes import SCOPE_FIELDS
 from . import merged_entities

@@ -8,7 +8,7 @@ from typing import Any, Self
 from ...calls import Call, Effect, FieldValue, ObjectId, as_minted
 from ...loop import HomeLoop
 from ...methods import UNNAMED, Arguments, MethodStore, content, id_text, is_id, takes
-from ...screening import Screen
+from ...rights.screening import Screen
 from ..backends import vectors
 from ..scopes import SCOPE_FIELDS, scopes_of
 from . import screening

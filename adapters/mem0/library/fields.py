@@ -17,8 +17,18 @@ from typing import Any
 
 from ...calls import Call, Effect, ObjectId, as_minted
 from ...copies import Attribution, CopyClass, ReadResult, SubjectQuery, UnclaimedRow
-from ...fields import SPEAKER, UNSURE_TURN, Fields, Row, Rows, created_at, messages_in, people_in, scope_of
-from ...scopes import texts_of
+from ...rights.fields import (
+    SPEAKER,
+    UNSURE_TURN,
+    Fields,
+    Row,
+    Rows,
+    created_at,
+    messages_in,
+    people_in,
+    scope_of,
+)
+from ...rights.scopes import texts_of
 from .. import scopes
 from ..backends import vectors
 from ..backends.base import Backend

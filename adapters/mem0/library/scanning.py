@@ -8,7 +8,7 @@ from typing import Any
 
 from ...calls import as_minted
 from ...copies import Attribute, Doubt, RowForm
-from ...scanning import RowKind, Scanning, TextRow
+from ...rights.scanning import RowKind, Scanning, TextRow
 from .. import scopes
 from ..backends import vectors
 from ..backends.base import Backend

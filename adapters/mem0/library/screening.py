@@ -12,7 +12,7 @@ import wrapt
 
 from ...calls import Call, Effect, ObjectId, as_minted
 from ...methods import Arguments, id_text, is_id
-from ...screening import Screen
+from ...rights.screening import Screen
 from .. import scopes
 from ..backends import vectors
 

@@ -27,7 +27,7 @@ from ...copies import (
     UnclaimedRow,
 )
 from ...methods import Arguments
-from ...scopes import ScopeCopies, ScopeQuery, unfilterable
+from ...rights.scopes import ScopeCopies, ScopeQuery, unfilterable
 from ...scrub import ScrubPlan
 from ...store import NOT_COVERED, InMemory, Owners, UnsupportedStore
 from .. import turns

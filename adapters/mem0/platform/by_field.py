@@ -6,7 +6,7 @@ from typing import Any
 from ...calls import ObjectId
 from ...copies import Doubt, ReadResult, SubjectQuery
 from ...http.api import Api, StrangeAnswer
-from ...scopes import ScopeQuery
+from ...rights.scopes import ScopeQuery
 from ..backends.vectors import as_number
 from . import reads
 from .asking import Row, ask, objects, page, whole_list

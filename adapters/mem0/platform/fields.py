@@ -10,9 +10,9 @@ from functools import partial
 
 from ...calls import Call, Effect, ObjectId
 from ...copies import CopyClass, ReadResult, SubjectQuery
-from ...fields import SCOPE, Fields, Row, Rows, people_in
 from ...http.api import Api
 from ...http.routes import Reading
+from ...rights.fields import SCOPE, Fields, Row, Rows, people_in
 from ..backends.vectors import as_number
 from . import reads as read
 from .asking import ask_each, objects, page, whole_list

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...calls import Call, Effect, FieldValue
 from ...http.routes import Reading, Route, RouteTable, administration, reads
-from ...scopes import values_in
+from ...rights.scopes import values_in
 from ..scopes import scopes_of
 
 ENTITY_FIELDS = ("agent_id", "app_id", "run_id")

@@ -17,7 +17,7 @@ from ...http.api import Api, StrangeAnswer, read_or_doubt, require_time
 from ...http.routes import Reading
 from ...http.sdk import Slot, api_under
 from ...http.store import RoutedStore
-from ...scopes import ScopeCopies, ScopeQuery
+from ...rights.scopes import ScopeCopies, ScopeQuery
 from ...store import NOT_COVERED, Owners, UnsupportedStore
 from .. import old_versions
 from ..read_rules import PLATFORM_READS

@@ -7,7 +7,7 @@ from ...calls import FieldValue, ObjectId
 from ...copies import Doubt, ReadResult, SubjectQuery
 from ...http.api import Api
 from ...http.routes import Reading
-from ...scopes import ScopeQuery, texts_of
+from ...rights.scopes import ScopeQuery, texts_of
 from ..cloud_common.scoped import GRAPH, THREAD, Container, Graph, Thread, with_survivors
 from ..cloud_common.session import Row, Session
 from .calls import GRAPH_PATHS, Zep

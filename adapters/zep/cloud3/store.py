@@ -11,7 +11,7 @@ from ...copies import CopyClass, ReadResult, SubjectQuery
 from ...http.api import read_or_doubt
 from ...http.routes import Reading, RouteTable
 from ...http.store import RoutedStore
-from ...scopes import ScopeCopies, ScopeQuery
+from ...rights.scopes import ScopeCopies, ScopeQuery
 from ...store import NOT_COVERED, Owners
 from .. import sdk
 from ..cloud_common.batches import ENDED

@@ -7,7 +7,7 @@ from ...calls import FieldValue, ObjectId, as_minted
 from ...copies import Doubt, ReadResult, SubjectQuery
 from ...http.api import Api
 from ...http.routes import Reading
-from ...scopes import ScopeQuery
+from ...rights.scopes import ScopeQuery
 from ..cloud_common.scoped import GRAPH, THREAD, Container, Graph, Thread, with_survivors
 from ..cloud_common.session import Row, Session
 from .calls import CHILD_KINDS, Zep

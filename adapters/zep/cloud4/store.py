@@ -12,7 +12,7 @@ from ...http.api import Api, answer_in, read_or_doubt
 from ...http.routes import Reading, RouteTable
 from ...http.sdk import Slot
 from ...http.store import RoutedStore
-from ...scopes import ScopeCopies, ScopeQuery
+from ...rights.scopes import ScopeCopies, ScopeQuery
 from ...store import NOT_COVERED, Owners
 from .. import sdk
 from ..cloud_common.episodes import MEMORY_NOT_COVERED, memory_copies, refusal

@@ -11,7 +11,7 @@ from functools import partial
 
 from ...calls import ObjectId, Outcome, Status
 from ...copies import CopyClass, Doubt, ReadResult, SubjectQuery
-from ...scopes import ScopeCopies, ScopeQuery
+from ...rights.scopes import ScopeCopies, ScopeQuery
 from .episodes import MEMORY_NOT_COVERED, Episodes, memory_copies
 from .session import Row, Session, copy_classes
 

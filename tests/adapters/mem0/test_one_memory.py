@@ -5,9 +5,9 @@ import pytest
 from mem0 import MemoryClient
 
 from kit.mem0 import add_entity, files_holding
-from kit.mem0_platform import KEY, Platform
-from kit.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from kit.sidecar import sidecar
+from kit.simulators.mem0_platform import KEY, Platform
+from kit.simulators.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from quietus.wrap import LegalHoldError, RetentionRule, governor, provenance, wrap
 
 SECRET = "zanzibar"

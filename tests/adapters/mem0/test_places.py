@@ -10,8 +10,8 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from kit.mem0 import open_mem0, pgvector
-from kit.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from kit.sidecar import sidecar
+from kit.simulators.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from quietus.adapters.inference import store_for
 from quietus.governance import Governor
 from quietus.wrap import governor, wrap

@@ -15,11 +15,11 @@ import pytest
 
 from kit import needs
 from kit.backends.base import kits
+from kit.files.traces import DenseVectors
 from kit.mem0 import files_holding, open_mem0, payloads_in, pgvector
-from kit.mem0_platform import KEY, Platform
 from kit.sealing import EVERY_WORD, WORDS, found, populate, remember, texts
+from kit.simulators.mem0_platform import KEY, Platform
 from kit.stores_table import check_row
-from kit.traces import DenseVectors
 from quietus.adapters.mem0.library.calls import EFFECTS
 from quietus.wrap import LegalHoldError, SubjectForgottenError, governor, wrap
 

@@ -14,7 +14,7 @@ from zep_cloud import AsyncZep, BatchAddItem, Message, Zep
 from zep_cloud.core.api_error import ApiError
 
 from kit.sidecar import sidecar
-from kit.zep_cloud3 import KEY, SDK, Cloud3
+from kit.simulators.zep_cloud3 import KEY, SDK, Cloud3
 from quietus.adapters.calls import Effect
 from quietus.adapters.zep.cloud3.store import ZepCloud3
 from quietus.governance import check_conformance

@@ -3,7 +3,7 @@
 import pytest
 from zep_cloud import Message, Zep
 
-from kit.zep_cloud3 import KEY, Cloud3
+from kit.simulators.zep_cloud3 import KEY, Cloud3
 from quietus.wrap import SubjectForgottenError, wrap
 
 HELLO = [Message(role="user", content="I live in Berlin.")]

@@ -9,7 +9,7 @@ import pytest
 from kit import node
 from kit.overlays import overlay, run_cases
 from kit.sidecar import sidecar
-from kit.zep_cloud3 import KEY, SDK, Cloud3
+from kit.simulators.zep_cloud3 import KEY, SDK, Cloud3
 from quietus.adapters.http.api import Api
 from quietus.adapters.http.sdk import Slot
 from quietus.adapters.zep.cloud3.store import ZepCloud3

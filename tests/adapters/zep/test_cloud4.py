@@ -14,7 +14,7 @@ from zep_cloud.client import AsyncZep, Zep
 from zep_cloud.core.api_error import ApiError
 
 from kit.sidecar import sidecar
-from kit.zep_cloud4 import KEY, Cloud4
+from kit.simulators.zep_cloud4 import KEY, Cloud4
 from quietus import governance
 from quietus.adapters.zep.cloud4.routes import ROUTES
 from quietus.governance.backoff import backoff_attempts

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kit.zep_accounts import Account3, Account4
+from kit.simulators.zep_accounts import Account3, Account4
 from quietus.governance import RetentionRule
 from quietus.governance.errors import LegalHoldError
 

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from kit.rate_limit import RateLimit
-from kit.zep_accounts import Account3, Account4
+from kit.simulators.rate_limit import RateLimit
+from kit.simulators.zep_accounts import Account3, Account4
 
 slow = pytest.mark.slow
 

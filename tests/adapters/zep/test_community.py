@@ -12,7 +12,7 @@ from zep_python.client import AsyncZep, Zep
 from zep_python.core import ApiError
 
 from kit.sidecar import sidecar
-from kit.zep_community import KEY, Community
+from kit.simulators.zep_community import KEY, Community
 from quietus.adapters.http.messages import Request
 from quietus.adapters.zep.community.routes import ROUTES
 from quietus.adapters.zep.community.store import under_sdk

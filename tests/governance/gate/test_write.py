@@ -9,8 +9,8 @@ import pytest
 from mem0 import MemoryClient
 
 from kit.api import entries
-from kit.mem0_platform import KEY, Platform
 from kit.sidecar import sidecar
+from kit.simulators.mem0_platform import KEY, Platform
 from kit.stores import AsyncStore, Store, texts
 from quietus.cli.mcp.tools import Add, Session
 from quietus.governance import Governor

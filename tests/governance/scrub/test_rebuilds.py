@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import kit
-from kit.segments import Adapting, Segments, holds_bytes
+from kit.files.segments import Adapting, Segments, holds_bytes
 from kit.stores import Gate
 from quietus.governance.backoff import backoff_attempts
 from quietus.wrap import QuietusError, StoreRebuildingError, governor, wrap
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.on_both
 
 SCRUBBER = """
 import signal, sys
-from kit.segments import Adapting, Segments
+from kit.files.segments import Adapting, Segments
 from quietus.wrap import governor, wrap
 
 memory = wrap(Segments(sys.argv[1]), adapter=Adapting(), name="notes")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from kit.segments import REBUILD, Adapting, Segments, holds_bytes
+from kit.files.segments import REBUILD, Adapting, Segments, holds_bytes
 from kit.stores import Store
 from quietus.governance import Governor
 from quietus.governance.jobs.rechecks import second_looks

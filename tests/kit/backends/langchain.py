@@ -1,7 +1,7 @@
 """LangChain's own in-memory store, behind Mem0's `langchain` provider."""
 
 from kit.backends.base import Kit, opened_stores
-from kit.traces import DenseVectors
+from kit.files.traces import DenseVectors
 
 
 class Embeddings:

@@ -279,7 +279,7 @@ def test_a_client_that_is_not_held_back_loses_no_write(kit):
 
 
 def test_a_kill_at_any_step_loses_nothing(kit):
-    command = [sys.executable, "-m", "kit.chroma_kills", kit.folder, json.dumps(kit.config())]
+    command = [sys.executable, "-m", "kit.files.chroma_kills", kit.folder, json.dumps(kit.config())]
     environment = {**os.environ, "PYTHONPATH": str(Path(kit_package.__file__).parent.parent)}
     ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert ended.returncode == 0, ended.stderr

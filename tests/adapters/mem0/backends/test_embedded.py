@@ -12,8 +12,8 @@ import pytest
 from kit.backends.faiss import Faiss
 from kit.backends.milvus import MilvusLite
 from kit.backends.qdrant import EmbeddedQdrant
-from kit.embedded import HERS, HIS, add, holding, open_dense, texts, two_people, verdicts
-from kit.traces import DenseVectors, secret
+from kit.files.embedded import HERS, HIS, add, holding, open_dense, texts, two_people, verdicts
+from kit.files.traces import DenseVectors, secret
 from quietus.wrap import governor, wrap
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 
 from kit import stores_table
 from kit.backends.base import kits
-from kit.traces import DenseVectors, Search, secret
+from kit.files.traces import DenseVectors, Search, secret
 from quietus.wrap import governor, wrap
 
 ERASED, OTHERS = "ada", ("bob", "cyd")

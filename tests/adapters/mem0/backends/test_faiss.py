@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from kit.backends.faiss import Faiss
-from kit.embedded import HERS, HIS, add, add_entity, holding, open_dense, texts, two_people, verdicts
+from kit.files.embedded import HERS, HIS, add, add_entity, holding, open_dense, texts, two_people, verdicts
 from kit.manual import ROOT
 from quietus.wrap import governor, wrap
 

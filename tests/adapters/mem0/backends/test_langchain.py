@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from kit.backends.langchain import Embeddings, InMemory
-from kit.embedded import HERS, HIS, add, add_entity, holding, open_dense, texts, two_people, verdicts
+from kit.files.embedded import HERS, HIS, add, add_entity, holding, open_dense, texts, two_people, verdicts
 from quietus.wrap import governor, wrap
 
 pytestmark = pytest.mark.slow

@@ -3,7 +3,7 @@
 import pytest
 
 from kit.backends.milvus import MilvusLite
-from kit.embedded import HERS, HIS, add, holding, open_dense, texts, two_people, verdicts
+from kit.files.embedded import HERS, HIS, add, holding, open_dense, texts, two_people, verdicts
 from quietus.wrap import governor, wrap
 
 pytestmark = pytest.mark.slow

@@ -13,9 +13,9 @@ import pytest
 
 from kit.backends.programs import installed
 from kit.backends.qdrant import EmbeddedQdrant
+from kit.files.traces import DenseVectors
 from kit.manual import ROOT
 from kit.mem0 import add_entity, files_holding, keep_deleted_bytes
-from kit.traces import DenseVectors
 from quietus.wrap import governor, wrap
 
 SAID = {

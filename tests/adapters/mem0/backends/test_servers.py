@@ -10,9 +10,9 @@ import pytest
 from kit.backends import mongodb, pgvector
 from kit.backends.opensearch import OpenSearch
 from kit.backends.redis import Redis
+from kit.files.traces import Search, secret
 from kit.mem0 import open_mem0
 from kit.mem0 import pgvector as pgvector_settings
-from kit.traces import Search, secret
 from quietus.adapters.calls import Call, Effect
 from quietus.adapters.inference import store_for
 from quietus.adapters.mem0.backends.servers import ScrubIncomplete

@@ -7,9 +7,9 @@ from uuid import uuid4
 import pytest
 from graphiti_core.driver.neo4j_driver import Neo4jDriver
 
-from kit.graph_servers import RESULT_LIMIT, falkordb_server, neo4j_server
 from kit.graphiti import census, episode, fill, graph_of, logged, open_graphiti, triplet
 from kit.graphiti import falkordb_driver as open_falkordb
+from kit.servers.graph_servers import RESULT_LIMIT, falkordb_server, neo4j_server
 from quietus.governance import check_conformance
 from quietus.wrap import governor, wrap
 

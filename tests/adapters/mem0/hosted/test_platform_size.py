@@ -6,9 +6,9 @@ import re
 import pytest
 from mem0 import MemoryClient
 
-from kit import mem0_traffic
-from kit.mem0_platform import KEY, OTHER_KEY, Platform
-from kit.mem0_traffic import EVENTS_PER_USER, HISTORY_PER_USER, user
+from kit.simulators import mem0_traffic
+from kit.simulators.mem0_platform import KEY, OTHER_KEY, Platform
+from kit.simulators.mem0_traffic import EVENTS_PER_USER, HISTORY_PER_USER, user
 from quietus.adapters.http.api import Api
 from quietus.adapters.mem0.platform.store import Mem0Platform
 from quietus.governance import Governor

@@ -2,7 +2,7 @@
 
 import uuid
 
-from kit.traces import DenseVectors, Search, secret
+from kit.files.traces import DenseVectors, Search, secret
 from quietus.wrap import wrap
 
 HERS, HIS = f"Keeps {secret('ada')}", f"Keeps {secret('bob')}"

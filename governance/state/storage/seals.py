@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from ...adapters.sealing import SealState
-from ...ledger.tlog.entry import Entry
-from ...ledger.transaction import View
-from ..log.entries import (
+from ....adapters.sealing import SealState
+from ....ledger.tlog.entry import Entry
+from ....ledger.transaction import View
+from ...log.entries import (
     ConversionEntry,
     InstanceEntry,
     SealEntry,
@@ -14,10 +14,10 @@ from ..log.entries import (
     read_fact,
     read_facts,
 )
-from ..log.reports import InClear, KeyFate, SealedStore, SealingReport
-from ..log.seals import last_key_of, seals
-from ..subjects import SubjectRef
-from .subject_log import SubjectLog
+from ...log.reports import InClear, KeyFate, SealedStore, SealingReport
+from ...log.seals import last_key_of, seals
+from ...subjects import SubjectRef
+from ..subject_log import SubjectLog
 
 BACKUPS_HOLD = ("ids", "times", "metadata", "text_lengths", "word_tokens", "turned_vectors")
 

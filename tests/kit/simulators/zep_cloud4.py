@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from itertools import count
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from kit.rate_limit import RateLimit
+from kit.simulators.rate_limit import RateLimit
 from kit.wire import Upstream, reply
 
 KEY = "z_key"

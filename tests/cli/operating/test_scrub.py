@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kit.segments import Segments, adapted, holds_bytes
+from kit.files.segments import Segments, adapted, holds_bytes
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl, unquote
 
-from .loopback import Handler, Loopback
+from ..loopback import Handler, Loopback
 
 KEY, SECOND_KEY, OTHER_KEY = "m0-ours", "m0-ours-too", "m0-theirs"
 SCOPES = ("user_id", "agent_id", "app_id", "run_id")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from .calls import FieldValue, ObjectId, Outcome
-from .copies import CopyClass, Doubt, ReadResult, SubjectQuery, UnclaimedRow
+from ..calls import FieldValue, ObjectId, Outcome
+from ..copies import CopyClass, Doubt, ReadResult, SubjectQuery, UnclaimedRow
 
 
 @dataclass

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from .calls import Call, ObjectId
-from .copies import CopyClass, UnclaimedRow
+from ..calls import Call, ObjectId
+from ..copies import CopyClass, UnclaimedRow
 from .scopes import texts_of
 
 Row = Mapping[str, Any]

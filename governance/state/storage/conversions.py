@@ -7,11 +7,11 @@ A conversion reads a row and writes it again, so it would undo a change made in 
 import time
 from collections.abc import Collection
 
-from ...ledger.transaction import View
-from ..errors import StoreRebuildingError
-from ..log.entries import ConversionEntry, read_fact
-from ..stores.governed import GovernedStore
-from ..subjects import ANYBODY, SubjectRef
+from ....ledger.transaction import View
+from ...errors import StoreRebuildingError
+from ...log.entries import ConversionEntry, read_fact
+from ...stores.governed import GovernedStore
+from ...subjects import ANYBODY, SubjectRef
 
 _POLL_SECONDS = 0.02
 

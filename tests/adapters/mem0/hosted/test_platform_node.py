@@ -5,8 +5,8 @@ import json
 import pytest
 
 from kit import node
-from kit.mem0_platform import KEY, Platform
 from kit.sidecar import sidecar
+from kit.simulators.mem0_platform import KEY, Platform
 from quietus.ledger import Ledger
 
 pytestmark = pytest.mark.slow

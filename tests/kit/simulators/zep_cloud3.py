@@ -14,7 +14,7 @@ import uuid
 from collections import defaultdict
 from urllib.parse import parse_qsl, unquote
 
-from .loopback import Handler, Loopback
+from ..loopback import Handler, Loopback
 from .rate_limit import RateLimit
 
 SDK = "zep-cloud==3.30.0"

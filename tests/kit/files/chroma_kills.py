@@ -11,8 +11,8 @@ import signal
 import sys
 from pathlib import Path
 
+from kit.files.traces import DenseVectors
 from kit.mem0 import open_mem0
-from kit.traces import DenseVectors
 from quietus.adapters.inference import store_for
 
 _CALLS = {"_add", "create_collection", "delete_collection", "rename", "rmtree", "fsync"}

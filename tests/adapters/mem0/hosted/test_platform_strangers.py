@@ -3,9 +3,9 @@
 import httpx
 import pytest
 
-from kit import mem0_traffic
-from kit.mem0_platform import KEY, OTHER_KEY, SECOND_KEY, Platform
 from kit.sidecar import sidecar
+from kit.simulators import mem0_traffic
+from kit.simulators.mem0_platform import KEY, OTHER_KEY, SECOND_KEY, Platform
 
 
 @pytest.mark.slow

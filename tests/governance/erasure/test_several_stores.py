@@ -8,7 +8,7 @@ import tomli_w
 from zep_python.client import Zep
 
 from kit.mem0 import open_mem0, shut
-from kit.zep_community import KEY, Community
+from kit.simulators.zep_community import KEY, Community
 from quietus.governance import Governor
 from quietus.governance.config.deployment import Deployment
 from quietus.wrap import wrap

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kit.api import api_client
-from kit.tsa import authority, make_root, openssl
+from kit.servers.tsa import authority, make_root, openssl
 from quietus.governance.anchors.timestamps import Authority
 from quietus.governance.backoff import backoff_attempts
 from quietus.governance.config.deployment import Deployment

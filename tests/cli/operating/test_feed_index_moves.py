@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from kit import mem0_traffic
-from kit.mem0_platform import KEY, Platform
+from kit.simulators import mem0_traffic
+from kit.simulators.mem0_platform import KEY, Platform
 from quietus.adapters.http.api import Api
 from quietus.adapters.mem0.platform.store import Mem0Platform
 from quietus.governance import Governor

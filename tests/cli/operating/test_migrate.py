@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import psycopg
 import pytest
 
-from kit.databases import new_database
+from kit.servers.databases import new_database
 from kit.stores import Store
 from quietus.governance import SubjectForgottenError
 from quietus.ledger import Ledger, LedgerUnavailableError

@@ -7,9 +7,9 @@ the subject gone from that place, with no sign of a row of theirs there since.
 
 from collections.abc import Iterable
 
-from ...adapters.calls import Status
-from ...ledger.transaction import View
-from ..log.entries import (
+from ....adapters.calls import Status
+from ....ledger.transaction import View
+from ...log.entries import (
     ControlEntry,
     InventoryEntry,
     OutcomeEntry,
@@ -20,9 +20,9 @@ from ..log.entries import (
     read_fact,
     read_facts,
 )
-from ..log.reports import StoreReport, Verdict
-from ..stores.governed import GovernedStore
-from .subject_log import SubjectLog
+from ...log.reports import StoreReport, Verdict
+from ...stores.governed import GovernedStore
+from ..subject_log import SubjectLog
 
 
 def scrub_fact(governed: GovernedStore) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from .copies import Attribute, Doubt
+from ..copies import Attribute, Doubt
 
 
 class RowKind(Enum):

@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 from kit.mem0 import files_holding, open_mem0, shut
-from kit.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from kit.sidecar import sidecar
+from kit.simulators.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from quietus.adapters.copies import Attribution, SubjectQuery
 from quietus.adapters.mem0.history import History
 from quietus.adapters.mem0.marks import Mem0Collection

@@ -20,8 +20,8 @@ import pytest
 from mem0 import AsyncMemoryClient, MemoryClient
 from mem0.exceptions import MemoryError as Mem0Error
 
-from kit.mem0_platform import KEY, OTHER_KEY, SECOND_KEY, Platform
 from kit.sidecar import sidecar
+from kit.simulators.mem0_platform import KEY, OTHER_KEY, SECOND_KEY, Platform
 from quietus.adapters.calls import Effect
 from quietus.adapters.http.api import Api
 from quietus.adapters.http.messages import Request

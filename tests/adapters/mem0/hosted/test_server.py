@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from kit.mem0 import files_holding, rows_in
-from kit.mem0_server import ADMIN_KEY, MEMBER_KEY, Mem0ServerSimulator
 from kit.sidecar import sidecar
+from kit.simulators.mem0_server import ADMIN_KEY, MEMBER_KEY, Mem0ServerSimulator
 from quietus.adapters.http.api import Api
 from quietus.adapters.http.messages import Request
 from quietus.adapters.mem0 import server as adapter

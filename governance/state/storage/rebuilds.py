@@ -18,14 +18,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
-from ...ledger import Ledger
-from ...ledger.transaction import Transaction, View
-from ..backoff import backoff_attempts
-from ..errors import InvalidInputError, StoreRebuildingError
-from ..log.entries import RebuildEntry, WriteEntry, parse_as, read_fact
-from ..stores.governed import GovernedStore
+from ....ledger import Ledger
+from ....ledger.transaction import Transaction, View
+from ...backoff import backoff_attempts
+from ...errors import InvalidInputError, StoreRebuildingError
+from ...log.entries import RebuildEntry, WriteEntry, parse_as, read_fact
+from ...stores.governed import GovernedStore
+from ..lease import Lease, LeaseTakenError
 from .conversions import wait_for_batch
-from .lease import Lease, LeaseTakenError
 
 _WAIT_VARIABLE, _WAIT_SECONDS = "QUIETUS_REBUILD_WAIT", 60.0
 _NOTE = "turns"

@@ -1,0 +1,1 @@
+"""Stateful simulators of the services that cannot run here."""
