@@ -7,7 +7,7 @@ An adapter reports what it saw. It never gives a verdict, and knows nothing of t
 - `methods`, `http`: the bases for stores in this process, and for stores behind a URL.
 - `mem0`, `zep`, `described`: the vendors' stores, and any client that an `Adapter` describes.
 - `inference`: choosing the adapter for a client.
-- `answers`, `rows`, `contents`: parsing a store's answer, splitting it, and reading a subject's rows for comparison.
+- `answers`, `rows`, `contents`: parsing and splitting a store's answer, and reading rows for comparison.
 - `internals`: refusing a library whose private parts have changed.
 - `loop`, `locality`: calling asynchronous clients, and recognising local addresses.
 
