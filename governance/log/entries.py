@@ -478,6 +478,10 @@ class ClaimEntry(LogEntry, frozen=True):
 class GrantEntry(LogEntry, frozen=True):
     name: str
     role: str
+    stores: Texts | None = None
+    subject_prefix: str | None = None
+    expires: str | None = None
+    made_by: str | None = None
 
 
 class RestrictionEntry(LogEntry, frozen=True):
