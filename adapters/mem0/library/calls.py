@@ -122,23 +122,12 @@ def _describe(
     readable = _can_read(effect, given, arguments, foreign) and all(map(is_id, named.values()))
     if effect is Effect.DELETE_SUBJECT and version.delete_all_resets:
         return Call(method, Effect.RESET, subjects, anybody=True, selection=named, wildcard=wildcard)
-    if not readable:
-        effect = Effect.DELETE if effect is Effect.DELETE_SUBJECT else effect
-        return Call(
-            method,
-            effect,
-            subjects,
-            objects,
-            body,
-            True,
-            wildcard=wildcard,
-            arguments=arguments,
-            scopes=scopes,
-        )
-    if effect is Effect.DELETE_SUBJECT and (len(named) > 1 or not subjects):
+    if readable and effect is Effect.DELETE_SUBJECT and (len(named) > 1 or not subjects):
         # A delete with no user also reaches rows added while it runs, and copies them to the history.
         return Call(method, Effect.DELETE, subjects, anybody=not subjects, selection=named, wildcard=wildcard)
-    anybody = effect in (Effect.RESET, Effect.UNCLASSIFIED) and not subjects and not objects
+    if not readable and effect is Effect.DELETE_SUBJECT:
+        effect = Effect.DELETE
+    anybody = not readable or (effect in (Effect.RESET, Effect.UNCLASSIFIED) and not subjects and not objects)
     return Call(
         method,
         effect,
