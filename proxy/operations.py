@@ -1,10 +1,11 @@
-"""The routes for an orchestrator and a metrics scraper: liveness, readiness and metrics."""
+"""The routes beside the API proper: liveness, readiness, metrics and the check page."""
 
 import time
 
 from fastapi import APIRouter, Depends, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 
+from ..governance.receipts.browser.page import check_page
 from ..governance.stores.store_set import StoreSet
 from ..ledger import LedgerUnavailableError
 from .api.auth import require
@@ -42,5 +43,12 @@ def operations(stores: StoreSet, metrics: Metrics) -> APIRouter:
     def scrape() -> Response:
         """Return the metrics in Prometheus's text format, summed over all workers."""
         return Response(metrics.exposition(), media_type="text/plain; version=0.0.4")
+
+    @router.get("/v1/wrap/check", response_class=HTMLResponse)
+    def check() -> Response:
+        """Return the page that checks a certificate in the browser. Needs no token."""
+        page = check_page()
+        policy = f"{page.policy}; frame-ancestors 'none'"
+        return HTMLResponse(page.html, headers={"content-security-policy": policy})
 
     return router

@@ -1,4 +1,4 @@
-"""`attention`, `verify` and `verify-receipt`."""
+"""`attention`, `verify`, `verify-receipt` and `check-page`."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 from ...governance import verify_receipt
 from ...governance.anchors.publish import left_behind
 from ...governance.log.reports import Verdict
+from ...governance.receipts.browser.page import check_page
 from ...governance.receipts.check import MAX_RECEIPT_BYTES
 from ...governance.receipts.signed_page import SignedPage, is_page
 from ..command import Target, command
@@ -99,3 +100,9 @@ def check_receipt(
     report_receipt(out, receipt)
     if page and page.came_back:
         out.status = Status.of_verdict(Verdict.STILL_PRESENT)
+
+
+@command(commands, "check-page", json=False)
+def print_check_page(out: Output) -> None:
+    """Print the HTML page that checks a certificate in a browser, offline."""
+    out.stream.write(check_page().html)

@@ -70,7 +70,7 @@ def verify_receipt(
 
 def _parse(document: str | bytes) -> tuple[dict[str, Any], Proof, Openings]:
     try:
-        claimed = json.loads(document, object_pairs_hook=_without_repeats)
+        claimed = json.loads(_text_of(document), object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError):
         raise NotGenuineError("this is not a receipt: it is not JSON, or it is cut short") from None
     match claimed:
@@ -96,6 +96,13 @@ def _parse(document: str | bytes) -> tuple[dict[str, Any], Proof, Openings]:
             )
             return dict(claimed), Proof.parse(proof), openings
     raise NotGenuineError("this is not a receipt: it has no whole certificate")
+
+
+def _text_of(document: str | bytes) -> str:
+    """Return the text without a byte order mark, which `json.loads` drops from bytes alone."""
+    if isinstance(document, str):
+        return document.removeprefix("\ufeff")
+    return document.decode(json.detect_encoding(document))
 
 
 def _rotations(claimed: Mapping[str, Any]) -> list[Proof]:

@@ -216,6 +216,11 @@ _REASONS: dict[str, str] = {
 }
 
 
+def vocabulary() -> dict[str, dict[str, str]]:
+    """Return the sentences for a receipt's names, for a page that is worded in the browser."""
+    return {"not_covered": _EXPLANATIONS, "reasons": _REASONS}
+
+
 def kind_of_data(copy_class: str) -> str:
     return _KINDS_OF_DATA.get(copy_class) or _spelt_out(copy_class)
 

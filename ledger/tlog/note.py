@@ -45,7 +45,7 @@ class VerifierKey:
 
     @classmethod
     def parse(cls, vkey: str) -> "VerifierKey":
-        if match := _VKEY.fullmatch(vkey.strip()):
+        if match := _VKEY.fullmatch(vkey.removeprefix("\ufeff").strip()):
             material = from_base64(match[3])
             key = cls(match[1], material[1:])
             if material[:1] == _ED25519 and len(key.public) == 32 and key.id.hex() == match[2]:

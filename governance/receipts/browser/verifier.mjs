@@ -296,7 +296,7 @@ function askedFor(about) {
   if (typeof subjectId !== "string" || !trimmed(subjectId)) {
     throw new NotGenuineError("bad_subject", "the subject id is text, and is not empty");
   }
-  const isScope = ![undefined, "user_id"].includes(scope);
+  const isScope = ![undefined, "user", "user_id"].includes(scope);
   return { id: isScope ? `${scope}=${trimmed(subjectId)}` : subjectId, isScope };
 }
 

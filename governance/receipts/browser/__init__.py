@@ -1,0 +1,1 @@
+"""The check in the browser: the JavaScript verifier, and the static page around it."""
