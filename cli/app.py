@@ -30,7 +30,7 @@ from .commands import (
     stores,
     tokens,
 )
-from .commands.operating import backup, keys, migrate, sealing
+from .commands.operating import backup, fides, keys, migrate, sealing
 from .commands.rights import correction, inferred, mentions, reads, restriction
 from .mcp import command as mcp
 from .output import Output
@@ -57,6 +57,7 @@ app.add_typer(mentions.commands)
 app.add_typer(inferred.commands)
 app.add_typer(reads.commands)
 app.add_typer(requests.commands, name="requests")
+app.add_typer(fides.commands, name="fides")
 app.add_typer(export.commands)
 app.add_typer(drift.commands)
 app.add_typer(audit.commands)

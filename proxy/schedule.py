@@ -23,6 +23,7 @@ from ..governance.concurrency import Pool
 from ..governance.config.deployment import configured_resolver
 from ..governance.config.model import Config
 from ..governance.correction import finish_corrections
+from ..governance.fides.resuming import Resumer
 from ..governance.jobs.rechecks import Watch, second_looks
 from ..governance.jobs.requests import ScheduledRequests
 from ..governance.jobs.webhooks import Outbox
@@ -70,6 +71,9 @@ class Schedule:
         for number, endpoint in enumerate(config.webhooks, 1):
             send = partial(Outbox(governor.ledger, endpoint).send, self._stop.is_set)
             self._jobs[f"webhook {number}"] = pace.callbacks_seconds, send
+        if config.fides:
+            resumer = Resumer(governor.ledger, config.fides.url, pace.callbacks_seconds)
+            self._jobs["fides"] = pace.callbacks_seconds, partial(self._resume_fides, resumer)
         for number, place in enumerate(config.anchors, 1):
             self._jobs[f"anchor {number}"] = pace.anchors_seconds, Publisher(governor.ledger, place).publish
 
@@ -113,6 +117,10 @@ class Schedule:
             self._setbacks["requests"] = _explained("requests", error)
 
         self._requests.run(self._stop.is_set, set_back)
+
+    def _resume_fides(self, resumer: Resumer) -> None:
+        if problem := resumer.run(self._stop.is_set):
+            self._setbacks["fides"] = problem
 
     def _recheck(self) -> None:
         subjects = takewhile(lambda _: not self._stop.is_set(), self._watch.due())

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from ...ledger import Ledger, LedgerUnavailableError, NotGenuineError
 from ..erasure.recheck import DATA_RETURNED
+from ..fides.halts import Halts, HaltState
 from ..log.entries import AlertEntry, ReadmissionEntry, ReceiptEntry, of_type, read_facts, read_trail
 from ..log.reports import Kind, Verdict
 from ..receipts.vendor import awaits_vendor, vendor_only
@@ -39,6 +40,7 @@ class ConcernKind(StrEnum):
     STORE_FAILING = "store_failing"
     WEBHOOK_FAILING = "webhook_failing"
     SCHEDULE_FAILING = "schedule_failing"
+    FIDES_WAITING = "fides_waiting"
     NOT_VERIFIED = "not_verified"
     DUE_SOON = "due_soon"
 
@@ -65,6 +67,7 @@ def concerns(stores: StoreSet) -> list[Concern]:
         _returns(ledger),
         _deadlines(ledger),
         _jobs(ledger),
+        _fides(ledger),
         _receipts(ledger),
         _corrections(ledger),
     ):
@@ -142,9 +145,24 @@ def _jobs(ledger: Ledger) -> Iterator[Concern]:
     for each in failing_jobs(ledger):
         if (job := each.job.partition(" ")[0]) == "webhook":
             kind, what = ConcernKind.WEBHOOK_FAILING, f"Messages to {each.job} are not arriving"
+        elif job == "fides":
+            kind, what = ConcernKind.WEBHOOK_FAILING, "Messages to Fides are not arriving"
         else:
             kind, what = ConcernKind.SCHEDULE_FAILING, f"The schedule fails at {_JOBS.get(job, job)}"
         yield Concern(kind, f"{what}: {each.problem}.", each.since[:10], name=each.job)
+
+
+def _fides(ledger: Ledger) -> Iterator[Concern]:
+    for _, halt in Halts(ledger).outstanding():
+        if not (halt and halt.needs_attention):
+            continue
+        if halt.state is HaltState.EXPIRED:
+            message = "The time to answer Fides has run out. Resubmit the request there."
+        elif halt.may_go_on:
+            message = "Fides may go on, but has not yet accepted that."
+        else:
+            message = f"Fides waits for a verified erasure. Status here: {halt.status.replace('_', ' ')}."
+        yield Concern(ConcernKind.FIDES_WAITING, message, halt.since[:10], halt.reference)
 
 
 def _receipts(ledger: Ledger) -> Iterator[Concern]:

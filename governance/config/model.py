@@ -145,6 +145,13 @@ class ResolverSettings(Settings):
     api_key_env: _Variable | None = None
 
 
+class FidesSettings(Settings):
+    url: Annotated[str, AfterValidator(_plain_url)]
+    subject_identities: list[_Line] = []
+    regulation: Literal["GDPR", "CCPA"] = "GDPR"
+    token_minutes: Annotated[float, Field(gt=0, le=366 * 1440)] = 3600
+
+
 class WebhookSettings(Settings):
     url: HttpUrl
     secret_env: _Variable
@@ -198,6 +205,7 @@ class Config(Settings):
     register_months: Annotated[int, Field(ge=1, le=1200)] = 24
     issuer: Annotated[Issuer, BeforeValidator(_issuer)] | None = None
     resolver: ResolverSettings | None = None
+    fides: FidesSettings | None = None
     webhooks: list[WebhookSettings] = Field(default_factory=list)
     anchors: list[AnchorSettings] = Field(default_factory=list)
     schedule: ScheduleSettings = ScheduleSettings()

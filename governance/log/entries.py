@@ -529,6 +529,14 @@ class ReadGapEntry(LogEntry, frozen=True):
     end: str
 
 
+class FidesEntry(LogEntry, frozen=True):
+    request: str
+    state: str
+    waived: bool
+    since: str
+    expires: str
+
+
 class CallbackEntry(LogEntry, frozen=True):
     next: int
 
@@ -545,6 +553,7 @@ _TYPES: dict[str, type[LogEntry]] = {
     "deleted_by_id": DeletedByIdEntry,
     "ephemeral": EphemeralEntry,
     "fence": FenceEntry,
+    "fides": FidesEntry,
     "fork": ForkEntry,
     "grant": GrantEntry,
     "hold": HoldEntry,

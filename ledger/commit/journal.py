@@ -34,7 +34,7 @@ _JOURNALED = frozenset(
     | {"hold", "release", "grant", "revocation", "request", "list", "request_expiry"}
     | {"key_rotation", "root_rotation", "restore", "journal"}
     | {"seal", "seal_key", "seal_key_end", "restriction", "restriction_end"}
-    | {"subject_fields", "filed_rows", "inferred_review"}
+    | {"subject_fields", "filed_rows", "inferred_review", "fides"}
 )
 VAULT_STEPS: Mapping[str, Callable[..., None]] = {
     "keep": Vault.put_sealed,

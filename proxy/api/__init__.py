@@ -3,6 +3,7 @@
 - `memories`, `erasure`, `receipts`, `requests`, `request_batch`, `request_lists`, `documents`, `holds`,
   `subjects`, `retention`, `stores`, `audit`: the topics.
 - `rights`: a package of more topics, for the other requests that people make.
+- `platforms`: the webhook that Fides calls.
 - `door`: what happens before FastAPI sees a request.
 - `auth`, `inputs`, `errors`: checking a caller, parsing a request, and reporting a refusal.
 - `schemas`: response models that are derived from governance's types.
@@ -34,6 +35,7 @@ from . import (
     subjects,
 )
 from .inputs import require_exact_input
+from .platforms import fides
 from .rights import answers, corrections, inferred, mentions, reads, restrictions
 
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "operation_spans": False}
@@ -48,6 +50,7 @@ _TOPICS = (
     documents,
     answers,
     requests,
+    fides,
     holds,
     subjects,
     restrictions,

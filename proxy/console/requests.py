@@ -9,6 +9,7 @@ from fastapi import Response
 
 from ...governance import InvalidInputError
 from ...governance.config.deployment import configured_resolver
+from ...governance.fides.halts import Halts
 from ...governance.requests.desk import Desk
 from ...governance.requests.intake.dates import read_date
 from ...governance.requests.model import WAITING, Request, RequestKind, RequestStatus
@@ -84,7 +85,8 @@ def request(visit: Visit) -> Response:
     latest = governor.receipts(shown.subject_id)[-1:] if shown.subject_id and receipts else []
     later = next((each for each in latest if each not in receipts), None)
     history = governor.requests.history(shown.reference)
-    return visit.show("request", request=shown, receipts=receipts, later=later, history=history)
+    fides = Halts(governor.ledger).get(shown.reference)
+    return visit.show("request", request=shown, receipts=receipts, later=later, history=history, fides=fides)
 
 
 @pages.get("/request/preview")
@@ -128,6 +130,12 @@ _decision("refuse", lambda desk, name, visit: desk.refuse(name, reason=visit.tex
 _decision("reopen", lambda desk, name, visit: desk.reopen(name, reason=visit.text("reason")))
 _decision("close", lambda desk, name, visit: desk.close_unmatched(name))
 _decision("correct", _correct)
+_decision(
+    "fides", lambda _, name, visit: Halts(visit.governor.ledger).waive(name, reason=visit.text("waiver"))
+)
+_decision(
+    "fides", lambda _, name, visit: Halts(visit.governor.ledger).waive(name, reason=visit.text("waiver"))
+)
 
 
 def _run(visit: Visit, **options: Any) -> Answer | None:

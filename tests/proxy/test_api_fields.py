@@ -11,6 +11,7 @@ import pytest
 
 from kit.mem0 import open_mem0, shut
 from kit.sidecar import sidecar
+from kit.simulators.fides import PrivacyRequest
 from quietus.governance.backoff import backoff_attempts
 
 
@@ -78,6 +79,7 @@ def call_every_route(api, memory):
     post("requests/correct", reference="typo", regulation="CCPA")
     post("requests/history", reference="typo")
     post("requests/search", text="typo")
+    post("fides", **PrivacyRequest(("consent",), {}).body())
     batch = post("request-batch")["id"]
     for _ in backoff_attempts(time.monotonic() + 60):
         if api.get("request-batch").json()["progress"]["phase"] == "previewed":
@@ -117,7 +119,9 @@ def test_no_response_has_a_field_that_its_schema_lacks(tmp_path, monkeypatch):
     stores = {"main": {"kind": "python", "factory": "fields_app:open", "seal": True}}
     rules = [{"older_than_days": 1e-9, "tag": "brief"}]
     with (
-        sidecar(tmp_path, stores, retention=rules, log_requests=False) as running,
+        sidecar(
+            tmp_path, stores, retention=rules, fides={"url": "http://127.0.0.1"}, log_requests=False
+        ) as running,
         httpx.Client(base_url=f"{running.url}/v1/wrap", headers=running.admin, timeout=60) as api,
     ):
         openapi = api.get("openapi.json").json()

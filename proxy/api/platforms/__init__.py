@@ -1,0 +1,1 @@
+"""Routes that speak a privacy platform's own protocol."""
