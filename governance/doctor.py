@@ -26,6 +26,7 @@ from .erasure.scope import Scope
 from .errors import StoreFailedError, UnsupportedStoreError
 from .log.reports import Kind, ReasonCode, Verdict
 from .receipts.receipt import Receipt
+from .state.declarations import provenance
 from .stores.governed import GovernedStore
 from .stores.person import Person
 from .stores.sealing import is_sealing, journal_warning
@@ -52,6 +53,7 @@ class Checkup:
     warning: str | None = None
 
 
+@provenance(simulation="quietus doctor")
 def check_up(stores: StoreSet, governed: GovernedStore, timeout: float) -> Checkup:
     mark = secrets.token_hex(8)
     subject = f"quietus-doctor-{mark}"

@@ -40,7 +40,7 @@ _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     b"transfer-encoding upgrade".split()
 )
-_DECLARING = (b"quietus-actor", b"quietus-source-ref", b"quietus-valid-from")
+_DECLARING = (b"quietus-actor", b"quietus-source-ref", b"quietus-valid-from", b"quietus-simulation")
 _LISTING = (b"quietus-tags", b"quietus-derives-from")
 _OURS = frozenset({b"host", b"expect", b"content-length", b"quietus-token", *_DECLARING, *_LISTING})
 _OUR_WORD = frozenset({b"quietus-receipt", b"quietus-verdict"})
@@ -198,6 +198,7 @@ class Relay:
             valid_from=request.headers.get("quietus-valid-from"),
             tags=_items(request, "quietus-tags"),
             derives_from=_items(request, "quietus-derives-from"),
+            simulation=request.headers.get("quietus-simulation"),
         ):
             return InterceptedCall(
                 self._stores, self._governed, call, actor, self._store.as_caller(request.headers)

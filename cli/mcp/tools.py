@@ -62,9 +62,11 @@ class Add(_InStore):
     source_ref: str | None = Field(None, description="Where it came from, such as a ticket.")
     valid_from: str | None = Field(None, description="Since when it is true: a date, or an RFC 3339 time.")
     derives_from: list[str] = Field([], description="The ids of the memories that it was made from.")
+    simulation: str | None = Field(None, description="The name of the test run that it is part of, if any.")
 
     def run(self, session: Session) -> Answer:
-        with provenance(**self.model_dump(include={"tags", "source_ref", "valid_from", "derives_from"})):
+        declared = {"tags", "source_ref", "valid_from", "derives_from", "simulation"}
+        with provenance(**self.model_dump(include=declared)):
             answer = portable.add(self.chosen(session), self.text, self.subject_id, session.actor)
         return {"upstream": answer}
 

@@ -18,6 +18,7 @@ from ..backoff import backoff_attempts
 from ..errors import LegalHoldError, StoreFailedError, StoreRebuildingError
 from ..gate.intents import admit
 from ..log.reports import OUT_OF_TIME, Kind, ReasonCode
+from ..state.declarations import MAY_BE_SIMULATED
 from ..state.holds import all_holds, holds_on
 from ..state.storage.rebuilds import turn
 from ..state.subject_log import CORRECTION, MEMORY_ERASURES, SubjectLog
@@ -189,12 +190,22 @@ class StoreErasure:
                     or memories - transaction.vault.owners("memory", memories, governed.place).keys()
                 ):
                     fields["unrecorded"] = True
+            may_be_simulated = any(transaction.vault.has_sealed(ref, MAY_BE_SIMULATED) for ref in objects)
+            if may_be_simulated and (rows := self._listed_memories(listed)) is not None:
+                fields["rows"] = sorted({transaction.vault.reference(*each) for each in rows})
             if early := reader.shown_early(transaction):
                 fields["early"] = early
             governed.index(transaction, objects)
             transaction.append("inventory", of=of, found=found, **fields)
 
         governed.ledger.commit(record)
+
+    def _listed_memories(self, listed: set[ObjectId]) -> list[ObjectId] | None:
+        """Return the memories among the objects, or None if the first class counted rows that have no id."""
+        first = self.before[self.classes[0].name]
+        if first.count is None or first.count > len(first.objects):
+            return None
+        return [each for each in listed if each.kind in self.governed.store.memory_kinds]
 
     @traced("delete")
     def delete(self, actor: str | None) -> None:

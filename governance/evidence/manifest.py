@@ -13,6 +13,7 @@ from ...ledger import NotGenuineError
 from ...ledger.tlog.entry import timestamp
 from ...ledger.tlog.note import Signer, VerifierKey, open_note
 from ...ledger.verify.faults import Fault
+from .v4.read_log import ReadCheck
 
 MANIFEST, LEAVES, CHECKPOINT, ROTATIONS = "manifest", "leaves.jsonl", "checkpoint", "rotations.json"
 DATA, PAGE = "evidence.json", "EVIDENCE.md"
@@ -59,6 +60,8 @@ class Statement:
     start: str | None
     end: str | None
     faults: tuple[Fault, ...]
+    reads: ReadCheck | None = None
+    """From version 4 on."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,8 @@ class Manifest:
             if timestamp(datetime.fromisoformat(fields["made_at"])) != fields["made_at"]:
                 raise ValueError
             faults = tuple(Fault(**each) for each in fields["faults"])
+            reads = ReadCheck.parse(fields["reads"]) if _VERSIONS[version] >= 4 else None
             digests = {name: fields["sha256"][name] for name in FILES}
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             raise NotGenuineError("the manifest is malformed") from None
-        return cls(Statement(fields["made_at"], start, end, faults), digests, _VERSIONS[version])
+        return cls(Statement(fields["made_at"], start, end, faults, reads), digests, _VERSIONS[version])

@@ -66,6 +66,8 @@ def replayed(
                 {p for p in outside if roots[p.size] != p.root or p.size > head.size}, key=attrgetter("size")
             )
             explanations = tuple(_explain(point, head, restores) for point in lost)
+            if isinstance(report, v4.Report) and not report.read_log.adds_up(report.as_of):
+                raise NotGenuineError("the manifest's account of the read log does not fit the log's entries")
             report.finish()
             summary = head.origin, head.size, report.as_of, statement.start, statement.end, len(outside)
             unanchored = head.size - max((point.size for point in outside if point not in lost), default=0)

@@ -17,10 +17,23 @@ from ...ledger import Ledger, NotGenuineError
 from ...ledger.files import sync_folder
 from ...ledger.tlog.entry import timestamp
 from ...ledger.transaction import damaged
+from ...ledger.verify.faults import Fault
 from ..errors import InvalidInputError
-from . import v2
-from .manifest import CHECKPOINT, DATA, LEAVES, MANIFEST, PAGE, ROTATIONS, Evidence, Manifest, Statement
+from ..reads.tap import flush_reads
+from .manifest import (
+    CHECKPOINT,
+    DATA,
+    LATEST_VERSION,
+    LEAVES,
+    MANIFEST,
+    PAGE,
+    ROTATIONS,
+    Evidence,
+    Manifest,
+    Statement,
+)
 from .period import Day, Period
+from .read_check import check_reads
 from .replay import Progress, replayed
 
 _PAGE = 2000
@@ -66,21 +79,25 @@ def _require_empty(folder: Path) -> Path:
 
 
 def _fill(draft: Path, ledger: Ledger, period: Period, progress: Progress) -> Evidence:
+    flush_reads(ledger)
     ledger.flush()
     with ledger.read() as view:
         note, size, rotations, signer = view.checkpoint(), view.size(), view.rotations(), ledger.signer(view)
-    statement = Statement(timestamp(), period.start, period.end, ledger.verify(progress=progress).faults)
+    faults = ledger.verify(progress=progress).faults
     digests = {
         LEAVES: _write(draft / LEAVES, _leaves(ledger, size)),
         CHECKPOINT: _write(draft / CHECKPOINT, [note.encode()]),
         ROTATIONS: _write(draft / ROTATIONS, [json.dumps([str(each) for each in rotations]).encode()]),
     }
+    reads = check_reads(ledger, draft / LEAVES, period)
+    if reads.damage:
+        faults += (Fault("read_log", None, f"records of reads that are missing or altered: {reads.damage}"),)
+    statement = Statement(timestamp(), period.start, period.end, faults, reads)
     with replayed(draft / LEAVES, note, rotations, [signer.key], statement, (), progress) as derived:
         report, evidence = derived
         digests[DATA] = _write(draft / DATA, report.data())
         digests[PAGE] = _write(draft / PAGE, report.page())
-        version = report.version if isinstance(report, v2.Report) else 1
-    _write(draft / MANIFEST, [Manifest(statement, digests, version).sign(signer).encode()])
+    _write(draft / MANIFEST, [Manifest(statement, digests, LATEST_VERSION).sign(signer).encode()])
     return evidence
 
 

@@ -20,6 +20,8 @@ from ..errors import InvalidInputError
 from ..subjects import SubjectRef
 from ..validation import log_time, memory_id_text, require_text
 
+MAY_BE_SIMULATED = "simulated"
+"""A subject's note that has its erasures record which memories they find, for the evidence to compare."""
 MAX_TAGS = 32
 MAX_SOURCES = 100
 OBJECT_KINDS = (
@@ -48,6 +50,8 @@ class Declared:
     """As the log spells a time."""
     derives_from: tuple[str, ...] = ()
     """The ids of the sources, as their stores gave them."""
+    simulation: str | None = None
+    """The name of the simulation or test run that the writes belong to."""
 
 
 NOTHING = Declared()
@@ -66,6 +70,7 @@ def provenance(
     valid_from: date | str | None = None,
     tags: Iterable[str] = (),
     derives_from: Iterable[MemoryId] = (),
+    simulation: str | None = None,
 ) -> Iterator[None]:
     """Describe every write made within, by this thread or task.
 
@@ -83,6 +88,7 @@ def provenance(
             map(memory_id_text, _listed("derives_from", derives_from)),
             MAX_SOURCES,
         ),
+        outer.simulation if simulation is None else require_text("simulation", simulation),
     )
     before = _declared.set(NOTHING if inner == NOTHING else inner)
     try:
@@ -98,6 +104,11 @@ def tag_text(tag: str) -> str:
 
 def tag_ref(ledger: Ledger, tag: str) -> str:
     return ledger.lookup.reference("tag", tag_text(tag))
+
+
+def simulation_key(ledger: Ledger, name: str) -> str:
+    """Return what stands for a simulation's name in the log and in the evidence."""
+    return ledger.lookup.reference("simulation", require_text("simulation", name))
 
 
 def objects_with_id(vault: Vault, object_id: str) -> dict[str, list[str]]:
@@ -131,6 +142,10 @@ def record_declared(
         fields["valid_from"] = said.valid_from
     if adds and said.derives_from:
         fields["derives_from"] = source_refs(vault, said.derives_from)
+    if adds and said.simulation:
+        fields["simulation"] = simulation_key(ledger, said.simulation)
+    for subject in subjects if adds and (said.simulation or said.derives_from) else ():
+        vault.put_sealed(subject, MAY_BE_SIMULATED, True)
     # A delete must not give an erased subject a new content key, which nothing would destroy.
     if any(words.values()) and not any(transaction.fact(f"fence/{each}") for each in subjects):
         index, plain = transaction.frontier.size, canonical({"v": 1, **words})

@@ -34,6 +34,7 @@ class Addition(InStore):
     derives_from: list[str | int] = Field(
         default=[], fail_fast=True, description="The ids of the memories it was made from."
     )
+    simulation: str | None = Field(None, description="The name of the test run that it is part of.")
 
 
 class Search(InStore):

@@ -349,7 +349,8 @@ def test_the_release_can_go_on_after_todays_code_has_written(old, release):
     today.run("evidence", "--out", "later-bundle")
 
     assert release.json("verify", "--key", old.first_key, "--anchor", "anchors")["ok"]
-    assert release.json("verify-evidence", "later-bundle", "--key", old.first_key)["ok"]
+    release.run("verify-evidence", "later-bundle", "--key", old.first_key, status=1)  # It is of version 4.
+    assert today.json("verify-evidence", "later-bundle", "--key", old.first_key)["ok"]
     fetched = release.json("receipts")
     assert [name for name, receipt in receipts.items() if receipt not in fetched] == []
     assert release.json("recheck", "request")["complete"]

@@ -201,7 +201,7 @@ def test_a_bundle_without_the_new_entries_needs_no_newer_verifier(real, bundle):
     memory.delete_all(agent_id="bot")
     asked.requests.submit("R-1", kind="correction", subject_id="alice", received=date(2020, 1, 1))
     report = bundle(asked)
-    assert (report["version"], report["attention"]["overdue"]) == (1, 1)
+    assert (report["version"], report["attention"]["overdue"]) == (4, 1)
     assert rows(report, "erasures.requests", "kind") == [("correction",)]
 
 

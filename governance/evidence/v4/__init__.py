@@ -1,10 +1,10 @@
-"""Version 4 of the report: version 3, and the requests that are neither a person's erasure nor access.
-
-It is frozen. If the log has no entry of those features, the report is that of an earlier version, byte for
-byte, and says so.
+"""Version 4 of the report, in which every new bundle is written. It is frozen.
 
 - `report`: which entry goes where, and what needs attention.
-- `sections`: the new tables, each with its source and its limit.
+- `sections`: the tables of other requests and of reads, each with its source and its limit.
+- `principals`: the limits of tokens, approvals, and what was done alone.
+- `read_log`: the batches of reads, and the producer's word on their records.
+- `simulations`, `set_apart`: what is simulated, and the section that it moves to.
 """
 
 from .report import Report as Report

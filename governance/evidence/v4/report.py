@@ -3,26 +3,27 @@
 - A scope's erasure is labelled `scope_erasure`, so that nobody counts it as a person's.
 - A correction erases no memory, so it never ends the failure of an erasure.
 - A review of mentions is about other people's rows, so the person's erasure does not end its failure.
+- Simulations go through every table like the rest, and are set apart only as the report is written.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from sqlite3 import Connection
+from typing import Protocol
 
 from .. import v3
-from ..v1.report import Stated
-from ..v1.tables import Fields, Row, Section
+from ..v1 import report
+from ..v1.erasures import ATTENTION, STATES
+from ..v1.tables import Fields, Section
+from . import read_log
+from .principals import Principals
+from .read_log import ReadCheck, ReadLog
 from .sections import REVIEW_COUNTS, reads_section, rights_section
+from .set_apart import simulations_section, without_simulations
+from .simulations import Simulations
 
 _SCOPE = "scope."
 """How a scope's reference begins. No person's has a dot."""
-_NEW_TYPES = ("restriction", "filed_rows", "reader", "reads", "read_gap", "read_report")
-_TABLES = """
-CREATE TABLE read_logs (store PRIMARY KEY, began, days);
-CREATE TABLE read_gaps (name PRIMARY KEY, idx, store, reason, start, ended, count);
-CREATE TABLE readers (session PRIMARY KEY, idx, store, logs, through);
-"""
 _LABEL_SCOPES = f"""
 UPDATE listed SET row = json_replace(row, '$[2]', 'scope_' || json_extract(row, '$[2]'))
     WHERE list = 'receipts' AND json_extract(row, '$[5][0]') GLOB '{_SCOPE}*';
@@ -35,23 +36,31 @@ UPDATE unresolved SET row = json_replace(row, '$[0]', 'scope_' || json_extract(r
 _NO_READS = "Reads are not recorded."
 
 
+class Stated(report.Stated, Protocol):
+    @property
+    def reads(self) -> ReadCheck | None: ...
+
+
 class Report(v3.Report):
     def __init__(self, scratch: Connection, stated: Stated, origin: str, size: int, root: str) -> None:
         super().__init__(scratch, stated, origin, size, root)
-        scratch.executescript(_TABLES)
-        self._is_needed = False
-        self._batches: Counter[str] = Counter()
+        self._erasures.corrected = True  # A probe's receipts are always labelled.
+        self._simulations = Simulations(scratch)
+        self._principals = Principals(scratch, self._history, self._days)
+        self.read_log = ReadLog(scratch, self._days, stated.reads or ReadCheck())
 
     @property
     def version(self) -> int:
-        return 4 if self._is_needed else super().version
+        return 4
 
     def take(self, index: int, entry: Fields) -> None:
-        super().take(index, entry)
+        previous_at = self._last_at
+        self._simulations.take(index, entry)
+        super().take(index, self._unless_reused_probe(entry))
         if "replays" in entry:
             entry = {**entry, "at": entry["replays"]["at"]}
         kind, history, get = entry["type"], self._history, entry.get
-        self._is_needed |= kind in _NEW_TYPES or (kind in ("fence", "refusal") and _erases_scope(entry))
+        self._principals.take(index, entry)
         if kind == "restriction":
             about = entry["subjects"], get("object"), _request(entry), get("actor")
             history.begin("restrictions", entry["id"], index, entry, *about)
@@ -68,13 +77,25 @@ class Report(v3.Report):
         elif kind == "read_report":
             about = entry["subjects"], entry["reads"], entry["gaps"], get("actor")
             history.note("read_reports", index, entry, *about)
-        elif kind in ("reader", "reads", "reader_end", "read_gap"):
-            self._take_reading(index, entry)
+        elif kind in read_log.TYPES:
+            self.read_log.take(index, entry)
+        elif kind == "restore" and "replays" not in entry:
+            self.read_log.take_restore(index, entry, previous_at)
 
     def finish(self) -> None:
-        if self._is_needed:
-            self._scratch.executescript(_LABEL_SCOPES)
+        self._scratch.executescript(_LABEL_SCOPES)
         super().finish()
+        self._simulations.finish()
+        rows, subjects = self._erasures.attention(self.as_of[:10]), ATTENTION.index("subjects")
+        real = Counter(row[0] for row in rows if not self._simulations.has_subjects(row[subjects]))
+        self.attention |= {state: real[state] for state in STATES}
+
+    def _unless_reused_probe(self, entry: Fields) -> Fields:
+        """Return the entry, as an ordinary one if it is a receipt for a probe's id that somebody now uses."""
+        if entry["type"] == "receipt" and any(map(self._simulations.is_reused_probe, entry["subjects"])):
+            self._erasures._probes.difference_update(entry["subjects"])
+            return {**entry, "probe": False}
+        return entry
 
     def _take_receipt(self, index: int, entry: Fields) -> None:
         if entry["of"] == "correction":
@@ -87,7 +108,6 @@ class Report(v3.Report):
 
     def _take_erasure(self, index: int, entry: Fields) -> None:
         if entry["of"] == "erasure" and "scope" in entry:
-            self._is_needed = True
             self._note(
                 "scopes", index, entry, entry["kind"], entry["scope"]["field"], entry["scope"]["people"]
             )
@@ -133,7 +153,6 @@ class Report(v3.Report):
 
     def _note_receipt(self, index: int, entry: Fields) -> None:
         """List the receipt among all others, as version 1 does."""
-        self._is_needed = True
         names = "id", "kind", "of", "verdict", "data_found", "subjects", "actor", "not_covered"
         self._history.note("receipts", index, entry, *map(entry.get, names), rank=_rank(entry))
 
@@ -141,53 +160,18 @@ class Report(v3.Report):
         shared = entry["id"], entry["verdict"], entry["subjects"], _request(entry), entry.get("actor")
         self._history.note(table, index, entry, *shared, *more, rank=_rank(entry))
 
-    def _take_reading(self, index: int, entry: Fields) -> None:
-        run, kind, (start, end) = self._scratch.execute, entry["type"], self._days
-        for fact in entry.get("clears", ()):
-            run("DELETE FROM readers WHERE session = ?", (fact.removeprefix("reader/"),))
-            run("DELETE FROM read_gaps WHERE name = ?", (fact,))
-        if kind == "read_gap":
-            gap = entry["store"], entry["reason"], entry["start"], entry["end"], entry.get("count")
-            run(
-                "INSERT OR REPLACE INTO read_gaps VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (entry["sets"][0], index, *gap),
-            )
-        elif "through" in entry:
-            reader = entry["session"], index, entry["store"], entry.get("logs", True), entry["through"]
-            run("INSERT OR REPLACE INTO readers VALUES (?, ?, ?, ?, ?)", reader)
-        if "began" in entry:
-            run(
-                "INSERT OR REPLACE INTO read_logs VALUES (?, ?, ?)",
-                (entry["store"], entry["began"], entry["days"]),
-            )
-        if kind == "reads" and start <= entry["at"][:10] <= end:
-            self._batches[entry["store"]] += 1
-
     def _sections(self) -> list[Section]:
-        if not self._is_needed:
-            return super()._sections()
-        reading = self._read_logs, self._read_gaps, self._readers
-        return [
-            *map(_without_claim_of_no_reads, super()._sections()),
+        everything = [
+            *(self._principals.widened(_without_claim_of_no_reads(each)) for each in super()._sections()),
+            self._principals.section(),
             rights_section(self._history, self._days),
-            reads_section(self._history, self._days, *reading),
         ]
-
-    def _read_logs(self) -> Iterator[Row]:
-        for row in self._scratch.execute("SELECT * FROM read_logs ORDER BY began, store"):
-            yield *row, self._batches[row[0]]
-
-    def _read_gaps(self) -> Iterator[Row]:
-        query = "SELECT idx, store, reason, start, ended, count FROM read_gaps"
-        within = "ended >= ? AND substr(start, 1, 10) <= ?"
-        return self._scratch.execute(f"{query} WHERE {within} ORDER BY idx", self._days)
-
-    def _readers(self) -> Iterator[Row]:
-        query = "SELECT idx, store, logs, through FROM readers ORDER BY idx"
-        return (
-            (index, store, bool(logs), through)
-            for index, store, logs, through in self._scratch.execute(query)
-        )
+        main, set_apart = without_simulations(everything, self._simulations)
+        return [
+            *main,
+            reads_section(self._history, self._days, self.read_log),
+            simulations_section(self._simulations, self._days, set_apart),
+        ]
 
 
 def _without_claim_of_no_reads(section: Section) -> Section:
@@ -195,11 +179,6 @@ def _without_claim_of_no_reads(section: Section) -> Section:
         replace(each, limit=each.limit.replace(_NO_READS, "Reads are not here.")) for each in section.tables
     ]
     return replace(section, tables=tables)
-
-
-def _erases_scope(entry: Fields) -> bool:
-    is_erasure = entry["type"] == "fence" or entry.get("op") == "forget"
-    return is_erasure and any(each.startswith(_SCOPE) for each in entry.get("subjects", ()))
 
 
 def _request(entry: Fields) -> object:

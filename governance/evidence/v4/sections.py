@@ -1,15 +1,12 @@
 """The tables that version 4 adds, each with its answer's source and its limit."""
 
-from collections.abc import Callable, Iterable
-
 from ..v1.history import SPAN, History
 from ..v1.sections import Days
-from ..v1.tables import Row, Section, Table
+from ..v1.tables import Section, Table
+from .read_log import STATES, ReadLog
 
 REVIEW_COUNTS = "found", "redacted", "erased", "kept", "held", "unreviewed", "failed"
 _RECEIPT = "entry", "at", "id", "verdict", "subjects", "request", "actor"
-
-Rows = Callable[[], Iterable[Row]]
 
 
 def rights_section(history: History, days: Days) -> Section:
@@ -73,7 +70,7 @@ def rights_section(history: History, days: Days) -> Section:
     return Section("rights", "Other requests", tables)
 
 
-def reads_section(history: History, days: Days, logs: Rows, gaps: Rows, readers: Rows) -> Section:
+def reads_section(history: History, days: Days, log: ReadLog) -> Section:
     tables = [
         Table(
             "logs",
@@ -83,15 +80,56 @@ def reads_section(history: History, days: Days, logs: Rows, gaps: Rows, readers:
             "Only reads through Quietus. The log has each record's digest, and the record itself is sealed. "
             "A store that is not listed has no read log.",
             ("store", "began", "days", "batches"),
-            logs,
+            log.logs,
+        ),
+        Table(
+            "records",
+            "Records, checked against their digests",
+            "A record is one person's reads in one batch. The producer opened each of the period's, and "
+            "compared it with its digest in the log. One that has neither expired nor gone with an erasure "
+            "is missing or altered.",
+            "The states are the producer's own word: the records are sealed, and their digests keyed. The "
+            "check confirms that they add up to the log's digests, and that no more expired than were due.",
+            ("store", "records", *STATES),
+            log.records,
+            whole=True,
+        ),
+        Table(
+            "damaged",
+            "Batches with missing or altered records",
+            "Nobody can list those reads any more.",
+            "The producer's own word. Only the first 10,000 batches are listed, and all are counted above.",
+            ("entry", "store", "first", "at", "missing", "altered"),
+            log.damaged,
+            whole=True,
+        ),
+        Table(
+            "by_token",
+            "Who read",
+            "The reads in the intact records, by token, and the memories that they returned. A read counts "
+            "once for each person in it. Reads without a token have an empty name.",
+            "The producer's own word. Whose data was read, and whom a caller claimed to be, stay sealed. "
+            "Reads of simulated data are counted too.",
+            ("store", "token", "reads", "memories"),
+            log.by_token,
+        ),
+        Table(
+            "batches",
+            "Batches",
+            "Each that may have a read of the period, with how many records it commits to, and how many "
+            "reads returned rows of no known owner.",
+            "A batch counts whole, even if it began before the period or ended after it.",
+            ("entry", "at", "store", "first", "expires", "records", "unowned"),
+            log.batches,
         ),
         Table(
             "gaps",
             "Gaps",
             "The times in the period for which reads of a store may be missing.",
-            "A restore is a gap too. A crash is listed once another process has noticed it.",
+            "A restore is a gap in every store. A crash is listed once another process has noticed it.",
             ("entry", "store", "reason", "start", "end", "count"),
-            gaps,
+            log.gaps,
+            whole=True,
         ),
         Table(
             "readers",
@@ -100,7 +138,7 @@ def reads_section(history: History, days: Days, logs: Rows, gaps: Rows, readers:
             "time given.",
             "The log does not show whether such a process is still alive.",
             ("entry", "store", "logs", "through"),
-            readers,
+            log.readers,
         ),
         Table(
             "reports",

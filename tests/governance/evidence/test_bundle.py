@@ -68,7 +68,7 @@ class Site:
     def sign_again(self, folder, signer=None, **changes):
         old = Manifest.open((folder / MANIFEST).read_text(), self.ledger.trusted)
         digests = {name: sha256((folder / name).read_bytes()).hexdigest() for name in FILES}
-        new = Manifest(replace(old.statement, **changes), digests)
+        new = Manifest(replace(old.statement, **changes), digests, old.version)
         (folder / MANIFEST).write_text(new.sign(signer or self.signer()))
 
     def damage(self, statement):
@@ -214,7 +214,7 @@ def test_text_never_becomes_markup_and_unknown_entries_are_allowed(site):
     html = MarkdownIt("gfm-like", {"linkify": False}).render((site.bundle() / "EVIDENCE.md").read_text())
     plain = {"h1", "h2", "h3", "p", "strong", "code", "table", "thead", "tbody", "tr", "th", "td"}
     assert set(re.findall(r"<(\w+)", html)) == plain
-    assert (html.count("<h1>"), html.count("<code>read</code>"), html.count("<code>restore<")) == (1, 1, 1)
+    assert (html.count("<h1>"), html.count("<code>read</code>"), html.count("<code>restore<")) == (1, 1, 2)
 
 
 def test_a_bundle_verifies_from_any_key_and_an_old_key_cannot_sign_it(site, tmp_path):

@@ -1,4 +1,4 @@
-"""What version 2 of the report corrects. A bundle that needs no correction stays version 1."""
+"""What version 2 of the report corrects. Later versions keep it."""
 
 import json
 from itertools import count
@@ -29,17 +29,11 @@ def test_a_failed_probe_is_no_failed_erasure_and_hides_none(bundle):
     assert governor(memory).doctor(timeout=0.2)[0].problem
     governor(memory).recheck(*governor(memory).watched(), timeout=0.2)
     report = bundle(memory)
-    assert (report["version"], any(report["attention"].values())) == (2, False)
-    assert {row["kind"] for row in report["erasures"]["receipts"]["rows"]} == {"probe"}
+    assert (report["version"], any(report["attention"].values())) == (4, False)
+    assert {row["kind"] for row in report["simulations"]["receipts"]["rows"]} == {"probe"}
     memory.add("tea", user_id="u1")
     memory.forget("u1", timeout=0.2)
     assert bundle(memory)["attention"]["still_present"] == 1
-
-
-def test_a_probe_that_passed_needs_no_newer_verifier(bundle):
-    memory = wrap(Store())
-    governor(memory).doctor()
-    assert bundle(memory)["version"] == 1
 
 
 @pytest.fixture
@@ -68,6 +62,6 @@ def test_a_verified_receipt_that_leaves_a_store_out_does_not_clear_that_store(bu
     only_a = {**last, "id": "older-release", "verdict": "verified", "stores": last["stores"][:1], "sets": []}
     ledger.commit(lambda transaction: transaction.certify("receipt", **only_a))
     report = bundle(a)
-    assert (report["version"], report["attention"]["still_present"]) == (2, 1)
+    assert (report["version"], report["attention"]["still_present"]) == (4, 1)
     b.forget("u1")
     assert bundle(a)["attention"]["still_present"] == 0
