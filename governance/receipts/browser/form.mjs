@@ -24,7 +24,10 @@ function report(genuine) {
   const fact = ([label, value]) => [element("dt", label), element("dd", element("bdi", value))];
   return [
     banner(finding(genuine)),
-    element("p", "“Genuine” means that it was signed by the holder of the key that you gave, and has not changed since."),
+    element(
+      "p",
+      "“Genuine” means that it was signed by the holder of the key that you gave, and has not changed since.",
+    ),
     element("dl", ...facts(genuine).flatMap(fact)),
     element("h3", "The systems, after the work was done"),
     list(systems(genuine, vocabulary)),
@@ -38,13 +41,19 @@ function report(genuine) {
 function refused(error) {
   if (!(error instanceof NotGenuineError)) return [banner(refusal("unexpected"))];
   if (error.code === "unsupported") return [banner(refusal(isSecureContext ? error.code : "insecure"))];
-  const detail = element("details", element("summary", "For a technical adviser"), element("p", error.message));
+  const detail = element(
+    "details",
+    element("summary", "For a technical adviser"),
+    element("p", error.message),
+  );
   return [banner(refusal(error.code)), detail];
 }
 
 async function check() {
   const [key, subjectId] = [byId("key").value, byId("subject").value];
-  const file = await byId("file").files[0].slice(0, MAX_RECEIPT_BYTES + 1).arrayBuffer();
+  const file = await byId("file")
+    .files[0].slice(0, MAX_RECEIPT_BYTES + 1)
+    .arrayBuffer();
   const genuine = await verifyReceipt(file, key);
   if (!subjectId.trim()) return genuine;
   return verifyReceipt(file, key, { subjectId, scope: genuine.receipt.scope?.field });

@@ -222,7 +222,10 @@ async function checkedOpenings(entry, claimed) {
     throw changed("the receipt's `salt` and the words that it opens do not go together");
   }
   for (const [name, text] of opened) {
-    const [secret, signed] = [fromBase64(salt), name === "reference" ? entry.request?.reference : entry[name]];
+    const [secret, signed] = [
+      fromBase64(salt),
+      name === "reference" ? entry.request?.reference : entry[name],
+    ];
     if (secret.length !== 32 || (await commitment(secret, name, text)) !== signed) throw notSigned(name);
   }
   return { salt, subject_id, requested_by, reference };
@@ -233,7 +236,8 @@ async function checkedOpenings(entry, claimed) {
  * @returns {Receipt}
  */
 function deriveReceipt(entry, { salt, subject_id, requested_by, reference }, proof, rotations) {
-  const { version, kind, follows, verdict, data_found, stores, not_covered, issued_at, manifest_hash } = entry;
+  const { version, kind, follows, verdict, data_found, stores, not_covered, issued_at, manifest_hash } =
+    entry;
   /** @type {Fields} */
   const answers = { verified: true, unknown: null, still_present: false };
   if (!Object.hasOwn(answers, verdict) || !entry.downstream || ![stores, not_covered].every(Array.isArray)) {
@@ -254,7 +258,15 @@ function deriveReceipt(entry, { salt, subject_id, requested_by, reference }, pro
     not_covered,
     ...Object.fromEntries(blocks.map((name) => [name, entry[name]])),
     ...(entry.request && { request: { reference, regulation, received, due } }),
-    certificate: { certificate_id: entry.id, subject_id, requested_by, salt, issued_at, manifest_hash, proof: proof.text },
+    certificate: {
+      certificate_id: entry.id,
+      subject_id,
+      requested_by,
+      salt,
+      issued_at,
+      manifest_hash,
+      proof: proof.text,
+    },
     ...(rotations.length > 0 && { key_rotations: rotations.map((each) => each.text) }),
   };
 }
@@ -288,7 +300,10 @@ function isSame(claimed, signed) {
 /** @param {{subjectId?: string, scope?: string}} about @returns {Subject | null} */
 function askedFor(about) {
   // An id that is passed in the wrong place must not go unchecked.
-  if (typeof about !== "object" || Object.keys(about).some((name) => !["subjectId", "scope"].includes(name))) {
+  if (
+    typeof about !== "object" ||
+    Object.keys(about).some((name) => !["subjectId", "scope"].includes(name))
+  ) {
     throw new NotGenuineError("bad_subject", "the third argument is { subjectId, scope }");
   }
   const { subjectId, scope } = about;
@@ -380,7 +395,10 @@ function pageSays({ text }) {
   /** @type {Record<string, string>} */
   const entities = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&#34;": '"', "&#39;": "'", "&nbsp;": " " };
   const later = [...text.matchAll(/<p class="notice" data-later="([a-z-]+)">([^<]*)<\/p>/g)];
-  const says = [...[...text.matchAll(/<h1>([^<]*)<\/h1>/g)].map((each) => each[1]), ...later.map((each) => each[2])]
+  const says = [
+    ...[...text.matchAll(/<h1>([^<]*)<\/h1>/g)].map((each) => each[1]),
+    ...later.map((each) => each[2]),
+  ]
     .map((each) => each.replace(/&#?\w+;/g, (entity) => entities[entity] ?? entity))
     .map((each) => each.replace(/\s+/g, " ").trim().replace(/ \*$/, ""));
   return { says, cameBack: later.some((each) => each[1] === "came-back") };
@@ -398,7 +416,10 @@ async function parseKey(vkey) {
       return { name, id, material: material.slice(1), text };
     }
   }
-  throw new NotGenuineError("bad_key", "this is not a verifier key: expected NAME+ID+KEY, as `quietus key` prints it");
+  throw new NotGenuineError(
+    "bad_key",
+    "this is not a verifier key: expected NAME+ID+KEY, as `quietus key` prints it",
+  );
 }
 
 /** Returns the first four bytes, in hex. @param {Bytes} bytes */
@@ -413,7 +434,13 @@ function keyId(bytes) {
 async function openNote(note, trusted) {
   const blank = note.lastIndexOf("\n\n");
   const [text, lines] = [note.slice(0, blank + 1), note.slice(blank + 2).split("\n")];
-  if (blank < 0 || lines.pop() || !lines.length || lines.length > MAX_SIGNATURES || /[\0-\t\v-\x1f\p{Cs}]/u.test(note)) {
+  if (
+    blank < 0 ||
+    lines.pop() ||
+    !lines.length ||
+    lines.length > MAX_SIGNATURES ||
+    /[\0-\t\v-\x1f\p{Cs}]/u.test(note)
+  ) {
     throw changed("the signed note is malformed or cut short");
   }
   const signers = [];
@@ -422,7 +449,8 @@ async function openNote(note, trusted) {
     const signature = fromBase64(match?.[2] ?? "");
     if (!match || signature.length < 5) throw changed("a signature line is malformed");
     for (const key of trusted.filter(({ name, id }) => name === match[1] && id === keyId(signature))) {
-      if (!(await isSigned(key, signature.slice(4), text))) throw changed("the signature does not match the signed text");
+      if (!(await isSigned(key, signature.slice(4), text)))
+        throw changed("the signature does not match the signed text");
       signers.push(key);
     }
   }
@@ -454,8 +482,10 @@ async function openProof(proof, trusted) {
   const { text, signers } = await openNote(proof.checkpoint, trusted);
   const match = CHECKPOINT.exec(text);
   if (!match || fromBase64(match[3]).length !== 32) throw changed("the signed note is not a checkpoint");
-  if (signers.every((key) => key.name !== match[1])) throw changed("the checkpoint names another log than its key does");
-  if ((await rootFrom(proof, BigInt(match[2]))) !== match[3]) throw changed("the entry is not the one that the ledger signed");
+  if (signers.every((key) => key.name !== match[1]))
+    throw changed("the checkpoint names another log than its key does");
+  if ((await rootFrom(proof, BigInt(match[2]))) !== match[3])
+    throw changed("the entry is not the one that the ledger signed");
   return entryOf(proof);
 }
 
@@ -485,7 +515,8 @@ function entryOf(proof) {
   } catch {
     entry = null;
   }
-  if (!["v", "type", "at"].every((name) => entry?.[name] !== undefined)) throw changed("the proof holds no Quietus entry");
+  if (!["v", "type", "at"].every((name) => entry?.[name] !== undefined))
+    throw changed("the proof holds no Quietus entry");
   if (entry.v !== 1) throw newer("entry");
   return entry;
 }
@@ -500,8 +531,10 @@ async function latestKeys(rotations, trusted) {
   for (const proof of rotations) {
     const entry = entryOf(proof);
     const pair = await Promise.all([entry.previous, entry.key].map(parseKey)).catch(() => null);
-    if (entry.type !== "key_rotation" || !pair) throw changed(`entry ${proof.index} is no rotation of the signing key`);
-    if ((chain.pop() ?? pair[0]).text !== pair[0].text) throw changed("the rotations of the signing key do not follow one another");
+    if (entry.type !== "key_rotation" || !pair)
+      throw changed(`entry ${proof.index} is no rotation of the signing key`);
+    if ((chain.pop() ?? pair[0]).text !== pair[0].text)
+      throw changed("the rotations of the signing key do not follow one another");
     for (const key of pair) await openProof(proof, [key]);
     chain.push(...pair);
   }
@@ -525,7 +558,9 @@ async function sha256(...parts) {
 
 /** @param {Bytes} secret @param {string} name @param {string} text */
 async function commitment(secret, name, text) {
-  const key = await crypto.subtle.importKey("raw", secret, { name: "HMAC", hash: "SHA-256" }, false, ["sign"]);
+  const key = await crypto.subtle.importKey("raw", secret, { name: "HMAC", hash: "SHA-256" }, false, [
+    "sign",
+  ]);
   return toBase64(new Uint8Array(await crypto.subtle.sign("HMAC", key, encode(`${name}\0${text}`))));
 }
 
@@ -550,7 +585,8 @@ function decodeJson(bytes) {
   const isLittle = first !== 0 && (second === 0 || (first === 0xff && second === 0xfe));
   if (isLittle ? third === 0 && fourth === 0 : first === 0 && second === 0) {
     const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-    const character = (/** @type {number} */ index) => String.fromCodePoint(view.getUint32(4 * index, isLittle));
+    const character = (/** @type {number} */ index) =>
+      String.fromCodePoint(view.getUint32(4 * index, isLittle));
     return Array.from({ length: Math.ceil(bytes.length / 4) }, (_, index) => character(index)).join("");
   }
   return decode(bytes, isLittle ? "utf-16le" : first === 0 || first === 0xfe ? "utf-16be" : "utf-8");
@@ -583,6 +619,9 @@ const notAReceipt = (why) => new NotGenuineError("not_a_receipt", `this is not a
 /** @param {string} name */
 const notSigned = (name) => changed(`the receipt's \`${name}\` is not what the ledger signed`);
 /** @param {string} what */
-const newer = (what) => new NotGenuineError("newer", `the ${what} has a newer format than this verifier reads: upgrade it`);
-const otherKey = () => new NotGenuineError("other_key", "it is not signed by the given key: it comes from another ledger");
-const pageChanged = () => changed("the page has been changed since it was signed: ask its issuer for the original");
+const newer = (what) =>
+  new NotGenuineError("newer", `the ${what} has a newer format than this verifier reads: upgrade it`);
+const otherKey = () =>
+  new NotGenuineError("other_key", "it is not signed by the given key: it comes from another ledger");
+const pageChanged = () =>
+  changed("the page has been changed since it was signed: ask its issuer for the original");

@@ -62,7 +62,11 @@ function headline({ receipt, page, probe }) {
   const { verdict, correction, review, scope } = receipt;
   const what = correction ? "the earlier wording" : review ? "the records to be reviewed" : "the data";
   if (page?.cameBack) {
-    return ["bad", "Genuine, but the data has come back", `A later check found some of ${what} again. ${NO_PROOF}`];
+    return [
+      "bad",
+      "Genuine, but the data has come back",
+      `A later check found some of ${what} again. ${NO_PROOF}`,
+    ];
   }
   if (verdict === "still_present") {
     const meaning = `The organisation searched its systems, and still found some of ${what}. ${NO_PROOF}`;
@@ -72,7 +76,8 @@ function headline({ receipt, page, probe }) {
     const meaning = `The organisation could not check everything, so some of ${what} may remain. ${NO_PROOF}`;
     return ["limited", "Genuine, but the result is unknown", meaning];
   }
-  if (probe) return ["limited", "Genuine, but only a test", "It is about test data, and about no real person."];
+  if (probe)
+    return ["limited", "Genuine, but only a test", "It is about test data, and about no real person."];
   if (correction) {
     const meaning = "One saved memory has a new wording, and a search found none of the earlier wording.";
     return ["good", "Genuine: one memory was corrected", `${meaning} ${NOT_A_PERSON}`];
@@ -85,11 +90,16 @@ function headline({ receipt, page, probe }) {
     return ["good", "Genuine: other people's records were reviewed", meaning];
   }
   if (!receipt.data_found) {
-    const meaning = "Nothing was seen under this id, so nothing was erased. A misspelt id gives the same result.";
+    const meaning =
+      "Nothing was seen under this id, so nothing was erased. A misspelt id gives the same result.";
     return ["limited", "Genuine, but no data was found", `${meaning} It is no proof of erasure.`];
   }
   if (!receipt.complete) {
-    return ["limited", "Genuine, but only about some data", `What was deleted could no longer be found. ${NOT_A_PERSON}`];
+    return [
+      "limited",
+      "Genuine, but only about some data",
+      `What was deleted could no longer be found. ${NOT_A_PERSON}`,
+    ];
   }
   if (scope) {
     const meaning = `All that was filed under one value of “${scope.field}” was deleted, and a search found none of it.`;
@@ -108,11 +118,15 @@ function reservations({ receipt, ids, page }) {
     ...(page?.says.slice(1) ?? []),
     ids.every((each) => each.id === null) &&
       "This copy names nobody, so it does not show whose data it is about. Enter your id above to test it.",
-    unseen > 0 && unseen < ids.length &&
+    unseen > 0 &&
+      unseen < ids.length &&
       `No data was found under ${unseen} of its ${ids.length} ids. If one is misspelt, the data under the right spelling remains.`,
-    derived?.remaining > 0 && `Records that were made from this data are held under other ids, and may remain: ${derived.remaining}.`,
-    review?.kept > 0 && `Records that the reviewer kept, and that are still there: ${review.kept}. Ask the organisation why.`,
-    review?.relies_on?.length > 0 && "It relies on earlier reviews. What those kept is counted on their own certificates.",
+    derived?.remaining > 0 &&
+      `Records that were made from this data are held under other ids, and may remain: ${derived.remaining}.`,
+    review?.kept > 0 &&
+      `Records that the reviewer kept, and that are still there: ${review.kept}. Ask the organisation why.`,
+    review?.relies_on?.length > 0 &&
+      "It relies on earlier reviews. What those kept is counted on their own certificates.",
     sealing?.key === "held" && "The key to this person's encrypted words has not been destroyed.",
   ].filter(Boolean);
 }
@@ -124,7 +138,11 @@ export function facts({ receipt, ids, page }) {
     scope ? "Filed under" : position ? "Other id" : "Person's id",
     (id ?? "Not named in this copy") + (ids.length > 1 && !dataFound ? " (no data was found)" : ""),
   ];
-  const date = new Date(certificate.issued_at).toLocaleString("en-GB", { dateStyle: "long", timeStyle: "short", timeZone: "UTC" });
+  const date = new Date(certificate.issued_at).toLocaleString("en-GB", {
+    dateStyle: "long",
+    timeStyle: "short",
+    timeZone: "UTC",
+  });
   return [
     ["Title", page?.says[0]],
     ...ids.map(idFact),
@@ -150,7 +168,9 @@ export function limits({ page }) {
       "message, this check proves nothing.",
     "That the organisation told the truth. This is its own signed record, which it cannot alter or disown " +
       "afterwards. Nobody else searched its systems.",
-    page ? "What has happened since the certificate was made." : "What has happened since its date. Data may have come back.",
+    page
+      ? "What has happened since the certificate was made."
+      : "What has happened since its date. Data may have come back.",
     "Anything about other systems, or about data that is held under an id that was not given.",
     "That any law was complied with.",
   ];
@@ -160,7 +180,8 @@ export function notCovered({ receipt }, vocabulary) {
   return receipt.not_covered.map((name) =>
     name.startsWith("store:")
       ? `The system “${name.slice("store:".length)}”, in which there is no sign of this person.`
-      : (wordsFor(vocabulary.not_covered, name) ?? `${name.charAt(0).toUpperCase()}${name.slice(1).replaceAll("_", " ")}.`),
+      : (wordsFor(vocabulary.not_covered, name) ??
+        `${name.charAt(0).toUpperCase()}${name.slice(1).replaceAll("_", " ")}.`),
   );
 }
 
