@@ -4,7 +4,8 @@ A grant is a fact in the log, so verification covers it, and every process sees 
 The ledger holds a keyed digest of a token, never the token.
 
 Limits fail closed: a caller must say which it honours, or a limited token is refused. An older release
-would ignore a limit, so such a grant is filed under a name that it never looks up.
+would ignore a limit, so such a grant is filed under a name that it never looks up. A prefix can be a
+whole subject id, so it is sealed until the revocation, and the log holds a keyed commitment to it.
 """
 
 import hmac
@@ -12,8 +13,7 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from enum import Flag, StrEnum, auto
@@ -29,6 +29,8 @@ FROM_ENVIRONMENT = "environment"
 DENIAL_SECONDS = 60
 _EVER_GRANTED = "access/granted"
 _PLAIN, _LIMITED = "token", "limited_token"
+LOST_PREFIX = "(prefix lost)"
+_SEALED_PREFIX = "subject_prefix"
 _PREFIX = re.compile(r"[^\s*%]{1,128}")
 """A store may trim white space, or read a wildcard, and so reach an id without the prefix."""
 
@@ -84,13 +86,14 @@ class Grant:
     stores: tuple[str, ...] | None = None
     """None for every store."""
     subject_prefix: str | None = None
+    """`LOST_PREFIX` if the sealed value is gone or altered. The token is then refused."""
     expires: str | None = None
     made_by: str | None = None
     """The principal who made the token, in the word of whoever held the ledger's keys."""
 
     @classmethod
-    def of(cls, entry: GrantEntry) -> "Grant":
-        limits = entry.stores, entry.subject_prefix, entry.expires
+    def of(cls, view: View, entry: GrantEntry) -> "Grant":
+        limits = entry.stores, _open_prefix(view, entry.subject_prefix), entry.expires
         return cls(entry.name, Role(entry.role), entry.first_recorded_at, *limits, entry.made_by)
 
     @property
@@ -106,16 +109,12 @@ class Grant:
         """Raise unless the role is enough, and every limit is one that the caller honours."""
         if not self.role.covers(needed):
             raise ForbiddenError(
-                f"this needs the role {needed_in_words(needed)}, and the token has {self.role}"
+                f"this needs the role {needed_in_words(needed)}, and {self.name} has {self.role}"
             )
         if Limit.STORES in self.limits & ~honours:
             raise ForbiddenError("this covers every store, and the token is limited to some")
         if Limit.PREFIX in self.limits & ~honours:
             raise ForbiddenError("this can reach anybody, and the token is limited to a prefix of ids")
-
-    def require_store(self, name: str) -> None:
-        if self.stores is not None and name not in self.stores:
-            raise ForbiddenError(f"the token is limited to these stores: {', '.join(self.stores)}")
 
 
 def grant_named(view: View, name: str) -> Grant | None:
@@ -123,7 +122,7 @@ def grant_named(view: View, name: str) -> Grant | None:
     if name == FROM_ENVIRONMENT:
         return Grant(FROM_ENVIRONMENT, Role.ADMIN)
     entry = read_fact(view, f"principal/{name}", GrantEntry)
-    return Grant.of(entry) if entry else None
+    return Grant.of(view, entry) if entry else None
 
 
 class Access:
@@ -181,7 +180,7 @@ class Access:
     def grants(self) -> list[Grant]:
         """Return the grants that were not revoked, oldest first. Some may have expired."""
         with self._ledger.read() as view:
-            return [Grant.of(entry) for entry in read_facts(view, "principal", GrantEntry)]
+            return [Grant.of(view, entry) for entry in read_facts(view, "principal", GrantEntry)]
 
     def grant(self, name: str) -> Grant | None:
         with self._ledger.read() as view:
@@ -194,6 +193,8 @@ class Access:
             if not (grant := read_fact(transaction, f"principal/{name}", GrantEntry)):
                 raise NotFoundError("no token has this name: see `quietus token list`")
             facts = [fact for fact in grant.sets if fact != _EVER_GRANTED]
+            if grant.subject_prefix:
+                transaction.vault.shred_locator(grant.subject_prefix)
             transaction.append("revocation", name=name, clears=facts)
 
         self._ledger.commit(work)
@@ -203,8 +204,9 @@ class Access:
         if store is None:
             return self.authorize(token, Role.READ)
         grant = self.admit(token, Role.READ, honours=Limit.STORES)
-        with self.noting_refusal(grant, None):
-            grant.require_store(store)
+        if grant.stores is not None and store not in grant.stores:
+            self.note_refusal(grant, None)
+            raise ForbiddenError(f"the token is limited to these stores: {', '.join(grant.stores)}")
         return grant.name
 
     def authorize(self, token: str | None, needed: Needed, route: str | None = None) -> str:
@@ -226,18 +228,17 @@ class Access:
         if grant.expired:
             self._denials.note(UnauthenticatedError.code, grant.name, route)
             raise UnauthenticatedError("the token has expired. `quietus token create` makes another")
-        with self.noting_refusal(grant, route):
+        try:
+            if grant.subject_prefix == LOST_PREFIX:
+                raise ForbiddenError("the ledger has lost this token's prefix: revoke it, and make another")
             grant.require(needed, honours)
+        except ForbiddenError:
+            self.note_refusal(grant, route)
+            raise
         return grant
 
-    @contextmanager
-    def noting_refusal(self, grant: Grant, route: str | None) -> Iterator[None]:
-        """Record a denial if the block raises `ForbiddenError`."""
-        try:
-            yield
-        except ForbiddenError:
-            self._denials.note(ForbiddenError.code, grant.name, route)
-            raise
+    def note_refusal(self, grant: Grant | None, route: str | None) -> None:
+        self._denials.note(ForbiddenError.code, grant.name if grant else None, route)
 
     def is_from_environment(self, token: str) -> bool:
         """Return whether this is the environment's admin token. The ledger is not read."""
@@ -255,7 +256,7 @@ class Access:
             for fact in (f"{_PLAIN}/{digest}", f"{_LIMITED}/{digest}"):
                 entry = (found := view.fact(fact)) and parse_entry(found)
                 if isinstance(entry, GrantEntry) and fact in entry.sets:
-                    return Grant.of(entry)
+                    return Grant.of(view, entry)
         return None
 
     def _grant(self, transaction: Transaction, grant: Grant, token: str) -> None:
@@ -266,8 +267,10 @@ class Access:
             raise NotFoundError("the maker must be named by a token in force: see `quietus token list`")
         plain = grant.role in _RANKED and not grant.limits and grant.expires is None
         facts = [f"{_PLAIN if plain else _LIMITED}/{self._digest(token)}", f"principal/{name}", _EVER_GRANTED]
-        optional = ("stores", "subject_prefix", "expires", "made_by")
+        optional = ("stores", "expires", "made_by")
         fields = {each: value for each in optional if (value := getattr(grant, each)) is not None}
+        if grant.subject_prefix is not None:
+            fields["subject_prefix"] = _seal_prefix(transaction, grant.subject_prefix)
         transaction.append("grant", name=name, role=grant.role, sets=facts, **fields)
 
     def _digest(self, token: str) -> str:
@@ -294,6 +297,24 @@ class _Denials:
                 "denial", code=code, actor=actor, route=route, skipped=skipped
             )
         )
+
+
+def _seal_prefix(transaction: Transaction, prefix: str) -> str:
+    """Seal a prefix with a key of its own, and return the commitment, which also names it in the vault."""
+    sealed = [secrets.token_hex(32), prefix]
+    transaction.vault.put_sealed(commitment := _commitment(*sealed), _SEALED_PREFIX, sealed)
+    return commitment
+
+
+def _open_prefix(view: View, commitment: str | None) -> str | None:
+    if commitment is None:
+        return None
+    sealed = view.vault.get_sealed(commitment, _SEALED_PREFIX)
+    return str(sealed[1]) if sealed and _commitment(*sealed) == commitment else LOST_PREFIX
+
+
+def _commitment(key: str, prefix: str) -> str:
+    return f"P-{hmac.digest(key.encode(), prefix.encode(), 'sha256').hex()[:32]}"
 
 
 def _store_names(stores: Iterable[str]) -> tuple[str, ...]:

@@ -56,10 +56,10 @@ class Relay:
         stores: StoreSet,
         governed: GovernedStore,
         limits: ServeSettings,
-        identify: Callable[[str], str],
+        identify: Callable[[str, str], str],
         threads: RequestThreads,
     ) -> None:
-        """`identify` names a token's holder, or raises. It may block."""
+        """`identify` names a token's holder in a store, or raises. It may block."""
         assert isinstance(governed.store, RoutedStore)
         self._stores, self._governed, self._store = stores, governed, governed.store
         self._limits, self._identify = limits, identify
@@ -123,7 +123,7 @@ class Relay:
             raise Refusal(503, "restrictions_unknown", _LEDGER_NEEDED) from None
         if self._stores.read_log and (token := request.headers.get("quietus-token")) is not None:
             with suppress(LedgerUnavailableError):  # The read goes on, and is logged without a name.
-                actor = await self._threads.run(self._identify, token)
+                actor = await self._threads.run(self._identify, token, self._governed.name)
         try:
             response = await self._send(scope, request, write=False, plain=read.needs_answer())
         except FAULTS as error:
@@ -191,7 +191,7 @@ class Relay:
 
     def _admit(self, request: Request, call: Call) -> InterceptedCall:
         token = request.headers.get("quietus-token")
-        actor = None if token is None else self._identify(token)
+        actor = None if token is None else self._identify(token, self._governed.name)
         with provenance(
             actor=request.headers.get("quietus-actor"),
             source_ref=request.headers.get("quietus-source-ref"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -9,8 +10,9 @@ from typing import Annotated
 from typer import Option, Typer
 
 from ...governance import InvalidInputError
-from ...governance.auth import Access, ForbiddenError, Role
+from ...governance.auth import Access, Grant, Limit, Needed, Role
 from ...governance.config.model import Tenant
+from ...governance.reach import Reach
 from ...governance.validation import require_name
 from ..command import Target, command
 from ..output import Output
@@ -18,6 +20,7 @@ from ..output import Output
 commands = Typer()
 
 _TOKEN = "QUIETUS_MCP_TOKEN"
+_WITH_TOOLS = (Role.READ, Role.DESK, Role.AUDITOR)
 
 
 @command(commands, json=False)
@@ -46,15 +49,17 @@ def mcp(
     if evidence_dir is not None and not os.path.isdir(evidence_dir):
         raise InvalidInputError("--evidence-dir must be a folder that exists")
     with target.with_stores(serves=True) as governor:
-        access, granted = Access(governor.ledger, target.deployment.admin_token), role or Role.READ
+        access = Access(governor.ledger, target.deployment.admin_token)
 
-        def authorize(needed: Role, tool: str) -> str:
+        def authorize(needed: Needed, tool: str, honours: Limit) -> Grant:
             if name is None:
-                return access.authorize((token or "").strip(), needed, f"mcp {tool}")
-            if not granted.covers(needed):
-                raise ForbiddenError(f"this needs the role {needed}, and the server has {granted}")
-            return require_name("a principal", name)
+                return access.admit((token or "").strip(), needed, f"mcp {tool}", honours)
+            claimed = Grant(require_name("a principal", name), role or Role.READ)
+            claimed.require(needed)
+            return claimed
 
         folder = Path(evidence_dir).resolve() if evidence_dir else None
-        session = Session(governor, authorize(Role.READ, "start"), folder)
+        grant = authorize(_WITH_TOOLS, "start", Limit.BOTH)  # A token's limits never change.
+        reach = Reach(governor.store_set, grant, partial(access.note_refusal, grant, "mcp"))
+        session = Session(governor, grant.name, folder, reach)
         asyncio.run(serve(session, authorize, out.stream))

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import Field
 
 from ...governance import InvalidInputError, Receipt, Verdict
+from ...governance.auth import Limit, Role
 from ...governance.correction import FoundMemory, correct
 from ...governance.errors import MemoryChangedError
 from ...governance.mentions.scan import SCAN_TIMEOUT
@@ -26,6 +27,8 @@ _SECONDS = "Seconds to wait for the stores."
 class Requests(Tool):
     """List the register's requests by due date."""
 
+    role = Role.DESK
+    honours = Limit.PREFIX
     only_open: bool = True
     kind: RequestKind | None = None
     search: str | None = Field(None, description="A part of a reference, a name, an email or an id.")
@@ -35,13 +38,16 @@ class Requests(Tool):
     def run(self, session: Session) -> Answer:
         desk, status = session.governor.requests, WAITING if self.only_open else None
         wanted: dict[str, Any] = {"status": status, "kind": self.kind, "search": self.search}
-        found = desk.list(**wanted, offset=self.offset, limit=self.limit)
-        return {"total": desk.count(**wanted), "requests": [each.to_dict() for each in found]}
+        found = session.reach.requests(desk, self.offset, self.limit, **wanted)
+        total = session.reach.count_requests(desk, **wanted)
+        return {"total": total, "requests": [each.to_dict() for each in found]}
 
 
 class SubmitRequest(Tool):
     """Enter a person's request, with its deadline. Nothing is done until somebody runs or answers it."""
 
+    role = Role.DESK
+    honours = Limit.PREFIX
     effect = "adds"
     reference: str = Field(description="Such as a ticket's number. Entering it again changes nothing.")
     kind: RequestKind = Field(description="`erasure` is of everything. For only some of it, use `memories`.")
@@ -53,7 +59,9 @@ class SubmitRequest(Tool):
     scope: str | None = Field(None, description="Of a `scope` request: the field, such as run_id.")
 
     def run(self, session: Session) -> Answer:
-        return {"request": session.governor.requests.submit(**self.model_dump()).to_dict()}
+        session.reach.require_submission(self.subject_id, self.kind, self.scope, self.email)
+        entered = session.governor.requests.submit(**self.model_dump())
+        return {"request": session.reach.request(entered).to_dict()}
 
 
 class RunRequest(Tool):

@@ -15,13 +15,13 @@ from pydantic_core import to_jsonable_python
 
 from ...governance import InvalidInputError, NotFoundError
 from ...governance.actor import acting_as
-from ...governance.auth import Role
+from ...governance.auth import Limit, Needed, needed_in_words
 from ...governance.concurrency import Pool
 from ..output import describe
 from . import rights, tools
 from .tools import Session, Tool
 
-Authorize = Callable[[Role, str], object]
+Authorize = Callable[[Needed, str, Limit], object]
 
 TOOLS = {**tools.TOOLS, **rights.TOOLS}
 _INSTRUCTIONS = (
@@ -59,7 +59,7 @@ def _listing(name: str, tool: type[Tool]) -> types.Tool:
     schema = tool.model_json_schema()
     return types.Tool(
         name=name,
-        description=f"{schema.pop('description')} Needs the role {tool.role}.",
+        description=f"{schema.pop('description')} Needs the role {needed_in_words(tool.role)}.",
         input_schema=schema,
         annotations=types.ToolAnnotations(
             read_only_hint=tool.effect == "reads", destructive_hint=tool.effect == "destroys"
@@ -73,7 +73,7 @@ def _answer(
     try:
         if not (tool := TOOLS.get(params.name)):
             raise NotFoundError(f"there is no such tool: choose from {', '.join(TOOLS)}")
-        authorize(tool.role, params.name)
+        authorize(tool.role, params.name, tool.honours)
         with acting_as(actor=session.actor):
             answer = _parse(tool, params.arguments or {}).run(session)
         return _result(answer, failed=tool.failed(answer))

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...governance import Governor, InvalidInputError, Preview, Receipt, Verdict, portable, provenance
-from ...governance.auth import Role
+from ...governance.auth import Limit, Needed, Role
 from ...governance.evidence import write_evidence
+from ...governance.reach import Reach
 from ...governance.stores.governed import GovernedStore
 from ...governance.validation import DEFAULT_TIMEOUT
 from ..status import Status
@@ -25,11 +26,14 @@ class Session:
     governor: Governor
     actor: str
     evidence_folder: Path | None
+    reach: Reach
 
 
 class Tool(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-    role: ClassVar[Role] = Role.ADMIN
+    role: ClassVar[Needed] = Role.ADMIN
+    honours: ClassVar[Limit] = Limit.NONE
+    """The limits that `run` keeps to. A token with any other is refused."""
     effect: ClassVar[Literal["reads", "adds", "destroys"]] = "reads"
 
     def run(self, session: Session) -> Answer:
@@ -46,10 +50,12 @@ class AboutSubject(Tool):
 
 
 class _InStore(AboutSubject):
+    honours = Limit.BOTH
     store: str | None = Field(None, description="A store's name. Needed only if there are several.")
 
     def chosen(self, session: Session) -> GovernedStore:
-        return session.governor.store_set.choose(self.store)
+        session.reach.require_subject(self.subject_id)
+        return session.reach.store(self.store)
 
 
 class Add(_InStore):
@@ -65,6 +71,7 @@ class Add(_InStore):
     simulation: str | None = Field(None, description="The name of the test run that it is part of, if any.")
 
     def run(self, session: Session) -> Answer:
+        session.reach.require_unlimited(derives_from=self.derives_from)
         declared = {"tags", "source_ref", "valid_from", "derives_from", "simulation"}
         with provenance(**self.model_dump(include=declared)):
             answer = portable.add(self.chosen(session), self.text, self.subject_id, session.actor)
@@ -105,7 +112,7 @@ class AsOf(AboutSubject):
 class Verify(Tool):
     """Check the whole ledger against its own key. This cannot show a rollback, or that anyone was erased."""
 
-    role = Role.READ
+    role = (Role.READ, Role.AUDITOR)
 
     def run(self, session: Session) -> Answer:
         found = session.governor.ledger.verify()
@@ -115,7 +122,8 @@ class Verify(Tool):
 class Checkpoint(Tool):
     """The ledger's latest signed checkpoint, to keep elsewhere as an anchor, and its public key."""
 
-    role = Role.READ
+    role = (Role.READ, Role.AUDITOR)
+    honours = Limit.BOTH
 
     def run(self, session: Session) -> Answer:
         ledger = session.governor.ledger
@@ -125,6 +133,7 @@ class Checkpoint(Tool):
 class Evidence(Tool):
     """Write a signed bundle for an auditor. `attention` counts the erasures that failed or are overdue."""
 
+    role = Role.AUDITOR
     effect = "adds"
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$", description="Of its new folder.")
     start: str | None = Field(None, description="The first day, as YYYY-MM-DD in UTC.")

@@ -11,7 +11,7 @@ from ...governance import InvalidInputError
 from ...ledger.tlog.checkpoint import Checkpoint
 from ...ledger.tlog.note import to_base64
 from ...ledger.verify import faults
-from .auth import Reader
+from .auth import Verifier
 from .errors import error_response
 from .schemas import model_of
 from .work import TheGovernor
@@ -65,8 +65,8 @@ def consistency(
     response_model=Verification,
     responses={409: {"model": Damaged, "description": "The ledger has faults."}},
 )
-def verify(_: Reader, governor: TheGovernor) -> JSONResponse:
-    """Check the whole ledger against its own key. Needs the role `read`."""
+def verify(_: Verifier, governor: TheGovernor) -> JSONResponse:
+    """Check the whole ledger against its own key. Needs the role `read` or `auditor`."""
     found = governor.ledger.verify()
     report = {"ok": found.ok, **asdict(found)}
     return JSONResponse(report) if found.ok else error_response(409, "ledger_damaged", report)

@@ -1,4 +1,4 @@
-"""What is handed to the person: certificates and exports. Every route needs the role `admin`."""
+"""What is handed to the person: certificates and exports. Only an admin may have an export."""
 
 from datetime import date
 
@@ -9,7 +9,7 @@ from pydantic import Field
 from ...governance.config.deployment import configured_resolver
 from ...governance.requests.exports import RequestExport
 from ...governance.requests.model import RequestKind, RequestStatus
-from .auth import Admin
+from .auth import Admin, CertificateReader, Desk
 from .errors import documented
 from .inputs import AboutSubject
 from .requests import AboutRequest
@@ -39,16 +39,25 @@ async def fetch_export(actor: Admin, governor: TheGovernor, config: TheConfig, b
 
 
 @router.get("/v1/wrap/receipts/{certificate_id}/certificate", response_class=Response, responses=OR_A_PAGE)
-def certificate(_: Admin, governor: TheGovernor, config: TheConfig, certificate_id: str) -> HTMLResponse:
+def certificate(
+    caller: CertificateReader, governor: TheGovernor, config: TheConfig, certificate_id: str
+) -> HTMLResponse:
     """Return a receipt as a signed page for the person."""
+    caller.receipt(governor.receipt(certificate_id))
     return as_page(governor.certificate(certificate_id, issuer=config.issuer))
 
 
 @router.post("/v1/wrap/receipts/{certificate_id}/certificate", response_class=Response, responses=OR_A_PAGE)
 def named_certificate(
-    _: Admin, governor: TheGovernor, config: TheConfig, certificate_id: str, body: AboutSubject
+    caller: CertificateReader,
+    governor: TheGovernor,
+    config: TheConfig,
+    certificate_id: str,
+    body: AboutSubject,
 ) -> HTMLResponse:
     """The same, naming this id even after the watch has ended, if the receipt is for it."""
+    caller.require_subject(body.subject_id)
+    caller.receipt(governor.receipt(certificate_id, body.subject_id))
     return as_page(governor.certificate(certificate_id, body.subject_id, issuer=config.issuer))
 
 
@@ -56,7 +65,7 @@ def named_certificate(
     "/v1/wrap/certificates", response_class=Response, responses={200: {"content": {"application/zip": {}}}}
 )
 def certificates(
-    _: Admin,
+    _: Desk,
     governor: TheGovernor,
     config: TheConfig,
     status: RequestStatus | None = None,

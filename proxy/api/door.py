@@ -17,7 +17,7 @@ from fastapi.security.utils import get_authorization_scheme_param
 
 from ...adapters.http.json_limits import TooDeep, TooManyValues, require_modest_json
 from ...governance import Governor, InvalidInputError
-from ...governance.auth import FROM_ENVIRONMENT, Access, Role
+from ...governance.auth import FROM_ENVIRONMENT, Access, Grant, Role
 from ...governance.portable import OnLoop
 from ...ledger import QuietusError
 from ..asgi import Receive, Scope, Send, read_body, replay
@@ -26,6 +26,7 @@ from ..refusals import Refusal
 from ..settings import ServeSettings
 from ..threads import RequestThreads
 from . import memories
+from .auth import Need, reach_of
 from .errors import refused, unexpected
 from .inputs import Body, exact_json
 
@@ -39,7 +40,7 @@ _PLAIN_JSON = (b"application/json", b"application/json; charset=utf-8")
 @dataclass(frozen=True)
 class _Route:
     template: str
-    role: Role | None
+    need: Need | None
 
 
 class ApiDoor:
@@ -50,11 +51,11 @@ class ApiDoor:
         self._access: Access = api.state.access
         self._on_loop: Mapping[str, OnLoop] = api.state.on_loop
         self._routes: list[tuple[Any, _Route]] = [
-            (each, _Route(each.path_format or "", next(_roles(getattr(each, "dependant", None)), None)))
+            (each, _Route(each.path_format or "", next(_needs(getattr(each, "dependant", None)), None)))
             for each in routes_of(api)
         ]
         self._direct = {line: self._find(*line.split()) for line in _DIRECT}
-        self._checks: dict[tuple[str | None, str], asyncio.Task[str]] = {}
+        self._checks: dict[tuple[str | None, str], asyncio.Task[Grant]] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send, limits: ServeSettings) -> None:
         headers = dict(reversed(scope["headers"]))  # Of a repeated header, FastAPI reads the first.
@@ -62,11 +63,11 @@ class ApiDoor:
             return await self._api(scope, replay(b"", receive), send)
         line = f"{scope['method']} {scope['path']}"
         route = self._direct.get(line) or self._find(scope["method"], scope["path"])
-        if not (route and route.role):  # No route that is open to all takes a body.
+        if not (route and route.need):  # No route that is open to all takes a body.
             return await self._api(scope, replay(b"", receive), send)
         scope["quietus.route"], content_type = route.template, headers.get(b"content-type", b"").lower()
         try:
-            actor = await self._authorize(headers, route.role, f"{scope['method']} {route.template}")
+            grant = await self._authorize(headers, route.need, f"{scope['method']} {route.template}")
         except QuietusError as error:
             return await refused(error)(scope, receive, send)
         if (body := await read_body(receive, limits)) is None:
@@ -76,7 +77,7 @@ class ApiDoor:
             if b"json" in content_type:
                 await self._threads.parse(len(body), _require_modest, body)
             if line in _DIRECT and content_type in _PLAIN_JSON and not scope["query_string"]:
-                respond = await self._call_directly(line, actor, body) or respond
+                respond = await self._call_directly(line, grant, body) or respond
         except (QuietusError, Refusal) as error:
             respond = refused(error)
         except Exception as error:
@@ -90,7 +91,7 @@ class ApiDoor:
         )
         return next(found, None)
 
-    async def _authorize(self, headers: dict[bytes, bytes], role: Role, route: str) -> str | None:
+    async def _authorize(self, headers: dict[bytes, bytes], need: Need, route: str) -> Grant | None:
         if self._settings.no_auth:
             return None
         scheme, given = get_authorization_scheme_param(headers.get(b"authorization", b"").decode("latin-1"))
@@ -98,17 +99,17 @@ class ApiDoor:
         if token and self._access.is_from_environment(
             token
         ):  # It is not in the ledger, so this cannot block.
-            return FROM_ENVIRONMENT
+            return Grant(FROM_ENVIRONMENT, Role.ADMIN)
 
-        async def check() -> str:
+        async def check() -> Grant:
             del self._checks[token, route]  # Later requests get a later read, and see any revocation.
-            return await self._threads.run(self._access.authorize, token, role, route)
+            return await self._threads.run(self._access.admit, token, need.roles, route, need.honours)
 
         if (token, route) not in self._checks:
             self._checks[token, route] = asyncio.create_task(check())
         return await asyncio.shield(self._checks[token, route])
 
-    async def _call_directly(self, line: str, actor: str | None, body: bytes) -> Response | None:
+    async def _call_directly(self, line: str, grant: Grant | None, body: bytes) -> Response | None:
         """Return the route's response, or None if FastAPI must say what is wrong with the body."""
         model, function = _DIRECT[line]
         fields = None
@@ -117,7 +118,7 @@ class ApiDoor:
         if fields is None:
             return None
         self._governor.store_set.adopt_loop()
-        return await function(actor, self._governor, self._on_loop, fields)
+        return await function(reach_of(self._api.state, grant, line), self._governor, self._on_loop, fields)
 
 
 def routes_of(app: FastAPI) -> list[Any]:
@@ -126,11 +127,11 @@ def routes_of(app: FastAPI) -> list[Any]:
     return [route for route in flattened if getattr(route, "methods", None)]
 
 
-def _roles(dependant: Dependant | None) -> Iterator[Role]:
+def _needs(dependant: Dependant | None) -> Iterator[Need]:
     for each in dependant.dependencies if dependant else ():
-        if role := getattr(each.call, "role", None):
-            yield role
-        yield from _roles(each)
+        if need := getattr(each.call, "need", None):
+            yield need
+        yield from _needs(each)
 
 
 def _require_modest(body: bytes) -> None:

@@ -9,10 +9,11 @@ from pydantic import BaseModel, Field
 
 from ...governance import Governor, Preview, Receipt, Verdict
 from ...governance.erasure.idempotency import ReceiptSupersededError, once
+from ...governance.reach import Reach
 from ...governance.subjects import MAX_ALIASES, alias_texts, in_scope, subject_text
 from ...governance.validation import DEFAULT_TIMEOUT, MAX_TIMEOUT
 from . import receipts
-from .auth import Admin
+from .auth import Admin, AdminByPrefix
 from .errors import documented, error_response
 from .inputs import (
     SUBJECT_IN_PATH,
@@ -111,16 +112,18 @@ _FORGET: dict[str, Any] = {
 
 @router.post("/v1/wrap/forget", **_FORGET)
 async def forget(
-    actor: Admin, governor: TheGovernor, query: _ForgetQuery, body: Forget, key: _Key = None
+    caller: AdminByPrefix, governor: TheGovernor, query: _ForgetQuery, body: Forget, key: _Key = None
 ) -> JSONResponse:
     """Erase a person or a scope from every store, and read them back. Needs the role `admin`."""
     subject = subject_text(body.subject_id)
-    return await to_its_end(governor, actor, partial(_forget, governor, subject, merged(body, query), key))
+    return await to_its_end(
+        governor, caller.name, partial(_forget, caller, governor, subject, merged(body, query), key)
+    )
 
 
 @router.post(f"/v1/wrap/forget/{SUBJECT_IN_PATH}", **_FORGET)
 async def forget_by_path(
-    actor: Admin,
+    caller: AdminByPrefix,
     governor: TheGovernor,
     subject: SubjectInPath,
     query: _ForgetQuery,
@@ -129,22 +132,26 @@ async def forget_by_path(
 ) -> JSONResponse:
     """The same, with the id in the path, where access logs may keep it."""
     options = merged(body or ForgetOptions(), query)
-    return await to_its_end(governor, actor, partial(_forget, governor, subject, options, key))
+    return await to_its_end(governor, caller.name, partial(_forget, caller, governor, subject, options, key))
 
 
 @router.post("/v1/wrap/recheck", **_RECHECK)
 async def recheck(
-    actor: Admin, governor: TheGovernor, body: Recheck, timeout: _Timeout = None, scope: str | None = None
+    caller: AdminByPrefix,
+    governor: TheGovernor,
+    body: Recheck,
+    timeout: _Timeout = None,
+    scope: str | None = None,
 ) -> JSONResponse:
     """Look again, under a receipt that follows the last. Needs the role `admin`."""
     return await _recheck(
-        actor, governor, body.subject_id, merged(body, {"timeout": timeout, "scope": scope})
+        caller, governor, body.subject_id, merged(body, {"timeout": timeout, "scope": scope})
     )
 
 
 @router.post(f"/v1/wrap/recheck/{SUBJECT_IN_PATH}", **_RECHECK)
 async def recheck_by_path(
-    actor: Admin,
+    caller: AdminByPrefix,
     governor: TheGovernor,
     subject: SubjectInPath,
     body: ScopedOptions | None = None,
@@ -153,7 +160,7 @@ async def recheck_by_path(
 ) -> JSONResponse:
     """The same, with the id in the path."""
     return await _recheck(
-        actor, governor, subject, merged(body or ScopedOptions(), {"timeout": timeout, "scope": scope})
+        caller, governor, subject, merged(body or ScopedOptions(), {"timeout": timeout, "scope": scope})
     )
 
 
@@ -182,7 +189,12 @@ async def readmit_by_path(
     )
 
 
-def _forget(governor: Governor, subject: str, asked: ForgetOptions, key: str | None) -> JSONResponse:
+def _forget(
+    caller: Reach, governor: Governor, subject: str, asked: ForgetOptions, key: str | None
+) -> JSONResponse:
+    caller.require_unlimited(derived=asked.derived)
+    caller.require_person(subject, asked.aliases, asked.scope)
+    caller.require_own_rows()
     subject = subject_text(in_scope(subject, asked.scope))
     options = asked.model_dump(exclude={"subject_id", "dry_run", "derived", "scope"})
     if asked.derived:
@@ -204,13 +216,17 @@ def _forget(governor: Governor, subject: str, asked: ForgetOptions, key: str | N
 
 
 async def _recheck(
-    actor: str | None, governor: Governor, subject: str | int, asked: ScopedOptions
+    caller: Reach, governor: Governor, subject: str | int, asked: ScopedOptions
 ) -> JSONResponse:
-    return by_verdict(
-        await to_its_end(
-            governor, actor, partial(governor.recheck, subject, scope=asked.scope, timeout=asked.timeout)
-        )
-    )
+    def look() -> Receipt:
+        caller.require_person(subject, scope=asked.scope)
+        caller.require_own_rows()
+        for earlier in governor.receipts(subject) if caller.has_prefix else ():
+            caller.receipt(earlier)  # A recheck is for all the ids, and the derived data, of what it follows.
+            caller.require_unlimited(derived=earlier.derived and earlier.derived.requested)
+        return governor.recheck(subject, scope=asked.scope, timeout=asked.timeout)
+
+    return by_verdict(await to_its_end(governor, caller.name, look))
 
 
 def by_verdict(receipt: Receipt, headers: dict[str, str] | None = None) -> JSONResponse:

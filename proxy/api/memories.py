@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from ...governance import portable, provenance
 from ...governance.history.citation import Citations
-from .auth import Admin, Reader, Writer
+from .auth import Admin, ReaderWithin, WriterWithin
 from .errors import documented
 from .inputs import AboutSubject, Body
 from .work import TheGovernor
@@ -62,9 +62,11 @@ StoresOnLoop = Annotated[Mapping[str, portable.OnLoop], Depends(_on_loop)]
 @router.post(
     "/v1/wrap/add", response_model=Upstream, responses=documented({409: "A forgotten or restricted subject."})
 )
-async def add(actor: Writer, governor: TheGovernor, on_loop: StoresOnLoop, body: Addition) -> Response:
+async def add(caller: WriterWithin, governor: TheGovernor, on_loop: StoresOnLoop, body: Addition) -> Response:
     """Record a write, then send it to the store. Needs the role `write`."""
-    store = governor.store_set.choose(body.store)
+    store, actor = caller.store(body.store), caller.name
+    caller.require_subject(body.subject_id)
+    caller.require_unlimited(derives_from=body.derives_from)
     with provenance(**body.model_dump(exclude={"text", *InStore.model_fields})):
         if direct := on_loop.get(store.name):
             return _upstream(await direct.add(body.text, body.subject_id, actor))
@@ -73,10 +75,12 @@ async def add(actor: Writer, governor: TheGovernor, on_loop: StoresOnLoop, body:
 
 
 @router.post("/v1/wrap/search", response_model=Upstream, responses=documented({409: "Restricted data."}))
-async def search(actor: Reader, governor: TheGovernor, on_loop: StoresOnLoop, body: Search) -> Response:
+async def search(
+    caller: ReaderWithin, governor: TheGovernor, on_loop: StoresOnLoop, body: Search
+) -> Response:
     """Search one subject's memories. Needs the role `read`."""
-    stores = governor.store_set
-    store = stores.choose(body.store)
+    stores, store, actor = governor.store_set, caller.store(body.store), caller.name
+    caller.require_subject(body.subject_id)
     if direct := on_loop.get(store.name):
         return _upstream(await direct.search(stores, body.query, body.subject_id, actor))
     search = partial(portable.search_for_use, stores, store, body.query, body.subject_id, actor)

@@ -7,12 +7,14 @@ from fastapi import APIRouter, Depends, Query
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
+from ...governance import Governor
 from ...governance import Receipt as SignedReceipt
 from ...governance.attention.concerns import Concern
 from ...governance.attention.vendor_request import VendorRequest
+from ...governance.reach import Reach
 from ...governance.receipts.filing import Selection
 from ...governance.receipts.receipt import ReceiptDocument
-from .auth import Admin, Reader
+from .auth import Admin, Auditor, ReceiptReader
 from .inputs import AboutSubjectOrScope, Body, Subject
 from .work import TheGovernor
 
@@ -44,37 +46,43 @@ def data_found_header(receipt: SignedReceipt) -> dict[str, str]:
 
 
 @router.get("/v1/wrap/receipts/{certificate_id}", response_model=Receipt)
-def receipt(_: Reader, governor: TheGovernor, certificate_id: str) -> JSONResponse:
-    """One receipt, whatever its verdict. Needs the role `read`."""
-    found = governor.receipt(certificate_id)
+def receipt(caller: ReceiptReader, governor: TheGovernor, certificate_id: str) -> JSONResponse:
+    """One receipt, whatever its verdict. Needs the role `read`, `desk` or `auditor`."""
+    found = caller.receipt(governor.receipt(certificate_id))
     return JSONResponse(found.to_dict(), headers=data_found_header(found))
 
 
 @router.get("/v1/wrap/receipts", response_model=list[Receipt])
 def receipts_by_query(
-    _: Reader,
+    caller: ReceiptReader,
     governor: TheGovernor,
     subject_id: Annotated[str, Query()],
     page: _Page,
     scope: str | None = None,
 ) -> JSONResponse:
-    """One subject's receipts, oldest first. Needs the role `read`."""
-    return JSONResponse(
-        [each.to_dict() for each in governor.receipts(subject_id, scope=scope, **asdict(page))]
-    )
+    """One subject's receipts, oldest first. Needs the role `read`, `desk` or `auditor`."""
+    return _of_subject(caller, governor, subject_id, scope, page)
 
 
 @router.post("/v1/wrap/receipts", response_model=list[Receipt])
-def receipts(_: Reader, governor: TheGovernor, body: AboutSubjectOrScope, page: _Page) -> JSONResponse:
+def receipts(
+    caller: ReceiptReader, governor: TheGovernor, body: AboutSubjectOrScope, page: _Page
+) -> JSONResponse:
     """The same, with the id kept out of access logs."""
-    return JSONResponse(
-        [each.to_dict() for each in governor.receipts(body.subject_id, scope=body.scope, **asdict(page))]
-    )
+    return _of_subject(caller, governor, body.subject_id, body.scope, page)
+
+
+def _of_subject(
+    caller: Reach, governor: Governor, subject: str | int, scope: str | None, page: Selection
+) -> JSONResponse:
+    caller.require_subject(subject, scope)
+    found = governor.receipts(subject, scope=scope, **asdict(page))
+    return JSONResponse([each.to_dict() for each in found if caller.sees_receipt(each)])
 
 
 @router.get("/v1/wrap/all-receipts", response_model=list[Receipt])
-def all_receipts(_: Admin, governor: TheGovernor, page: _Page) -> JSONResponse:
-    """Everyone's receipts, oldest first. They name people, so this needs the role `admin`."""
+def all_receipts(_: Auditor, governor: TheGovernor, page: _Page) -> JSONResponse:
+    """Everyone's receipts, oldest first. They name people, so this needs the role `auditor`."""
     return JSONResponse([each.to_dict() for each in governor.receipts(**asdict(page))])
 
 

@@ -1,4 +1,4 @@
-"""Importing lists of requests, and maps of emails. Every route needs the role `admin`."""
+"""Importing lists of requests, and maps of emails. The role `desk` may import, but keeps no mapping."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,7 @@ from ...governance.requests.intake.mapping import ListMapping
 from ...governance.requests.intake.maps import map_resolver
 from ...governance.requests.intake.report import Reading
 from ...governance.requests.intake.tables import ListError
-from .auth import Admin
+from .auth import Admin, Desk, Importer
 from .errors import Error, documented
 from .work import TheGovernor, to_its_end
 
@@ -70,7 +70,7 @@ _takes_file = partial(
 
 @_takes_file("/v1/wrap/requests/import", response_model=Imported)
 async def import_requests(
-    actor: Admin,
+    caller: Importer,
     governor: TheGovernor,
     http: fastapi.Request,
     options: Options,
@@ -81,6 +81,8 @@ async def import_requests(
     Either every row is taken, or none is and `rows` names the bad ones. `reading` says how each column was
     read. Imported requests wait until someone runs them.
     """
+    if keep_mapping is not None and not caller.is_admin:
+        caller.refuse("keep_mapping needs the role admin")
     data, name = await http.body(), None if keep_mapping is None else mapping_name(keep_mapping)
 
     def work() -> Imported:
@@ -91,14 +93,14 @@ async def import_requests(
         return imported
 
     try:
-        return await to_its_end(governor, actor, work)
+        return await to_its_end(governor, caller.name, work)
     except ListError as error:
         return _refused(error)
 
 
 @_takes_file("/v1/wrap/requests/import/preview")
 async def preview_requests(
-    actor: Admin, governor: TheGovernor, http: fastapi.Request, options: Options
+    actor: Desk, governor: TheGovernor, http: fastapi.Request, options: Options
 ) -> Reading:
     """Say how a list would be read, and import nothing. It can be imported if `problems` is empty."""
     data = await http.body()
@@ -132,7 +134,7 @@ async def match_emails(
 
 
 @router.get("/v1/wrap/list-mappings")
-async def list_mappings(actor: Admin, governor: TheGovernor) -> dict[str, ListMapping]:
+async def list_mappings(actor: Desk, governor: TheGovernor) -> dict[str, ListMapping]:
     """Return the kept mappings, by name."""
     return await to_its_end(governor, actor, KeptMappings(governor.ledger).all)
 

@@ -1,4 +1,4 @@
-"""The request desk. A request names a person, so every route needs the role `admin`."""
+"""The request desk. The role `desk` submits and follows requests. To decide or run one needs `admin`."""
 
 from collections.abc import Callable
 from datetime import date
@@ -18,7 +18,7 @@ from ...governance.requests.intake.dates import read_date
 from ...governance.requests.model import PastStep, Request, RequestKind, RequestStatus, either
 from ...governance.subjects import MAX_ALIASES
 from . import receipts
-from .auth import Admin
+from .auth import Admin, DeskByPrefix
 from .erasure import RecheckOptions
 from .errors import documented
 from .inputs import Body, Subject, end_of_path
@@ -104,20 +104,23 @@ class RequestAnswer(BaseModel):
 
 
 @router.post("/v1/wrap/requests")
-async def submit_request(actor: Admin, governor: TheGovernor, body: Submission) -> RequestState:
+async def submit_request(caller: DeskByPrefix, governor: TheGovernor, body: Submission) -> RequestState:
     """Submit a request.
 
-    The schedule runs an erasure, a scope's too, and a restriction. Submitting a request again returns its
-    current state.
+    The schedule runs an admin's erasure, a scope's too, and restriction. What the role `desk` or a token
+    with a prefix submits waits until an admin runs it. Submitting a request again returns its current state.
     """
-    return await _state(
-        governor, actor, partial(governor.requests.submit, **body.model_dump(), scheduled=True)
-    )
+
+    def submit() -> Request:
+        caller.require_submission(body.subject_id, body.kind, body.scope, body.email)
+        return caller.request(governor.requests.submit(**body.model_dump(), scheduled=caller.may_schedule))
+
+    return await _state(governor, caller.name, submit)
 
 
 @router.get("/v1/wrap/requests")
 def list_requests(
-    _: Admin,
+    caller: DeskByPrefix,
     governor: TheGovernor,
     response: Response,
     status: RequestStatus | None = None,
@@ -132,26 +135,28 @@ def list_requests(
     desk, days = governor.requests, {"received_from": received_from, "received_to": received_to}
     wanted: dict[str, Any] = {"status": status, "kind": kind, "overdue": overdue, **days}
     if limit is not None:
-        response.headers["quietus-total"] = str(desk.count(**wanted))
-    chosen = desk.list(**wanted, offset=offset, limit=limit)
+        response.headers["quietus-total"] = str(caller.count_requests(desk, **wanted))
+    chosen = caller.requests(desk, offset, limit, **wanted)
     return [RequestState.model_validate(each.to_dict()) for each in chosen]
 
 
 @router.get("/v1/wrap/requests/{reference:any_text}")
 async def poll_request(
-    actor: Admin,
+    caller: DeskByPrefix,
     governor: TheGovernor,
     http: fastapi.Request,
     reference: Annotated[str, Path(description="Percent-encoded UTF-8.")],
 ) -> RequestState:
     """Return one request's current state."""
-    return await _state(governor, actor, partial(governor.requests.get, end_of_path(http)))
+    return await _state(
+        governor, caller.name, lambda: caller.request(governor.requests.get(end_of_path(http)))
+    )
 
 
 @router.post("/v1/wrap/requests/status")
-async def request_status(actor: Admin, governor: TheGovernor, body: AboutRequest) -> RequestState:
+async def request_status(caller: DeskByPrefix, governor: TheGovernor, body: AboutRequest) -> RequestState:
     """Return one request's current state, with the reference in the body so that access logs omit it."""
-    return await _state(governor, actor, partial(governor.requests.get, body.reference))
+    return await _state(governor, caller.name, lambda: caller.request(governor.requests.get(body.reference)))
 
 
 @router.post("/v1/wrap/requests/run", response_model=list[RequestAnswer])
@@ -214,15 +219,15 @@ async def correct_request(actor: Admin, governor: TheGovernor, body: Correction)
 
 
 @router.post("/v1/wrap/requests/history")
-def request_history(_: Admin, governor: TheGovernor, body: AboutRequest) -> list[PastStep]:
+def request_history(caller: DeskByPrefix, governor: TheGovernor, body: AboutRequest) -> list[PastStep]:
     """Return what was done to a request, oldest first."""
-    return governor.requests.history(body.reference)
+    return governor.requests.history(caller.request(governor.requests.get(body.reference)).reference)
 
 
 @router.post("/v1/wrap/requests/search")
-def search_requests(_: Admin, governor: TheGovernor, body: Search) -> list[RequestState]:
+def search_requests(caller: DeskByPrefix, governor: TheGovernor, body: Search) -> list[RequestState]:
     """Find requests. The text is in the body, so that access logs omit it."""
-    found = governor.requests.list(search=body.text, offset=body.offset, limit=body.limit)
+    found = caller.requests(governor.requests, body.offset, body.limit, search=body.text)
     return [RequestState.model_validate(each.to_dict()) for each in found]
 
 

@@ -1,4 +1,4 @@
-"""The remedies for a store that keeps receipts from being verified. Every route needs the role `admin`."""
+"""The remedies for a store that keeps receipts from being verified. Each needs the role `admin`."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from ...governance.scrub.procedure import ScrubReport
 from ...governance.sealing.procedure import SealReport
 from ...governance.stores.roster import Instance
-from .auth import Admin
+from .auth import Admin, Auditor
 from .erasure import RecheckOptions
 from .inputs import Body
 from .work import TheGovernor, to_its_end
@@ -39,8 +39,8 @@ class StoreCheck(BaseModel):
 
 
 @router.get("/v1/wrap/stores")
-def list_stores(_: Admin, governor: TheGovernor) -> list[Instance]:
-    """List the instances that the ledger knows."""
+def list_stores(_: Auditor, governor: TheGovernor) -> list[Instance]:
+    """List the instances that the ledger knows. An auditor may too."""
     return governor.instances()
 
 

@@ -11,7 +11,7 @@ from ...governance.history.queries import AsOf, Axis, Provenance
 from ...governance.history.timeline import Event
 from ...governance.requests.reads_report import ReadsReport
 from ...governance.subjects import MAX_ALIASES
-from .auth import Admin
+from .auth import Admin, AdminByPrefix
 from .erasure import RecheckOptions
 from .errors import documented
 from .inputs import AboutSubject, AboutSubjectOrScope, Body, Subject
@@ -46,14 +46,16 @@ class Moment(AboutSubject):
 
 
 @router.post("/v1/wrap/export", response_model=ExportDocument, responses=OR_A_PAGE)
-async def export(actor: Admin, governor: TheGovernor, config: TheConfig, body: Access) -> Response:
+async def export(caller: AdminByPrefix, governor: TheGovernor, config: TheConfig, body: Access) -> Response:
     """Return what each store holds on a person, with its history. `complete` is false if a read failed."""
 
     def read() -> Response:
+        caller.require_person(body.subject_id, body.aliases)
+        caller.require_own_rows()
         made = governor.export(**body.model_dump(exclude={"format"}))
         return as_page(made.to_html(issuer=config.issuer)) if body.format == "page" else exported(made)
 
-    return await to_its_end(governor, actor, read)
+    return await to_its_end(governor, caller.name, read)
 
 
 @router.post("/v1/wrap/timeline")

@@ -6,9 +6,9 @@ from http import HTTPStatus
 from fastapi import Response
 from fastapi.responses import RedirectResponse
 
-from ...governance.auth import ForbiddenError, Role, UnauthenticatedError
+from ...governance.auth import ForbiddenError, UnauthenticatedError
 from ...ledger import LedgerUnavailableError
-from .pages import Pages, Visit, redirect
+from .pages import FIRST_PAGES, Pages, Visit, redirect
 from .session import ROOT
 
 _OWN_PAGE = re.compile(rf"{ROOT}(/[a-z-]+(\.[a-z]+)?)*(\?[!-~]*)?")
@@ -25,11 +25,13 @@ def sign_in_form(visit: Visit) -> Response:
 def sign_in(visit: Visit) -> Response:
     token = visit.text("token").strip()
     try:
-        visit.request.app.state.access.authorize(token, Role.ADMIN, f"POST {ROOT}/sign-in")
+        visit.request.app.state.access.authorize(token, tuple(FIRST_PAGES), f"POST {ROOT}/sign-in")
     except UnauthenticatedError:
-        raise UnauthenticatedError("that token is not known, or has been revoked") from None
+        raise UnauthenticatedError("that token is not known, has expired, or has been revoked") from None
     except ForbiddenError:
-        raise ForbiddenError("that token is not an admin token") from None
+        raise ForbiddenError(
+            "the console needs the role admin, desk, holds or auditor, and no limit by store or by prefix"
+        ) from None
     wanted = visit.text("next") if _OWN_PAGE.fullmatch(visit.text("next")) else ROOT
     visit.session.begin(response := RedirectResponse(wanted, HTTPStatus.SEE_OTHER), token)
     return response

@@ -22,7 +22,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
 from ...governance import Governor, InvalidInputError
-from ...governance.auth import ForbiddenError, Role, UnauthenticatedError
+from ...governance.auth import ForbiddenError, Needed, Role, UnauthenticatedError
 from ...governance.config.model import Config
 from ...governance.receipts import coverage
 from ...governance.receipts.features import wordings
@@ -42,6 +42,19 @@ _MOST_FIELDS = 250_000
 """A review has two for each hit. The body's size is limited too."""
 _NO_DRAFT = ("reference", "subject_id", "aliases", "memory_id", "store")
 _NEVER_HANDED_ON = ("csrf", "token")
+FIRST_PAGES = {Role.ADMIN: "", Role.DESK: "/requests", Role.HOLDS: "/holds", Role.AUDITOR: "/receipts"}
+"""The roles that may sign in, and where each begins. No page honours a limit by store or by prefix."""
+_OPEN_TO: dict[str, Needed] = {
+    **dict.fromkeys(["GET /requests", "GET /request", "GET /request/new", "POST /request/new"], Role.DESK),
+    "GET /certificates.zip": Role.DESK,
+    **dict.fromkeys(
+        ["GET /receipt", "GET /certificate.json", "GET /certificate.html"], (Role.DESK, Role.AUDITOR)
+    ),
+    **dict.fromkeys(["GET /receipts", "GET /ledger", "POST /ledger/check"], Role.AUDITOR),
+    "GET /holds": (Role.HOLDS, Role.AUDITOR),
+    **dict.fromkeys(["POST /holds", "POST /holds/release"], Role.HOLDS),
+}
+"""Every other page and form is for admins alone."""
 _HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; "
     "base-uri 'none'; frame-ancestors 'none'",
@@ -96,6 +109,7 @@ class Visit:
     handed_on: Mapping[str, Any] = field(default_factory=dict)
     """Only what the console itself sealed into the link, which no other site can forge."""
     actor: str | None = None
+    role: Role = Role.ADMIN
     admitted: bool = False
     problem: Problem | None = None
 
@@ -103,6 +117,10 @@ class Visit:
     def config(self) -> Config:
         config: Config = self.request.app.state.settings.config
         return config
+
+    def may(self, method: str, path: str) -> bool:
+        """Return whether the visitor's role opens this page, or sends this form."""
+        return self.role.covers(_OPEN_TO.get(f"{method} {path}", Role.ADMIN))
 
     def link(self, path: str = "", /, **values: Any) -> str:
         """Return a page's URL, with values that the URL does not show. A `notice` is shown at its top."""
@@ -189,7 +207,7 @@ class Pages:
                 state |= opened_state(governor.ledger, session.draft, state["draft"] + session.csrf)
             fields = {} if method == "POST" else {**request.query_params, **state}
             visit = Visit(request, governor, session, fields, state)
-            response = await run_in_threadpool(self._check_access, visit, f"{method} {ROOT}{path}")
+            response = await run_in_threadpool(self._check_access, visit, method, path)
             async with AsyncExitStack() as uploads:
                 if not response and method == "POST":  # No form is read until its sender is known.
                     visit.fields = await uploads.enter_async_context(request.form(max_fields=_MOST_FIELDS))
@@ -216,13 +234,19 @@ class Pages:
                 return go(form, **{**typed, "problem": visit.problem})
         return _refusal(visit)
 
-    def _check_access(self, visit: Visit, route: str) -> Response | None:
-        state = visit.request.app.state
+    def _check_access(self, visit: Visit, method: str, path: str) -> Response | None:
+        state, route = visit.request.app.state, f"{method} {ROOT}{path}"
         try:
             if not self._public and not state.settings.no_auth:
                 if not (token := visit.session.token):
                     return _to_sign_in(visit)
-                visit.actor = state.access.authorize(token, Role.ADMIN, route)
+                grant = state.access.admit(token, tuple(FIRST_PAGES), route)
+                visit.actor, visit.role, visit.admitted = grant.name, grant.role, True
+                if not visit.may(method, path):
+                    if not path:
+                        return redirect(FIRST_PAGES[grant.role])
+                    state.access.note_refusal(grant, route)
+                    raise ForbiddenError(f"your token's role, {grant.role}, does not allow this")
             visit.admitted = not self._public
         except UnauthenticatedError:
             response = _to_sign_in(visit)

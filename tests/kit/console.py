@@ -98,7 +98,7 @@ def signed_in(page, governor, folder, **settings):
         officer = Officer(page, url, folder)
         officer.governor, officer.token = governor, Access(governor.ledger).create("dpo", Role.ADMIN)
         officer.open()
-        officer.fill("Admin token", officer.token)
+        officer.fill("Token", officer.token)
         officer.press("Sign in")
         yield officer
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from ....governance.correction import FoundMemory
 from ....governance.correction.chosen import MAX_CHOSEN
 from .. import receipts
-from ..auth import Admin
+from ..auth import Admin, AdminWithin
 from ..erasure import RecheckOptions, by_verdict
 from ..errors import Error, documented
 from ..inputs import AboutSubject
@@ -60,10 +60,16 @@ async def correct(actor: Admin, governor: TheGovernor, body: Correct) -> JSONRes
 
 
 @router.post("/v1/wrap/find-memories")
-async def find_memories(actor: Admin, governor: TheGovernor, body: FindMemories) -> FoundMemories:
+async def find_memories(caller: AdminWithin, governor: TheGovernor, body: FindMemories) -> FoundMemories:
     """List or search a person's memories, restricted ones too, to choose some to correct or erase."""
-    found = await to_its_end(governor, actor, partial(governor.find_memories, **body.model_dump()))
-    return FoundMemories(memories=found)
+
+    def find() -> list[FoundMemory]:
+        store = caller.stores(body.store)
+        caller.require_person(body.subject_id)
+        caller.require_own_rows()
+        return governor.find_memories(**body.model_dump(exclude={"store"}), store=store)
+
+    return FoundMemories(memories=await to_its_end(governor, caller.name, find))
 
 
 @router.post(

@@ -191,10 +191,10 @@ def test_signing_out_ends_the_session_and_a_link_survives_signing_in(officer):
         copy = {**old, "quietus_session": spelling(old["quietus_session"])}
         assert httpx.get(f"{officer.url}{ROOT}/holds", cookies=copy).status_code == 303
     officer.open("/receipts?verdict=unknown")
-    officer.fill("Admin token", "wrong")
+    officer.fill("Token", "wrong")
     officer.press("Sign in")
     officer.see("sign-in-refused", "not known")
-    officer.fill("Admin token", officer.token)
+    officer.fill("Token", officer.token)
     officer.press("Sign in")
     assert officer.page.url == f"{officer.url}{ROOT}/receipts?verdict=unknown"
 
@@ -202,6 +202,6 @@ def test_signing_out_ends_the_session_and_a_link_survives_signing_in(officer):
 def test_a_link_from_another_site_works_while_signed_in(officer):
     officer.page.goto(f"data:text/html,<a href='{officer.url}{ROOT}/holds'>Holds</a>")
     officer.follow("Holds")
-    officer.fill("Admin token", officer.token)
+    officer.fill("Token", officer.token)
     officer.press("Sign in")
     assert officer.page.url == f"{officer.url}{ROOT}/holds"
