@@ -158,7 +158,7 @@ FINDINGS = {
     "memory": ("limited", "Genuine, but only about some data", "not the erasure of a person"),
     "scope": ("limited", "Genuine: one group of records was erased", "run_id=s1"),
     "correction": ("good", "Genuine: one memory was corrected", "not the erasure of a person"),
-    "review": ("limited", "Genuine: other people's records were reviewed, with reservations", "still there"),
+    "review": ("limited", "Genuine: other people's records were reviewed, with reservations", "mem0”: none found but any that the reviewer kept"),
     "aliases": ("limited", f"{ERASED}, with reservations", "1 of its 2 ids"),
     "derived": ("limited", f"{ERASED}, with reservations", "may remain: 1"),
     "nobody page": ("limited", f"{ERASED}, with reservations", "names nobody"),

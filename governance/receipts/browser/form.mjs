@@ -29,7 +29,7 @@ function report(genuine) {
       "“Genuine” means that it was signed by the holder of the key that you gave, and has not changed since.",
     ),
     element("dl", ...facts(genuine).flatMap(fact)),
-    element("h3", "The systems, after the work was done"),
+    element("h3", "What the search of each system found, on that date"),
     list(systems(genuine, vocabulary)),
     element("h3", "What was not checked"),
     list(notCovered(genuine, vocabulary)),

@@ -102,7 +102,7 @@ function headline({ receipt, page, probe }) {
     ];
   }
   if (scope) {
-    const meaning = `All that was filed under one value of “${scope.field}” was deleted, and a search found none of it.`;
+    const meaning = `All that was filed under one label, such as a session or an agent, was deleted, and a search found none of it.`;
     return ["limited", "Genuine: one group of records was erased", `${meaning} ${NOT_A_PERSON}`];
   }
   const meaning =
@@ -127,6 +127,8 @@ function reservations({ receipt, ids, page }) {
       `Records that the reviewer kept, and that are still there: ${review.kept}. Ask the organisation why.`,
     review?.relies_on?.length > 0 &&
       "It relies on earlier reviews. What those kept is counted on their own certificates.",
+    receipt.not_covered.includes("rows_under_actor_id") &&
+      "Other users' records that name this id as their speaker were seen, and none was erased.",
     sealing?.key === "held" && "The key to this person's encrypted words has not been destroyed.",
   ].filter(Boolean);
 }
@@ -155,7 +157,12 @@ export function facts({ receipt, ids, page }) {
 
 /** Returns a line for each store. `vocabulary` has the certificate's own words for a receipt's names. */
 export function systems({ receipt }, vocabulary) {
-  const results = { verified: "none found", unknown: "not confirmed", still_present: "still present" };
+  const none = receipt.review
+    ? "none found but any that the reviewer kept"
+    : receipt.correction
+      ? "none of the earlier wording found"
+      : "none found";
+  const results = { verified: none, unknown: "not confirmed", still_present: "still present" };
   return receipt.stores.map(({ name, verdict, copies }) => {
     const reasons = copies.map((copy) => wordsFor(vocabulary.reasons, copy.reason?.split(":")[0]));
     return [`“${name}”: ${results[verdict]}.`, ...new Set(reasons.filter(Boolean))].join(" ");
