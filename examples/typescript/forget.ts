@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { MemoryClient } from "mem0ai";
-import { type Receipt, verifyReceipt } from "./verify.js";
+import { NotVerifiedError, Quietus, verifyReceipt } from "quietus";
 
 function setting(name: string): string {
   const value = process.env[name];
@@ -15,17 +15,12 @@ const subject = `example-${randomUUID()}`;
 const memory = new MemoryClient({ apiKey: setting("MEM0_API_KEY"), host: sidecar });
 await memory.add([{ role: "user", content: "I live in Berlin." }], { userId: subject });
 
-const response = await fetch(`${sidecar}/v1/wrap/forget`, {
-  method: "POST",
-  headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
-  body: JSON.stringify({ subject_id: subject, requested_by: "dpo" }),
+const quietus = new Quietus({ url: sidecar, token });
+const receipt = await quietus.forget({ subject_id: subject, requested_by: "dpo" }).catch((error: unknown) => {
+  if (error instanceof NotVerifiedError) return error.receipt; // It is signed too, and says what remains.
+  throw error;
 });
-if (!response.ok && response.status !== 409) throw new Error(await response.text());
-
-// A receipt that is not verified comes as a 409, and is signed too.
-const answer: unknown = await response.json();
-const receipt = response.ok ? (answer as Receipt) : (answer as { detail: Receipt }).detail;
-verifyReceipt(receipt, key, subject);
+await verifyReceipt(receipt, key, { subjectId: subject });
 
 console.log(JSON.stringify(receipt, null, 2));
 console.error(`The receipt is genuine, and says: ${receipt.verdict}`);

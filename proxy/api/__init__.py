@@ -7,6 +7,7 @@
 - `door`: what happens before FastAPI sees a request.
 - `auth`, `inputs`, `errors`: checking a caller, parsing a request, and reporting a refusal.
 - `schemas`: response models that are derived from governance's types.
+- `openapi`: the parts of the OpenAPI document that FastAPI cannot read off the routes.
 - `work`: running the governor's blocking work.
 """
 
@@ -35,6 +36,7 @@ from . import (
     subjects,
 )
 from .inputs import require_exact_input
+from .openapi import complete_document
 from .platforms import fides
 from .rights import answers, corrections, inferred, mentions, reads, restrictions
 
@@ -88,4 +90,5 @@ def build_api(governor: Governor, settings: ServeSettings) -> FastAPI:
     api.state.on_loop = {}
     for topic in _TOPICS:
         api.include_router(topic.router)
+    complete_document(api)
     return api

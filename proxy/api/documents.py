@@ -12,8 +12,9 @@ from ...governance.requests.model import RequestKind, RequestStatus
 from .auth import Admin, CertificateReader, Desk
 from .errors import documented
 from .inputs import AboutSubject
+from .openapi.exports import ExportDocument, ReadsReport
 from .requests import AboutRequest
-from .subjects import OR_A_PAGE, ExportDocument, ExportOptions, as_page, exported
+from .subjects import OR_A_PAGE, ExportOptions, as_page, exported
 from .work import TheConfig, TheGovernor, to_its_end
 
 router = APIRouter(tags=["requests"], responses=documented({409: "The request does not allow that."}))
@@ -24,9 +25,9 @@ class Fetch(AboutRequest, ExportOptions):
     expected: str | None = Field(None, description="The header `quietus-confirmation` of a dry run.")
 
 
-@router.post("/v1/wrap/requests/export", response_model=ExportDocument, responses=OR_A_PAGE)
+@router.post("/v1/wrap/requests/export", response_model=ExportDocument | ReadsReport, responses=OR_A_PAGE)
 async def fetch_export(actor: Admin, governor: TheGovernor, config: TheConfig, body: Fetch) -> Response:
-    """Return an access request's export, and close the request. Asking again makes a new export."""
+    """Return an access request's export or a reads request's report, and close the request."""
 
     def fetch() -> Response:
         asked = RequestExport(governor.store_set, body.reference, configured_resolver(config), body.timeout)

@@ -22,12 +22,40 @@ router = APIRouter(tags=["receipts"])
 _Page = Annotated[Selection, Depends()]
 
 
+class CorrectionBlock(BaseModel):
+    memory: str = Field(description="The memory's keyed reference.")
+    write: int | None = Field(description="The log's entry for the new text, if one was sent.")
+    new_text_found: bool | None
+
+
+class ScopeBlock(BaseModel):
+    field: str = Field(description="The field whose value the receipt is about, such as `run_id`.")
+    people: int
+
+
+class ReviewBlock(BaseModel):
+    terms: str | None = Field(description="A commitment. Null if the review was of inferred memories.")
+    found: int
+    redacted: int
+    erased: int
+    kept: int
+    held: int
+    unreviewed: int
+    failed: int
+    outdated: int
+    receipts: list[str] = Field(description="The receipts of the memories that it changed.")
+    read: list[str] = Field(description="The instances that it read itself.")
+    since: int = Field(description="The log's size when its last pass began.")
+    relies_on: list[str] = Field(description="The earlier reviews of other instances.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Receipt(ReceiptDocument):
     """A signed receipt."""
 
-    correction: dict[str, str | int | bool | None] | None = None
-    scope: dict[str, str | int] | None = None
+    correction: CorrectionBlock | None = None
+    review: ReviewBlock | None = None
+    scope: ScopeBlock | None = None
 
 
 class NotVerified(BaseModel):

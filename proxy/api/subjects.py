@@ -15,13 +15,10 @@ from .auth import Admin, AdminByPrefix
 from .erasure import RecheckOptions
 from .errors import documented
 from .inputs import AboutSubject, AboutSubjectOrScope, Body, Subject
-from .schemas import model_of
+from .openapi.exports import ExportDocument
 from .work import TheConfig, TheGovernor, to_its_end
 
 router = APIRouter(tags=["subjects"])
-
-ExportDocument = model_of(Export, "Export", version=int)
-
 
 OR_A_PAGE: dict[int | str, dict[str, Any]] = {200: {"content": {"text/html": {}}}}
 

@@ -118,15 +118,11 @@ def test_http_takes_the_field_and_typescript_checks_it(memory, store, tmp_path):
         receipt = client.post("/forget", json={"subject_id": "ada", "derived": True}).json()
         key = client.governor.ledger.verifier_key
     assert (receipt["derived"]["count"], texts(store)) == (2, ["unrelated"])
-    folder = node.project(tmp_path / "example")
-    (folder / "forget.ts").unlink()
-    options = ("--strict", "--skipLibCheck", "--module", "nodenext", "--outDir", "dist")
-    assert node.run(folder, "node_modules/typescript/bin/tsc", *options).returncode == 0
-    script = """import { verifyReceipt } from "./dist/verify.js";
-        verifyReceipt(JSON.parse(process.env.RECEIPT), process.env.KEY, "ada");"""
+    script = f"""import {{ verifyReceipt }} from "{node.VERIFIER.as_uri()}";
+        await verifyReceipt(process.env.RECEIPT, process.env.KEY, {{ subjectId: "ada" }});"""
     documents = receipt, {name: value for name, value in receipt.items() if name != "derived"}
     runs = [
-        node.run(folder, "--input-type=module", "-e", script, RECEIPT=json.dumps(d), KEY=key)
+        node.run(tmp_path, "--input-type=module", "-e", script, RECEIPT=json.dumps(d), KEY=key)
         for d in documents
     ]
     assert [each.returncode for each in runs] == [0, 1]

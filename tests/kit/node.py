@@ -1,22 +1,37 @@
-"""Node, with the packages that the TypeScript example locks. They are installed once, into a cache."""
+"""Node, the TypeScript package, and the packages that its example locks. Each is made once, into a cache."""
 
 import fcntl
 import hashlib
 import os
 import shutil
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 from . import needs
+from .manual import ROOT, SOURCE
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "typescript"
+EXAMPLE = ROOT / "examples" / "typescript"
+VERIFIER = ROOT / "governance" / "receipts" / "browser" / "verifier.mjs"
+_BUILT = ("node_modules", "dist", "generated", "__pycache__", "*.tgz")
 
 
 def project(folder):
-    """A copy of the example, ready to build."""
-    shutil.copytree(EXAMPLE, folder, ignore=shutil.ignore_patterns("node_modules", "dist"))
+    """A copy of the example, with what it locks. To build it, `install_package` in a folder above it."""
+    shutil.copytree(EXAMPLE, folder, ignore=shutil.ignore_patterns(*_BUILT))
     (folder / "node_modules").symlink_to(_packages())
     return folder
+
+
+def install_package(folder):
+    """Make the folder a project that has only the tarball of `npm pack`."""
+    (folder / "package.json").write_text('{"type": "module"}')
+    _npm(folder, "install", "--ignore-scripts", "--prefer-offline", _tarball())
+
+
+def compiler():
+    return _packages() / "typescript" / "bin" / "tsc"
 
 
 def run(folder, *arguments, **environment):
@@ -30,15 +45,52 @@ def run(folder, *arguments, **environment):
     )
 
 
+def _npm(folder, *arguments):
+    environment = {**os.environ, "QUIETUS_PYTHON": sys.executable, "npm_config_update_notifier": "false"}
+    command = [needs.program("npm"), *arguments, "--no-audit", "--no-fund"]
+    subprocess.run(command, cwd=folder, env=environment, check=True)
+
+
 def _packages():
-    lock = hashlib.sha256((EXAMPLE / "package-lock.json").read_bytes()).hexdigest()[:16]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quietus-tests" / lock
+    def install(cache):
+        for name in ("package.json", "package-lock.json", ".npmrc"):
+            shutil.copy(EXAMPLE / name, cache)
+        _npm(cache, "ci")
+
+    return _cached([EXAMPLE / "package-lock.json"], install) / "node_modules"
+
+
+def _tarball():
+    """Pack a copy in which nothing is built or installed, as in a fresh clone."""
+
+    def pack(cache):
+        with tempfile.TemporaryDirectory() as clone:
+            for file in files:
+                (copy := clone / file.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, copy)
+            _npm(Path(clone, "typescript"), "pack", "--pack-destination", cache)
+
+    own = (
+        "typescript/*.json",
+        "typescript/*.md",
+        "typescript/.*",
+        "typescript/src/*",
+        "typescript/scripts/*.*",
+    )
+    files = [VERIFIER, ROOT / "LICENSE", *(file for pattern in own for file in ROOT.glob(pattern))]
+    python = [ROOT / "uv.lock", *(file for folder in SOURCE for file in (ROOT / folder).rglob("*.py"))]
+    [tarball] = _cached([*files, *python], pack).glob("*.tgz")
+    return tarball
+
+
+def _cached(sources, make):
+    """Return the folder that `make` has filled, for these files as they are now."""
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(sources))).hexdigest()[:16]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quietus-tests" / digest
     cache.mkdir(parents=True, exist_ok=True)
     with open(cache / "lock", "w") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
         if not (cache / "installed").exists():
-            for name in ("package.json", "package-lock.json", ".npmrc"):
-                shutil.copy(EXAMPLE / name, cache)
-            subprocess.run([needs.program("npm"), "ci", "--no-audit", "--no-fund"], cwd=cache, check=True)
+            make(cache)
             (cache / "installed").touch()
-    return cache / "node_modules"
+    return cache

@@ -162,18 +162,13 @@ def test_the_typescript_verifier_checks_the_request(governor, tmp_path):
     governor.requests.submit("R-1", "user-ada")
     [answer], key = governor.requests.run(), governor.ledger.verifier_key
     assert verify_receipt(answer.receipt.to_json(), key).request["reference"] == "R-1"
-    folder = node.project(tmp_path / "example")
-    options = ("--strict", "--skipLibCheck", "--module", "nodenext", "--outDir", "dist")
-    (folder / "forget.ts").unlink()
-    built = node.run(folder, "node_modules/typescript/bin/tsc", *options)
-    assert built.returncode == 0, built.stdout
-    script = """import { verifyReceipt } from "./dist/verify.js";
-        verifyReceipt(JSON.parse(process.env.RECEIPT), process.env.KEY, "user-ada");"""
+    script = f"""import {{ verifyReceipt }} from "{node.VERIFIER.as_uri()}";
+        await verifyReceipt(process.env.RECEIPT, process.env.KEY, {{ subjectId: "user-ada" }});"""
 
     def accepted(**changes):
         receipt = answer.receipt.to_dict()
         receipt["request"].update(changes)
-        ran = node.run(folder, "--input-type=module", "-e", script, RECEIPT=json.dumps(receipt), KEY=key)
+        ran = node.run(tmp_path, "--input-type=module", "-e", script, RECEIPT=json.dumps(receipt), KEY=key)
         return ran.returncode == 0
 
     assert [accepted(), accepted(reference="R-2"), accepted(due="2099-01-01")] == [True, False, False]

@@ -31,10 +31,9 @@ console.log(JSON.stringify(seen));
 """
 
 VERIFY = """
-import { verifyReceipt } from "./dist/verify.js";
-const verdicts = JSON.parse(process.env.CASES).map((each) => {
-  try { verifyReceipt(...each); return "genuine"; } catch (error) { return error.message.split("\\n")[0]; }
-});
+import { verifyReceipt } from "quietus";
+const verdicts = await Promise.all(JSON.parse(process.env.CASES).map(([receipt, key, subjectId]) =>
+  verifyReceipt(receipt, key, { subjectId }).then(() => "genuine", (error) => error.code)));
 console.log(JSON.stringify(verdicts));
 """
 
@@ -42,6 +41,7 @@ console.log(JSON.stringify(verdicts));
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     folder = node.project(tmp_path_factory.mktemp("node") / "example")
+    node.install_package(folder.parent)
     built = node.run(folder, "node_modules/typescript/bin/tsc", "--strict")
     assert built.returncode == 0, built.stdout
     return folder
@@ -96,14 +96,15 @@ def test_the_example_verifies_a_certificate_and_no_forgery(example, served, tmp_
     receipt, key = json.loads(ran.stdout), running.governor.ledger.verifier_key
     certificate = receipt["certificate"]
     subject, moved = certificate["subject_id"], certificate["proof"].replace("\nindex ", "\nindex 1")
-    cases = {
-        "genuine": [receipt, key, subject],
-        "it is about someone else": [receipt, key, "u2"],
-        "this key did not sign it": [receipt, Ledger(tmp_path / "other").verifier_key, subject],
-        "it differs from what was signed": [{**receipt, "not_covered": []}, key, subject],
-        "it is not in the log": [{**receipt, "certificate": {**certificate, "proof": moved}}, key, subject],
-    }
-    assert output(example, VERIFY, CASES=json.dumps(list(cases.values()))) == list(cases)
+    cases = [
+        [receipt, key, subject],
+        [receipt, key, "u2"],
+        [receipt, Ledger(tmp_path / "other").verifier_key, subject],
+        [{**receipt, "not_covered": []}, key, subject],
+        [{**receipt, "certificate": {**certificate, "proof": moved}}, key, subject],
+    ]
+    expected = ["genuine", "other_subject", "other_key", "changed", "changed"]
+    assert output(example, VERIFY, CASES=json.dumps(cases)) == expected
 
 
 def test_the_example_fails_if_a_copy_remains(example, served):
