@@ -184,7 +184,9 @@ def test_a_client_for_each_request_retires_itself(cluster):
     assert eventually(all_have_left)
 
 
-def test_clients_that_are_freed_together_each_leave_once(cluster):
+def test_clients_that_are_freed_together_each_leave_once(cluster, request):
+    gc.freeze()  # Or collecting all that earlier tests have left may outlast the transaction's time-out.
+    request.addfinalizer(gc.unfreeze)
     others = set(threading.enumerate())
     clients = [
         wrap(cluster.memory("request", ":memory:"), ledger=cluster.ledger, ephemeral=True) for _ in range(3)
