@@ -279,3 +279,18 @@ def test_a_token_goes_when_its_time_is_up(start):
         company.halts.waive(request.id, reason="no account here")
         assert company.concerns() == []
         assert company.fides.run(request).json() == {"halt": False}
+
+
+def test_a_wait_outlasts_a_restore_and_its_entries_verify_in_a_bundle(start, tmp_path):
+    with start(journal="journal") as company:
+        assert company.command("backup", "--out", str(tmp_path / "backup")) == 0
+        request = company.fides.ask("erasure", external_id="ada")
+        company.halts.waive(request.id, reason="the store is being replaced")
+        key = company.governor.ledger.verifier_key
+    lost = (tmp_path / "ledger").rename(tmp_path / "lost")
+    assert company.command("restore", str(tmp_path / "backup"), "--keys", str(lost)) == 0
+    with Fides() as fides, Deployment(company.running.config).governor(stores=False) as governor:
+        fides.requests, fides.tokens = company.fides.requests, company.fides.tokens
+        assert (Resumer(governor.ledger, fides.url, 1).run(), request.status) == (None, "complete")
+    assert company.command("evidence", "--out", str(tmp_path / "bundle")) == 0
+    assert run(["verify-evidence", str(tmp_path / "bundle"), "--key", key]) == 0
