@@ -73,7 +73,7 @@ class Halts:
         """Return what Fides's wait for this request has come to, or None if Fides never halted for it."""
         with self._ledger.read() as view:
             entry = _entry(view, self._key(reference))
-            return entry and self._halt(view, entry)
+            return self._halt(view, entry) if entry else None
 
     def outstanding(self) -> list[tuple[FidesEntry, Halt | None]]:
         """Return the waits that are not over, oldest first. A request that left the register has no halt."""

@@ -4,12 +4,12 @@ from datetime import timedelta
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header
+from fastapi import APIRouter, Header
 from pydantic import BaseModel
 
 from ....governance.errors import NotFoundError
 from ....governance.fides.intake import FidesCall, Terms, take
-from ..auth import require
+from ..auth import Desk
 from ..errors import documented
 from ..work import TheConfig, TheGovernor, to_its_end
 
@@ -22,7 +22,7 @@ class FidesAnswer(BaseModel):
 
 @router.post("/v1/wrap/fides")
 async def take_fides_request(
-    actor: Annotated[str | None, Depends(require("desk"))],
+    actor: Desk,
     governor: TheGovernor,
     config: TheConfig,
     body: FidesCall,
