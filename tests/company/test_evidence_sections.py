@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
 from dataclasses import replace
 from itertools import count
@@ -171,6 +172,18 @@ def test_records_of_reads_are_checked_against_their_digests(bundle, read, tmp_pa
     assert sum(column("reads.damaged", "missing")) == sum(column("reads.damaged", "altered")) == 1
     assert "read_log" in [each.kind for each in bundle.evidence.faults]
     assert bundle(read, end="2020-01-01")("reads.records", "store") == []
+
+
+def test_an_expired_record_is_no_damage_and_a_gap_shows(bundle):
+    memory = wrap(Store(), log_reads=True, read_log_days=0.01 / 86400)
+    memory.search("tea", user_id="u1")
+    with governor(unlogged := wrap(Store(), ledger=governor(memory).ledger, name="other")):
+        unlogged.search("tea", user_id="u1")
+    while governor(memory).reads("u1"):
+        time.sleep(0.01)
+    column = bundle(memory)
+    assert (column("reads.records", "expired"), bundle.evidence.ok) == ([1], True)
+    assert column("reads.gaps", "reason") == ["logging_off"]
 
 
 @pytest.mark.parametrize("lie", [{"intact": 3}, {"intact": 3, "expired": 1}])

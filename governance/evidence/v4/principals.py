@@ -109,7 +109,7 @@ class Principals:
             grants,
             says=f"{table.says} An empty limit is no limit.",
             limit=f"{table.limit} Who made a token is the operator's word.",
-            rows=lambda: (row for row in grants.rows() if not row[expiry] or row[expiry] >= self._days[0]),
+            rows=lambda: (row for row in grants.rows() if str(row[expiry] or "9999") >= self._days[0]),
         )
 
     def _with_columns(self, table: Table, more: tuple[str, ...]) -> Table:

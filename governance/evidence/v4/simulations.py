@@ -128,17 +128,17 @@ class Simulations:
         while run(_DROP_ALIASES).rowcount + run(_DROP_REAL_SUBJECTS).rowcount:
             pass
 
-    def has_memory(self, memory: str) -> bool:
+    def has_memory(self, memory: object) -> bool:
         query = "SELECT 1 FROM made WHERE memory = ?"
-        return self._is_used and bool(self._sql.execute(query, (memory,)).fetchone())
+        return self._is_used and self._finds(query, memory)
 
-    def has_subjects(self, subjects: list[str] | str | None) -> bool:
+    def has_subjects(self, subjects: object) -> bool:
         """Whether there is a subject, and each is simulated."""
         if not (self._is_used and subjects):
             return False
         query = "SELECT 1 FROM simulated_subjects WHERE subject = ?"
-        listed = [subjects] if isinstance(subjects, str) else subjects
-        return all(self._sql.execute(query, (each,)).fetchone() for each in listed)
+        listed = subjects if isinstance(subjects, list) else [subjects]
+        return all(self._finds(query, each) for each in listed)
 
     def runs(self, days: Days) -> Iterator[Row]:
         query = (
@@ -161,6 +161,10 @@ class Simulations:
             "SELECT subject, idx, why FROM marked_subjects CROSS JOIN real_subjects USING (subject) "
             "WHERE subject NOT IN simulated_subjects ORDER BY idx, subject"
         )
+
+    def _finds(self, query: str, reference: object) -> bool:
+        is_reference = isinstance(reference, str) and reference.isascii()
+        return is_reference and bool(self._sql.execute(query, (reference,)).fetchone())
 
     def _take_write(self, index: int, entry: Fields) -> None:
         run, subjects, effect = self._sql.execute, entry.get("subjects", ()), entry.get("effect")

@@ -1,0 +1,60 @@
+"""What the evidence says of callers: the simulations that they declare, their tokens, and their approvals."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import httpx
+import pytest
+
+from kit.sidecar import sidecar
+from kit.stores import Store
+from kit.wire import Upstream, reply
+from quietus.governance.auth import Access, Role
+from quietus.governance.evidence import simulation_key, verify_evidence, write_evidence
+from quietus.wrap import governor, wrap
+
+pytestmark = pytest.mark.slow
+
+
+def report(ledger, folder, **period):
+    assert write_evidence(ledger, folder, **period) == verify_evidence(folder, ledger.verifier_key)
+    tables = json.loads((folder / "evidence.json").read_text())
+
+    def rows(path, *names):
+        section, table = path.split(".")
+        return [tuple(row[name] for name in names) for row in tables[section][table]["rows"]]
+
+    return rows
+
+
+def test_the_sidecar_takes_a_simulation_by_header_and_by_field(tmp_path):
+    write = {"text": "hello", "subject_id": "u1"}
+    with Upstream() as upstream:
+        upstream.script = lambda seen: reply(body=[{"id": f"m{len(upstream.seen)}", "text": "stored"}])
+        with (
+            sidecar(tmp_path, {"main": {"kind": "http", "url": upstream.url}}) as proxy,
+            httpx.Client(base_url=proxy.url) as client,
+        ):
+            assert client.post("/add", json=write, headers={"Quietus-Simulation": "relayed"}).is_success
+            assert not [name for name, _ in upstream.seen[-1].headers if name.startswith(b"quietus")]
+            assert (
+                client.post("/add", json=write, headers=[("Quietus-Simulation", "a")] * 2).status_code == 400
+            )
+            for name, status in ("own", 200), ("", 422):
+                answer = client.post("/v1/wrap/add", json={**write, "simulation": name}, headers=proxy.admin)
+                assert answer.status_code == status
+            ledger = proxy.governor.ledger
+            runs = report(ledger, tmp_path / "bundle")("simulations.runs", "simulation", "writes")
+            assert runs == [(simulation_key(ledger, name), 1) for name in ("relayed", "own")]
+
+
+def test_a_token_is_listed_with_its_limits_until_it_expires(tmp_path):
+    ledger, soon = governor(wrap(Store())).ledger, datetime.now(UTC).date() + timedelta(days=2)
+    Access(ledger).create("boss", Role.ADMIN)
+    Access(ledger).create("eu", Role.DESK, stores=["crm"], subject_prefix="eu-", expires=soon, made_by="boss")
+    names = "name", "stores", "subject_prefix", "made_by", "expires"
+    boss, limited = report(ledger, tmp_path / "now")("access.grants", *names)
+    assert (boss, limited[:4]) == (("boss", None, None, None, None), ("eu", ["crm"], "eu-", "boss"))
+    assert limited[4].startswith(soon.isoformat())
+    later = report(ledger, tmp_path / "later", start=soon + timedelta(days=2))
+    assert later("access.grants", "name") == [("boss",)]
