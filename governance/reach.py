@@ -115,6 +115,9 @@ class Reach:
             seen = {each.id.lower() for each in holds.list() if self.sees_hold(each)}
             if hold_id.strip().lower() not in seen:
                 self._hide("no hold with this id stands")
+            starts, desk = holds.release(hold_id, dry_run=True).starts or (), Desk(self._stores)
+            if not all(self.sees_request(desk.get(e.name or "")) for e in starts if e.kind == "request"):
+                self.refuse("this hold keeps a request waiting that is also for an id outside the prefix")
 
     def requests(
         self, desk: Desk, offset: int = 0, limit: int | None = None, **filters: Any

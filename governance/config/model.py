@@ -149,6 +149,7 @@ class FidesSettings(Settings):
     url: Annotated[str, AfterValidator(_plain_url)]
     subject_identities: list[_Line] = []
     regulation: Literal["GDPR", "CCPA"] = "GDPR"
+    token_name: _Line = "fides"
     token_minutes: Annotated[float, Field(gt=0, le=366 * 1440)] = 3600
 
 

@@ -57,7 +57,7 @@ Admin = Annotated[str | None, Depends(require(Role.ADMIN))]
 Desk = Annotated[str | None, Depends(require(Role.DESK))]
 Auditor = Annotated[str | None, Depends(require(Role.AUDITOR))]
 Verifier = Annotated[str | None, Depends(require(Role.READ, Role.AUDITOR))]
-Importer = Annotated[Reach, Depends(within(Limit.NONE, Role.DESK))]
+DeskCaller = Annotated[Reach, Depends(within(Limit.NONE, Role.DESK))]
 
 ReaderWithin = Annotated[Reach, Depends(within(Limit.BOTH, Role.READ))]
 WriterWithin = Annotated[Reach, Depends(within(Limit.BOTH, Role.WRITE))]

@@ -17,7 +17,7 @@ from ...governance.requests.intake.mapping import ListMapping
 from ...governance.requests.intake.maps import map_resolver
 from ...governance.requests.intake.report import Reading
 from ...governance.requests.intake.tables import ListError
-from .auth import Admin, Desk, Importer
+from .auth import Admin, Desk, DeskCaller
 from .errors import Error, documented
 from .work import TheGovernor, to_its_end
 
@@ -70,7 +70,7 @@ _takes_file = partial(
 
 @_takes_file("/v1/wrap/requests/import", response_model=Imported)
 async def import_requests(
-    caller: Importer,
+    caller: DeskCaller,
     governor: TheGovernor,
     http: fastapi.Request,
     options: Options,

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from ....governance.errors import NotFoundError
 from ....governance.fides.intake import FidesCall, Terms, take
-from ..auth import Desk
+from ..auth import DeskCaller
 from ..errors import documented
 from ..work import TheConfig, TheGovernor, to_its_end
 
@@ -22,7 +22,7 @@ class FidesAnswer(BaseModel):
 
 @router.post("/v1/wrap/fides")
 async def take_fides_request(
-    actor: Desk,
+    caller: DeskCaller,
     governor: TheGovernor,
     config: TheConfig,
     body: FidesCall,
@@ -35,7 +35,9 @@ async def take_fides_request(
     """
     if not (fides := config.fides):
         raise NotFoundError("Fides is not configured: give its url under [fides] in quietus.toml")
+    if not (caller.is_admin or caller.name == fides.token_name):  # The schedule erases what comes in here.
+        caller.refuse("only the token that `token_name` names, under [fides], may speak for Fides")
     lifetime = timedelta(minutes=fides.token_minutes)
     terms = Terms(fides.subject_identities, fides.regulation, lifetime, config.resolver is not None)
     work = partial(take, governor.store_set, terms, body, reply_to, reply_to_token)
-    return FidesAnswer(halt=await to_its_end(governor, actor, work))
+    return FidesAnswer(halt=await to_its_end(governor, caller.name, work))
