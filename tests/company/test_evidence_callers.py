@@ -1,7 +1,10 @@
 """What the evidence says of callers: the simulations that they declare, their tokens, and their approvals."""
 
+import asyncio
 import json
+import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import httpx
 import pytest
@@ -58,3 +61,23 @@ def test_a_token_is_listed_with_its_limits_until_it_expires(tmp_path):
     assert limited[4].startswith(soon.isoformat())
     later = report(ledger, tmp_path / "later", start=soon + timedelta(days=2))
     assert later("access.grants", "name") == [("boss",)]
+
+
+def test_an_mcp_client_declares_a_simulation(tmp_path):
+    from mcp import Client, StdioServerParameters, stdio_client
+
+    async def add():
+        flags = ["mcp", "--name", "agent", "--role", "write", "--config", str(proxy.config)]
+        server = StdioServerParameters(command=str(Path(sys.executable).with_name("quietus")), args=flags)
+        with (tmp_path / "stderr").open("w") as log:
+            async with Client(stdio_client(server, log)) as client:
+                result = await client.call_tool("add", {"text": "hi", "subject_id": "u1", "simulation": "s"})
+                assert not result.is_error, result
+
+    with Upstream() as upstream:
+        upstream.script = lambda seen: reply(body=[{"id": "m1", "text": "stored"}])
+        with sidecar(tmp_path, {"main": {"kind": "http", "url": upstream.url}}) as proxy:
+            asyncio.run(add())
+            ledger = proxy.governor.ledger
+            writes = report(ledger, tmp_path / "bundle")("simulations.writes", "simulation", "actor")
+            assert [key for key, actor in writes if "agent" in actor] == [simulation_key(ledger, "s")]

@@ -90,7 +90,7 @@ class Simulations:
         self._is_used = False
 
     def take(self, index: int, entry: Fields) -> None:
-        kind, subjects = entry["type"], entry.get("subjects") or ()
+        kind, subjects = entry["type"], entry.get("subjects") or []
         if kind == "write":
             self._take_write(index, entry)
         elif kind == "outcome":
