@@ -15,7 +15,6 @@ from company.verifier_cases import MARKUP
 from kit import needs, node
 from kit.console import JARGON, worker
 from kit.stores import Store
-from quietus.governance.receipts import browser as browser_package
 from quietus.governance.receipts.signed_page import SignedPage, is_page
 from quietus.wrap import QuietusError, verify_receipt
 
@@ -83,9 +82,10 @@ def as_json(cases):
 
 
 def in_node(cases_file):
+    node.install_package(cases_file.parent)
     script = f"""
         import {{ readFileSync }} from "node:fs";
-        import {{ verifyReceipt }} from "{Path(browser_package.__file__).with_name("verifier.mjs")}";
+        import {{ verifyReceipt }} from "quietus";
         const cases = JSON.parse(readFileSync(process.argv[1], "utf8"));
         console.log(JSON.stringify(await Promise.all(cases.map((each) => ({ANSWER})(verifyReceipt, each)))));
     """
@@ -158,7 +158,11 @@ FINDINGS = {
     "memory": ("limited", "Genuine, but only about some data", "not the erasure of a person"),
     "scope": ("limited", "Genuine: one group of records was erased", "run_id=s1"),
     "correction": ("good", "Genuine: one memory was corrected", "not the erasure of a person"),
-    "review": ("limited", "Genuine: other people's records were reviewed, with reservations", "mem0”: none found but any that the reviewer kept"),
+    "review": (
+        "limited",
+        "Genuine: other people's records were reviewed, with reservations",
+        "mem0”: none found but any that the reviewer kept",
+    ),
     "aliases": ("limited", f"{ERASED}, with reservations", "1 of its 2 ids"),
     "derived": ("limited", f"{ERASED}, with reservations", "may remain: 1"),
     "nobody page": ("limited", f"{ERASED}, with reservations", "names nobody"),

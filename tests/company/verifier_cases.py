@@ -280,6 +280,19 @@ def rewritten_entry(chance, case):
     return _in_proof(chance, case, lambda proof: _replace_one(chance, proof, r"(?<=\nextra )\S+", edit))
 
 
+def other_signature(chance, case):
+    """The key's id is kept, so only Ed25519 itself can tell."""
+
+    def edit(text):
+        signature = bytearray(b64decode(text))
+        signature[chance.randrange(4, 68)] ^= 1 << chance.randrange(8)
+        return b64encode(signature).decode()
+
+    return _in_proof(
+        chance, case, lambda proof: _replace_one(chance, proof, r"(?<= )\S{91}=(?=\n(—|$))", edit)
+    )
+
+
 def odd_cosigner(chance, case):
     name = "w" + chance.choice("\x85\ufeff\xa0\u2028\u180e\x1f\x7f+\ud800\U0001f600")
     line = f"— {name} {b64encode(chance.randbytes(chance.choice([4, 5, 68]))).decode()}\n"
@@ -354,6 +367,7 @@ def mailed(chance, case):
 OF_RECEIPTS = [
     *(other_value, null_value, field_removed, field_added, repeated_key, odd_number, lone_surrogate),
     *(loose_base64, proof_line, other_index, rewritten_entry, odd_cosigner, one_byte, cut_short, other_key),
+    other_signature,
     *(cosigned, reformatted, saved_otherwise, pasted_key),
 ]
 OF_PAGES = [visible_text, around_the_page, one_byte, cut_short, other_key, mailed]
