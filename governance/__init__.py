@@ -12,6 +12,7 @@ from .errors import ManifestChangedError as ManifestChangedError
 from .errors import MemoryChangedError as MemoryChangedError
 from .errors import NotFoundError as NotFoundError
 from .errors import SealedStoreError as SealedStoreError
+from .errors import StoreFailedError as StoreFailedError
 from .errors import StoreRebuildingError as StoreRebuildingError
 from .errors import SubjectForgottenError as SubjectForgottenError
 from .errors import SubjectRestrictedError as SubjectRestrictedError
