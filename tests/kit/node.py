@@ -5,7 +5,6 @@ import hashlib
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -46,7 +45,7 @@ def run(folder, *arguments, **environment):
 
 
 def _npm(folder, *arguments):
-    environment = {**os.environ, "QUIETUS_PYTHON": sys.executable, "npm_config_update_notifier": "false"}
+    environment = {**os.environ, "UV_PROJECT_ENVIRONMENT": ".venv", "npm_config_update_notifier": "false"}
     command = [needs.program("npm"), *arguments, "--no-audit", "--no-fund"]
     subprocess.run(command, cwd=folder, env=environment, check=True)
 
@@ -70,16 +69,13 @@ def _tarball():
                 shutil.copy(file, copy)
             _npm(Path(clone, "typescript"), "pack", "--pack-destination", cache)
 
-    own = (
-        "typescript/*.json",
-        "typescript/*.md",
-        "typescript/.*",
-        "typescript/src/*",
-        "typescript/scripts/*.*",
-    )
-    files = [VERIFIER, ROOT / "LICENSE", *(file for pattern in own for file in ROOT.glob(pattern))]
-    python = [ROOT / "uv.lock", *(file for folder in SOURCE for file in (ROOT / folder).rglob("*.py"))]
-    [tarball] = _cached([*files, *python], pack).glob("*.tgz")
+    needs.program("uv")
+    files = [ROOT / name for name in ("pyproject.toml", "uv.lock", "README.md", "LICENSE")]
+    for folder in (*SOURCE, "typescript"):
+        for parent, folders, names in os.walk(ROOT / folder):
+            folders[:] = set(folders) - set(_BUILT)
+            files += [Path(parent, name) for name in names]
+    [tarball] = _cached(files, pack).glob("*.tgz")
     return tarball
 
 

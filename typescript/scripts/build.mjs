@@ -5,11 +5,12 @@ import openapiTS, { astToString } from "openapi-typescript";
 import ts from "typescript";
 
 const VERIFIER = "../governance/receipts/browser/verifier.mjs";
+const UV_PYTHON = ["uv", "run", "--quiet", "--frozen", "--no-default-groups", "--extra", "server", "python"];
 const BLOB = ts.factory.createTypeReferenceNode("Blob");
 
 function openapiDocument() {
   const python = process.env.QUIETUS_PYTHON;
-  const [program, ...words] = python ? [python] : ["uv", "run", "--quiet", "--no-dev", "python"];
+  const [program, ...words] = python ? [python] : UV_PYTHON;
   try {
     return execFileSync(program, [...words, "-X", "utf8", "scripts/print_openapi.py"], {
       encoding: "utf8",
@@ -17,7 +18,7 @@ function openapiDocument() {
       stdio: ["ignore", "pipe", "inherit"],
     });
   } catch {
-    console.error(`${program} failed. Install uv, or set QUIETUS_PYTHON to a Python that has this checkout.`);
+    console.error(`${program} failed. Install uv, or set QUIETUS_PYTHON to a Python with quietus[server].`);
     process.exit(1);
   }
 }
