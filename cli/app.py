@@ -31,7 +31,7 @@ from .commands import (
     tokens,
 )
 from .commands.operating import backup, fides, keys, migrate, sealing
-from .commands.rights import correction, inferred, mentions, reads, restriction
+from .commands.rights import approvals, correction, inferred, mentions, reads, restriction
 from .mcp import command as mcp
 from .output import Output
 from .status import Status
@@ -58,6 +58,7 @@ app.add_typer(inferred.commands)
 app.add_typer(reads.commands)
 app.add_typer(requests.commands, name="requests")
 app.add_typer(fides.commands, name="fides")
+app.add_typer(approvals.commands, name="approvals")
 app.add_typer(export.commands)
 app.add_typer(drift.commands)
 app.add_typer(audit.commands)

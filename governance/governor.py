@@ -1,7 +1,7 @@
 """`Governor`: everything that can be asked of one ledger and its stores. It only delegates."""
 
 import atexit
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, timedelta
 from functools import partial
 from typing import Any, Literal, Self, overload
@@ -12,6 +12,9 @@ from ..ledger import Ledger
 from ..ledger.lazy import LazyLedger
 from ..ledger.location import Location
 from .actor import actor_fields
+from .approvals import actions
+from .approvals.desk import DeskForTwo
+from .approvals.procedure import Approvals
 from .attention.concerns import Concern, concerns
 from .attention.vendor_request import VendorRequest, vendor_request
 from .correction import FoundMemory, correct, find_memories, forget_memories
@@ -35,7 +38,7 @@ from .history.timeline import Event, Timeline
 from .holds import Holds
 from .log.reports import Kind
 from .mentions.inferred import inferred, review_inferred
-from .mentions.model import Mentions, Review
+from .mentions.model import Mentions, Review, require_decisions
 from .mentions.reasons import KeptMention, kept_mentions
 from .mentions.review import review_mentions
 from .mentions.scan import SCAN_TIMEOUT, mentions_of
@@ -45,7 +48,6 @@ from .receipts.printing import Issuer
 from .receipts.receipt import Receipt
 from .requests.archive import archive
 from .requests.certificates import page_of
-from .requests.desk import Desk
 from .requests.rechecked import close_answered
 from .restriction.orders import Restriction, restrict, restrictions, unrestrict
 from .retention import Retention, RetentionRule, RetentionRun
@@ -105,7 +107,10 @@ class Governor:
             opened, adapted, Policy(OnDelete(on_delete), on_receipt, watch, keep_content)
         )
         """For Quietus's own doors. It is no part of the public interface."""
-        self.holds = Holds(self.store_set)
+        self.approvals = approvals = Approvals(self.store_set)
+        self.holds = Holds(
+            self.store_set, lambda hold: approvals.ask_if_needed(lambda: actions.Release(hold))
+        )
         attach_read_log(self.store_set, read_days)
 
     @property
@@ -154,7 +159,12 @@ class Governor:
             stores.person(ids), requested_by, expected_manifest=expected_manifest, with_derived=derived
         )
         run = ErasureRun(stores, asked, timeout)
-        return preview(run) if dry_run else stores.announce(erase(run))
+        if dry_run:
+            return preview(run)
+        self.approvals.ask_if_needed(
+            lambda: actions.Erase.of(ids, requested_by, derived), timeout, expected_manifest=expected_manifest
+        )
+        return stores.announce(erase(run))
 
     @overload
     async def aforget(
@@ -185,6 +195,9 @@ class Governor:
         key = memory_id_text(memory_id)
         require_text("requested_by", requested_by)
         stores = self._readable(timeout)
+        self.approvals.ask_if_needed(
+            lambda: actions.EraseMemories([key], store, requested_by=requested_by), timeout
+        )
         scope = Scope.memories(select_by_id(stores_named(stores, store), key), Kind.MEMORY, requested_by)
         return stores.announce(erase(ErasureRun(stores, scope, timeout)))
 
@@ -227,6 +240,8 @@ class Governor:
     ) -> Receipt:
         """Redact, erase or keep each hit, by its key. Then search again, and sign what remains."""
         stores = self._readable(timeout)
+        terms = list(terms) if isinstance(terms, Iterator) else terms
+        self._ask_for_review(subject_id, terms, decisions, store, requested_by, timeout)
         return review_mentions(
             stores, subject_id, terms, decisions, requested_by=requested_by, store=store, timeout=timeout
         )
@@ -257,6 +272,15 @@ class Governor:
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Receipt:
         """Erase some of a person's memories under one receipt. An id that is not theirs refuses them all."""
+        self.approvals.ask_if_needed(
+            lambda: actions.EraseMemories(
+                actions.chosen_ids(memory_ids),
+                store,
+                self.store_set.ids(subject_id)[0],
+                require_text("requested_by", requested_by),
+            ),
+            timeout,
+        )
         return forget_memories(
             self.store_set, subject_id, memory_ids, store=store, requested_by=requested_by, timeout=timeout
         )
@@ -272,6 +296,12 @@ class Governor:
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Receipt:
         """Replace a memory's text and erase its old versions, unless its text is no longer `expected`."""
+        self.approvals.ask_if_needed(
+            lambda: actions.Correct(
+                memory_id_text(memory_id), text, expected, store, require_text("requested_by", requested_by)
+            ),
+            timeout,
+        )
         return correct(
             self.store_set, memory_id, text, expected, store=store, requested_by=requested_by, timeout=timeout
         )
@@ -301,6 +331,7 @@ class Governor:
     ) -> Receipt:
         """Erase or keep each of those, by its key. If the person is erased, return a new receipt of that."""
         stores = self._readable(timeout)
+        self._ask_for_review(subject_id, None, decisions, store, requested_by, timeout)
         receipt = review_inferred(
             stores, subject_id, decisions, requested_by=requested_by, store=store, timeout=timeout
         )
@@ -314,6 +345,9 @@ class Governor:
         self, rules: Iterable[RetentionRule], *, dry_run: bool = False, repeat: bool = True
     ) -> RetentionRun:
         """Erase the memories that any rule finds too old, under one receipt for each subject."""
+        if not dry_run:
+            rules = list(rules)
+            self.approvals.ask_if_needed(lambda: actions.ApplyRetention(list(rules), repeat))
         return Retention(self._readable(), rules).run(dry_run=dry_run, repeat=repeat)
 
     def recheck(
@@ -324,8 +358,8 @@ class Governor:
         return stores.announce(close_answered(self.ledger, recheck(stores, stores.person(ids), timeout)))
 
     @property
-    def requests(self) -> Desk:
-        return Desk(self.store_set)
+    def requests(self) -> DeskForTwo:
+        return DeskForTwo(self.store_set, self.approvals)
 
     def export(
         self, subject_id: SubjectId, *, aliases: Iterable[SubjectId] = (), timeout: float = DEFAULT_TIMEOUT
@@ -480,6 +514,8 @@ class Governor:
     ) -> list[SealReport]:
         """Put every row of each sealed store back in the clear, so that plain Mem0 can read it."""
         options = {"dry_run": dry_run, "sole_writer": False}
+        if not dry_run:
+            self.approvals.ask_if_needed(actions.Unseal, timeout)
         return convert(self._readable(timeout), seal=False, timeout=timeout, progress=progress, **options)
 
     def instances(self) -> list[Instance]:
@@ -487,14 +523,17 @@ class Governor:
 
     def retire(self, instance: str) -> None:
         """Record that an instance's copies are destroyed, so that receipts stop waiting for it."""
+        self.approvals.ask_if_needed(lambda: actions.Retire(instance))
         retire(self.ledger, instance)
 
     def retire_dead(self) -> list[str]:
         """Record that the own copies of every dead process are destroyed, and return those instances."""
+        self.approvals.ask_if_needed(lambda: actions.Retire(None))
         return retire_dead(self.ledger)
 
     def purge_orphans(self) -> dict[str, int]:
         """Remove the history that deletes from before the ledger left. Return each store's count of rows."""
+        self.approvals.ask_if_needed(lambda: actions.PurgeOrphans([e.instance for e in self._readable()]))
         return {governed.name: purge_orphans(governed) for governed in self._readable()}
 
     def unclaimed(
@@ -535,6 +574,22 @@ class Governor:
 
     def _person(self, subject_id: SubjectId) -> Person:
         return self.store_set.person(self.store_set.ids(subject_id))
+
+    def _ask_for_review(
+        self,
+        subject_id: SubjectId,
+        terms: Iterable[str] | None,
+        decisions: Mapping[str, Review],
+        store: str | None,
+        requested_by: str,
+        timeout: float,
+    ) -> None:
+        def review() -> actions.Action:
+            sought = None if terms is None else actions.given_terms(terms)
+            [subject], asker = self.store_set.ids(subject_id), require_text("requested_by", requested_by)
+            return actions.CarryOutReview(require_decisions(decisions), sought, subject, store, asker)
+
+        self.approvals.ask_if_needed(review, timeout)
 
     def _readable(self, timeout: float = DEFAULT_TIMEOUT) -> StoreSet:
         require_timeout(timeout)

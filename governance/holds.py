@@ -6,7 +6,7 @@ anyone looks for its subject, so a slow store never delays it. A release says wh
 
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
@@ -41,6 +41,7 @@ from .state.subject_log import SubjectLog
 from .stores.person import Person
 from .stores.store_set import StoreSet
 from .subjects import ScopeId, SubjectId, SubjectRef, in_scope, is_scope
+from .two_people import clearance
 from .validation import require_text
 
 NOBODY_FOUND = (
@@ -86,8 +87,9 @@ class Hold:
 
 
 class Holds:
-    def __init__(self, stores: StoreSet) -> None:
-        self._stores = stores
+    def __init__(self, stores: StoreSet, before_release: Callable[[str], None] | None = None) -> None:
+        """`before_release` is given the hold's id, and raises if the release must wait."""
+        self._stores, self._before_release = stores, before_release
 
     @property
     def _ledger(self) -> Ledger:
@@ -160,13 +162,17 @@ class Holds:
         """End a hold, and return it with the erasures that this starts. A dry run leaves it in force."""
         if not isinstance(dry_run, bool):
             raise InvalidInputError("dry_run must be True or False")
-        actor = actor_fields()
         name = require_text("a hold's id", hold_id).strip().lower().replace("h-", "H-", 1)
         self._ledger.flush()
         with self._ledger.read() as view:
             entry = _standing(view, name)
             hold = _hold(view, entry)
         starts = (*self._requests(entry), *self._retention(entry), *self._unfinished_erasures(entry))
+        if dry_run:
+            return replace(hold, starts=starts)
+        if self._before_release:
+            self._before_release(name)
+        actor = actor_fields() | clearance(self._ledger)
 
         def lift(transaction: Transaction) -> bool:
             if stands := bool(transaction.fact(f"hold/{name}")):
@@ -176,7 +182,7 @@ class Holds:
                 transaction.append("release", id=name, subjects=entry.subjects, clears=own + surveys, **actor)
             return stands
 
-        if not dry_run and not self._ledger.commit(lift):
+        if not self._ledger.commit(lift):
             raise _not_found()
         return replace(hold, starts=starts)
 

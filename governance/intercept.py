@@ -30,6 +30,7 @@ from .stores.person import Person
 from .stores.store_set import OnDelete, StoreSet
 from .subjects import subject_text
 from .tracing import span
+from .two_people import must_ask
 from .validation import DEFAULT_TIMEOUT
 
 QUICK_SECONDS = 2
@@ -60,6 +61,8 @@ class InterceptedCall:
         self._filing: Future[Receipt | None] | None = None
         self._patience: float | None = None
         if call.effect is Effect.DELETE_SUBJECT and _names_one_person(call := _with_owner(governed, call)):
+            if self._mode is OnDelete.FORGET and must_ask(stores.ledger):
+                self._mode = OnDelete.PURGE  # One caller's delete in one store must not erase from all.
             person = Person.named(stores.ledger, [governed], call.subjects)
             scope = Scope.store_delete(person, actor or "system", purges=self._mode is OnDelete.PURGE)
             with acting_as(actor=actor):

@@ -139,7 +139,11 @@ class Backlog:
 
 
 class Retention:
-    def __init__(self, stores: StoreSet, rules: Iterable[RetentionRule]) -> None:
+    def __init__(
+        self, stores: StoreSet, rules: Iterable[RetentionRule], only: Collection[str] | None = None
+    ) -> None:
+        """`only` limits it to some of an earlier run's `found_due`."""
+        self._only, self.found_due = only, set[str]()
         self._ledger, self._stores, self._now = stores.ledger, stores, datetime.now(UTC)
         self._rules: list[tuple[datetime, set[str], str | None]] = []
         self._silent: set[GovernedStore] = set()
@@ -161,7 +165,7 @@ class Retention:
         self._ledger.flush()
         for owner in self._owners(backlog) if self._rules else ():
             waiting = run.held, run.restricted, run.writes_still_queued
-            if not (objects := self._due(owner, run, repeat)):
+            if not (objects := self._chosen(self._due(owner, run, repeat))):
                 if backlog and waiting == (run.held, run.restricted, run.writes_still_queued):
                     backlog.settle(owner)
                 continue
@@ -175,6 +179,18 @@ class Retention:
             except LegalHoldError:  # Placed a moment ago.
                 run.held += count
         return run
+
+    def _chosen(
+        self, due: dict[GovernedStore, Collection[ObjectId]]
+    ) -> dict[GovernedStore, Collection[ObjectId]]:
+        """Note a keyed reference for each memory that is due, and return those that the run may erase."""
+        chosen: dict[GovernedStore, Collection[ObjectId]] = {}
+        for governed, objects in due.items():
+            keys = {self._ledger.lookup.reference("due", f"{governed.place} {e.id}"): e for e in objects}
+            self.found_due.update(keys)
+            if kept := [each for key, each in keys.items() if self._only is None or key in self._only]:
+                chosen[governed] = kept
+        return due if self._only is None else chosen
 
     def _owners(self, backlog: Backlog | None) -> list[SubjectRef]:
         """Return the subjects with an add that is old enough: the backlog's, or all in the log."""

@@ -19,6 +19,7 @@ from ..governance.portable import OnLoop
 from ..governance.requests.intake.tables import MAX_BYTES
 from ..governance.restriction.read_path import ReadPath
 from ..governance.tracing import Span, request_span
+from ..governance.two_people import at_door
 from .api import build_api
 from .api.door import ApiDoor
 from .asgi import Message, Receive, Scope, Send, answer, on_demand, read_body, require_declared_size
@@ -79,7 +80,7 @@ class Sidecar:
         if scope["type"] == "lifespan":
             await self._live(receive, send)
             return
-        with request_span(scope["headers"]) as span:
+        with request_span(scope["headers"]) as span, at_door():
             await self._serve(scope, receive, send, span)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send, span: Span) -> None:

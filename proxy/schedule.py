@@ -33,6 +33,7 @@ from ..governance.requests.batch import expire_batch
 from ..governance.requests.intake.uploads import Uploads
 from ..governance.retention import Backlog, Retention
 from ..governance.state.lease import Lease
+from ..governance.two_people import SCHEDULE, excused
 from ..ledger import QuietusError
 from .logs import log_fault
 
@@ -62,6 +63,7 @@ class Schedule:
             "register": (pace.retention_seconds, self._expire),
             "reads": (pace.retention_seconds, self._expire_reads),
             "corrections": (pace.requests_seconds, partial(finish_corrections, stores)),
+            "approvals": (pace.requests_seconds, governor.approvals.sweep),
             "scrub": (pace.scrub_seconds, self._scrub),
         }
         if any(seconds for seconds, _ in self._jobs.values()):
@@ -78,7 +80,7 @@ class Schedule:
             self._jobs[f"anchor {number}"] = pace.anchors_seconds, Publisher(governor.ledger, place).publish
 
     def __enter__(self) -> Self:
-        with acting_as(actor="schedule"):
+        with acting_as(actor=SCHEDULE):
             for name, (seconds, job) in self._jobs.items():
                 if seconds:
                     self._threads.start(partial(self._repeat, name, seconds, job))
@@ -150,7 +152,8 @@ class Schedule:
         stores.require_readable()
         self._backlog = self._backlog or Backlog(stores.ledger)
         retention = Retention(stores, self._config.retention)
-        verdict = retention.run(dry_run=False, repeat=False, backlog=self._backlog).verdict
+        with excused(alone=SCHEDULE):  # The rules are in quietus.toml, and no token asked.
+            verdict = retention.run(dry_run=False, repeat=False, backlog=self._backlog).verdict
         if verdict not in (None, Verdict.VERIFIED):
             logger.warning("schedule: retention: a receipt is %s", verdict)
 

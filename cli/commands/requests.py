@@ -28,10 +28,12 @@ from . import request_lists
 from .request_lists import MapOption, RegulationOption, map_resolver, refuse_list
 from .rights.answers import Reference
 from .rights.answers import commands as answer_commands
+from .rights.approvals import decisions
 
 commands = Typer(help="Answer the requests that people make.")
 commands.add_typer(request_lists.commands)
 commands.add_typer(answer_commands)
+commands.add_typer(decisions)
 
 Scope = Annotated[
     str | None, Option(metavar="FIELD", help="To erase no user: the id's field, such as run_id.")

@@ -4,7 +4,7 @@ import os
 import socket
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,7 +23,8 @@ from ...governance.config.model import (
     ZepCloudStore,
     secret_in,
 )
-from ...ledger import Ledger
+from ...governance.two_people import takes_two
+from ...ledger import Ledger, LedgerUnavailableError
 from ...ledger.options import LedgerOptions
 from ...proxy.settings import ServeSettings
 from ..command import Target, command
@@ -100,6 +101,8 @@ def serve(
         )
         groups = []
         for deployment in deployments:
+            if no_auth:
+                _refuse_if_two_people(deployment)
             own, ports = _port(deployment.config, port), deployment.config.ports
             listeners = [stack.enter_context(each) for each in bind(host, dict.fromkeys([own, *ports]))]
             settings = ServeSettings(
@@ -125,6 +128,15 @@ def serve(
         else:
             start_logging(requests=False)
             supervise(groups, workers, announce)
+
+
+def _refuse_if_two_people(deployment: "Deployment | _Demo") -> None:
+    required = deployment.config.approvals == 2
+    # The ledger may be still to make, or down. Its rule binds the workers anyway.
+    with suppress(LedgerUnavailableError), closing(deployment.ledger()) as ledger:
+        required = required or takes_two(ledger)
+    if required:
+        raise InvalidInputError("this ledger takes two people, and --no-auth tells nobody apart: use tokens")
 
 
 def _work(

@@ -20,7 +20,7 @@ from ..output import Output
 commands = Typer()
 
 _TOKEN = "QUIETUS_MCP_TOKEN"
-_WITH_TOOLS = (Role.READ, Role.DESK, Role.AUDITOR)
+_WITH_TOOLS = (Role.READ, Role.DESK, Role.HOLDS, Role.AUDITOR)
 
 
 @command(commands, json=False)
@@ -61,5 +61,5 @@ def mcp(
         folder = Path(evidence_dir).resolve() if evidence_dir else None
         grant = authorize(_WITH_TOOLS, "start", Limit.BOTH)  # A token's limits never change.
         reach = Reach(governor.store_set, grant, partial(access.note_refusal, grant, "mcp"))
-        session = Session(governor, grant.name, folder, reach)
+        session = Session(governor, grant.name, folder, reach, claimed=name is not None)
         asyncio.run(serve(session, authorize, out.stream))

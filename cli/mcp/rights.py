@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import Field
 
 from ...governance import InvalidInputError, Receipt, Verdict
+from ...governance.approvals import actions
 from ...governance.auth import Limit, Role
 from ...governance.correction import FoundMemory, correct
 from ...governance.errors import MemoryChangedError
@@ -137,6 +138,9 @@ class Correct(_ChangesMemories):
                 desk.answer_correction(self.reference, *change, more=self.more, timeout=self.timeout)
             )
         [subject] = governor.store_set.ids(self.subject_id)
+        governor.approvals.ask_if_needed(
+            lambda: actions.Correct(*change, None, session.actor, subject_id=subject), self.timeout
+        )
         return _signed(
             correct(
                 governor.store_set, *change, subject=subject, requested_by=session.actor, timeout=self.timeout

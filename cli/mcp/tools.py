@@ -27,6 +27,8 @@ class Session:
     actor: str
     evidence_folder: Path | None
     reach: Reach
+    claimed: bool = False
+    """No token proves the actor's name."""
 
 
 class Tool(BaseModel):

@@ -4,6 +4,7 @@ Each step is taken once. If a later receipt has replaced this one, that receipt 
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from ..erasure.memories import select
 from ..erasure.procedure import erase
@@ -20,6 +21,7 @@ from ..state.lease import Lease
 from ..stores.governed import GovernedStore, known_objects
 from ..stores.person import Person
 from ..stores.store_set import StoreSet
+from ..two_people import excused
 from .sequels import objects_of, sequel_of
 
 
@@ -28,7 +30,9 @@ def erase_again(stores: StoreSet, receipt: Receipt, timeout: float) -> Receipt:
         if not (repeat := repetition(stores, receipt, entry)):
             raise InvalidInputError("what this receipt is about cannot be erased again from here")
         scope, there = repeat
-        return erase(ErasureRun(stores, scope, timeout, there))
+        # An erasure's own fence says whether it is only being finished.
+        with nullcontext() if scope.raises_fence else excused():
+            return erase(ErasureRun(stores, scope, timeout, there))
 
     return _once(stores, receipt, step)
 

@@ -18,6 +18,7 @@ from ...adapters.store import Store
 from ...ledger import Ledger
 from ...ledger.location import PostgresUrl, location_text
 from ...ledger.options import LedgerOptions
+from ..approvals.setting import require_two
 from ..errors import InvalidInputError
 from ..governor import Governor
 from ..receipts.receipt import Receipt
@@ -118,6 +119,8 @@ class Deployment:
         A process that `serves` callers takes their writes, so it begins to seal the stores that ask for it.
         """
         config, ledger = self.config, self.ledger(create=create)
+        if config.approvals == 2:
+            require_two(ledger, config.approval_days)
         chosen = config.stores if stores else {}
         opened = {
             require_name("a store", name): self._open(each, ledger, serves) for name, each in chosen.items()

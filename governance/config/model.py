@@ -22,6 +22,7 @@ from pydantic import (
 from ...adapters.http.generic import Paths
 from ...adapters.http.pacing import MOST_PER_MINUTE, Rate
 from ...ledger.keys.keyring import KEY_VARIABLES
+from ..approvals import setting as approval_setting
 from ..errors import InvalidInputError
 from ..reads import DEFAULT_DAYS
 from ..receipts.printing import Issuer
@@ -202,6 +203,10 @@ class Config(Settings):
     keep_content: bool = False
     log_reads: bool = False
     read_log_days: Annotated[float, Field(gt=0, le=36500)] = DEFAULT_DAYS
+    approvals: Annotated[int, Field(ge=1, le=2)] = 1
+    approval_days: Annotated[float, Field(gt=0, le=approval_setting.MOST_DAYS)] = (
+        approval_setting.DEFAULT_DAYS
+    )
     on_return: Literal["alert", "erase"] = "alert"
     register_months: Annotated[int, Field(ge=1, le=1200)] = 24
     issuer: Annotated[Issuer, BeforeValidator(_issuer)] | None = None
@@ -222,6 +227,14 @@ class Config(Settings):
     def _one_store_a_port(self) -> Self:
         if len(self.ports) < len(self._listeners()):
             raise ValueError("two stores have the same `listen`")
+        return self
+
+    @model_validator(mode="after")
+    def _no_erasure_by_one_delete(self) -> Self:
+        if self.approvals == 2 and self.on_delete == "forget":
+            raise ValueError(
+                'with on_delete = "forget" one caller erases alone: use "purge" with approvals = 2'
+            )
         return self
 
     def _listeners(self) -> list[tuple[int, str]]:

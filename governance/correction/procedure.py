@@ -58,7 +58,7 @@ def correct(
 
     With `subject`, a memory that is not that person's is refused.
     """
-    _require_texts(text, expected)
+    require_texts(text, expected)
     key, until = memory_id_text(memory_id), time.monotonic() + require_timeout(timeout)
     require_text("requested_by", requested_by)
     stores.require_readable()
@@ -87,7 +87,7 @@ def correct(
     return stores.announce(receipt)
 
 
-def _require_texts(text: object, expected: object) -> None:
+def require_texts(text: object, expected: object) -> None:
     if not isinstance(text, str) or not text.strip() or len(text) > MAX_MEMORY_TEXT or not _is_storable(text):
         raise InvalidInputError(
             f"the new text must be 1 to {MAX_MEMORY_TEXT:,} characters of Unicode, with no null. "

@@ -15,6 +15,7 @@ from ..state.fence import fence_on
 from ..state.holds import holds_on
 from ..stores.governed import GovernedStore, known_objects
 from ..stores.store_set import StoreSet
+from ..two_people import excused
 from .procedure import correct, fetch
 
 
@@ -23,7 +24,7 @@ def finish_corrections(stores: StoreSet) -> list[Receipt]:
     receipts: list[Receipt] = []
     for write in cut_short(stores.ledger):
         for governed in (each for each in stores if write.instance in each.instances):
-            with suppress(MemoryChangedError, NotFoundError):
+            with suppress(MemoryChangedError, NotFoundError), excused():
                 receipts += filter(None, [_finish(stores, governed, write)])
     return receipts
 

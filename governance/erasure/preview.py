@@ -8,6 +8,8 @@ from ..fields.holds import people_within
 from ..log.reports import Derived
 from ..receipts.ids import IdReport, unseen_ids_warning
 from ..state.holds import holds_on
+from ..state.pending import Shown
+from ..stores.person import Person
 from .lineage import descendants, remaining, summary
 from .reasons import sentence
 from .run import ErasureRun
@@ -109,3 +111,20 @@ def preview(run: ErasureRun, *, every_class: bool = True) -> Preview:
         scope.field if scope else None,
         tuple(touched.ids) if touched else None,
     )
+
+
+def shown_to_approver(
+    person: Person, found: Preview, requested_by: str | None = None, *, with_derived: bool = False
+) -> Shown:
+    """Return a dry run as a second person sees it. Its terms are the ids and the manifest."""
+    lines = [(found.scope or "Person", each.id or "") for each in found.ids]
+    lines += [("Has data in it", each) for each in found.people or ()]
+    lines += [("Requested by", requested_by)] if requested_by else []
+    for store in found.stores:
+        counts = (f"{e.name}: {'not read' if e.found is None else f'{e.found:,}'}" for e in store.copies)
+        lines.append((f"Store {store.name}", ", ".join(counts).replace("_", " ")))
+    if with_derived:
+        lines.append(("Derived memories", "erased too, though they are filed under other people"))
+    lines += [("Warning", found.warning)] if found.warning else []
+    terms = {"refs": sorted(person.refs), "manifest": found.manifest_hash, "people": found.people}
+    return Shown(lines, terms, person.refs)

@@ -13,7 +13,7 @@ from functools import partial
 from ...adapters.calls import Outcome, Status
 from ...adapters.copies import CopyClass, RowForm
 from ...ledger import QuietusError
-from ...ledger.transaction import Transaction
+from ...ledger.transaction import Transaction, View
 from ..concurrency import wait_for_all
 from ..errors import LegalHoldError, ManifestChangedError
 from ..fields.holds import people_within
@@ -22,11 +22,13 @@ from ..log.reports import Kind, Verdict
 from ..receipts.receipt import Receipt
 from ..state.fence import ReadmittedError, fence_on, lift_fence, raise_fence, was_readmitted
 from ..state.holds import EarlyTags, holds_on, refuse_under_hold
+from ..state.pending import memory_key, void_about
 from ..state.scopes import facts_to_record, index_in_scope
 from ..stores.governed import GovernedStore
 from ..stores.older_writers import refuse_beside_older_writer
 from ..subjects import SubjectRef
 from ..tracing import note, traced
+from ..two_people import caller, clearance, excused, takes_two
 from .chosen.adds import OverlappingAdds
 from .lineage import Descendant
 from .memories import select_derived
@@ -71,6 +73,8 @@ def conclude(run: ErasureRun) -> Receipt:
 def _clear(run: ErasureRun) -> None:
     is_erasure, chosen = run.scope.raises_fence, run.scope.selection
     adds = OverlappingAdds(chosen.with_turns, chosen.owner) if chosen and chosen.with_turns else None
+    if run.scope.delete is Delete.ALWAYS and not is_erasure:  # An erasure is cleared with its fence.
+        run.actor |= clearance(run.ledger)
     if is_erasure:
         _fence_and_drain(run)
     elif not run.callers_delete:  # That run was drained before the caller's delete.
@@ -99,6 +103,7 @@ def _clear_turns_again(run: ErasureRun, share: StoreErasure) -> None:
 
 
 def _conclude(run: ErasureRun) -> Receipt:
+    _void_askings(run)
     receipt = _sign(run)
     note(kind=receipt.kind, verdict=receipt.verdict)
     if run.scope.raises_fence and await_replicas(run, receipt):
@@ -107,6 +112,24 @@ def _conclude(run: ErasureRun) -> Receipt:
         run.in_batch = False
         return erase(run)
     return receipt
+
+
+def _void_askings(run: ErasureRun) -> None:
+    """End what waits for approval and names or quotes the erased data, whose details would outlive it."""
+    if run.scope.delete not in (Delete.ALWAYS, Delete.BY_CALLER) or not takes_two(run.ledger):
+        return
+    if chosen := run.scope.selection:
+        keys = [memory_key(run.ledger, each.id) for objects in chosen.objects.values() for each in objects]
+    else:
+        keys = [*run.person.refs, *(run.members.people if run.members else ())]
+    run.ledger.commit(lambda transaction: void_about(transaction, keys))
+
+
+def only_finishes(run: ErasureRun, view: View) -> bool:
+    """Whether the erasure takes nothing but what a standing fence has already given up."""
+    if not all(fence_on(view, ref) for ref in run.person.refs):
+        return False
+    return not run.scope.with_derived or run.subject_log(view).erases_derived
 
 
 def prepare_for_callers_delete(run: ErasureRun, of: Kind) -> None:
@@ -209,7 +232,7 @@ def _fence_and_drain(run: ErasureRun) -> None:
         refuse_beside_older_writer(run.ledger, "a scope's fence")
     touched = _look_at_scope(run)
     others = touched.named() if touched else people_within(run.stores, run.person.ids, run.halfway())
-    found = touched.stored_objects() if touched else {}
+    found, asker = touched.stored_objects() if touched else {}, caller()
 
     def fence(transaction: Transaction) -> tuple[Scope, list[SubjectRef]] | QuietusError:
         """A refusal is returned, and raised later, so that the entry which records it is committed."""
@@ -218,6 +241,11 @@ def _fence_and_drain(run: ErasureRun) -> None:
         holds = holds_on(transaction, refs, early=tags) or holds_on(transaction, others, ())
         if holds := holds or (touched and touched.holds(transaction)) or unsurveyed:
             return refuse_under_hold(transaction, holds, subjects=refs, op="forget", **run.actor)
+        cleared = asker.clearance(transaction)
+        if cleared and not (scope.extra.get("probe") or only_finishes(run, transaction)):
+            if isinstance(cleared, QuietusError):
+                return cleared
+            run.actor |= cleared
         new = [ref for ref in refs if not fence_on(transaction, ref)]
         fields: dict[str, object] = {**run.actor}
         if request := scope.extra.get("request"):
@@ -316,9 +344,10 @@ def _erase_derived(run: ErasureRun, found: list[Descendant]) -> Iterator[Receipt
         if (left := deadline - time.monotonic()) <= 0:
             return
         try:
-            receipt = erase(
-                ErasureRun(run.store_set, Scope.memories(selection, Kind.MEMORY, "lineage"), left)
-            )
+            with excused(**{name: run.actor[name] for name in ("approval", "alone") if name in run.actor}):
+                receipt = erase(
+                    ErasureRun(run.store_set, Scope.memories(selection, Kind.MEMORY, "lineage"), left)
+                )
         except LegalHoldError:  # Placed a moment ago. The signing will see it.
             continue
         yield receipt

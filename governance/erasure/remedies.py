@@ -14,6 +14,7 @@ from ..state.storage.rebuilds import turn
 from ..stores.governed import GovernedStore, known_objects
 from ..stores.person import Person
 from ..subjects import ScopeId, subject_ref
+from ..two_people import clearance
 from .scope import Scope
 from .scoped.share import ScopeReader
 
@@ -32,10 +33,11 @@ def purge_orphans(governed: GovernedStore) -> int:
 
     if error := governed.ledger.commit(refusal):
         raise error
+    by = actor_fields() | cleared if (cleared := clearance(governed.ledger)) else {}
     with turn(governed), governed.reporting_failures():
         removed = governed.store.purge_orphans(governed.attribute_to(None))
     governed.ledger.commit(
-        lambda each: each.append("orphan_purge", instance=governed.instance, removed=removed)
+        lambda each: each.append("orphan_purge", instance=governed.instance, removed=removed, **by)
     )
     return removed
 

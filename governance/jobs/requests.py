@@ -6,7 +6,9 @@ from collections.abc import Callable
 from ..backoff import backoff_pause
 from ..log.entries import RequestEntry, parse_as, read_facts
 from ..log.tail import Tail
+from ..requests.answers import Obstacle
 from ..requests.desk import Desk
+from ..requests.kinds.approval import is_with_an_approver
 from ..requests.model import Request, RequestStatus, Resolver
 from ..requests.processing import Oversight
 from ..requests.rechecked import awaits_somebody
@@ -37,6 +39,8 @@ class ScheduledRequests:
         due = {
             k: e for k, e in waiting.items() if now >= tried[_state(e)][1] or e.status is RequestStatus.HELD
         }
+        with self._register.ledger.read() as view:
+            due = {key: each for key, each in due.items() if not is_with_an_approver(view, key)}
         if not due:
             return
         references = [each.reference for each in due.values() if not self._awaits_somebody(each)]
@@ -47,7 +51,7 @@ class ScheduledRequests:
             else ()
         )
         for answer in answers:
-            if answer.waits_for:  # That try read no store, and filed no receipt.
+            if answer.waits_for or answer.obstacle is Obstacle.AWAITS_APPROVAL:  # It filed no receipt.
                 del due[answer.request.key]
         for state in map(_state, due.values()):
             tries = tried[state][0] + 1

@@ -12,6 +12,7 @@ from ..receipts.receipt import Receipt
 from ..stores.person import Person
 from ..stores.store_set import StoreSet
 from ..subjects import SubjectId
+from ..two_people import clearance
 from ..validation import require_text
 from .changes import Changes
 from .hits import identity
@@ -56,6 +57,8 @@ def carry_out(
             )
     due = {e.mention.key: e for e in before.hits if actions.get(e.mention.key, "keep") != "keep"}
     due = {key: hit for key, hit in due.items() if not hit.mention.held}
+    if due:
+        clearance(stores.ledger)
     spared = {identity(row) for hit in before.hits if hit.mention.key not in due for row in hit.rows}
     changes = {governed: Changes(stores, governed, terms) for governed in before.classes}
     try:

@@ -32,6 +32,7 @@ from ..receipts.receipt import Receipt
 from ..state.fence import fence_on
 from ..stores.governed import GovernedStore
 from ..stores.person import Person
+from ..two_people import caller, clearance
 from .changes import Changes
 from .earlier import Answers, awaits_scrub, earlier_answers
 from .hits import identity
@@ -151,6 +152,8 @@ def sign(
             changes.bytes_doubt = Reason(ReasonCode.UNSCRUBBED_FILES)
     keys = sorted(hit.mention.key for hit in reviewed.before.hits)
     called = any(reviewed.decided(action) for action in ("redact", "erase"))
+    if not caller().must_ask and called:
+        actor |= clearance(ledger)
 
     def file(transaction: Transaction) -> Receipt:
         decision = _decide(transaction, reviewed, answers, every_store)

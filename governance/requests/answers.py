@@ -35,6 +35,7 @@ class Obstacle(StrEnum):
     READS_NOT_LOGGED = "reads_not_logged"
     UNSUPPORTED = "unsupported"
     ANSWERED_BEFORE = "answered_before"
+    AWAITS_APPROVAL = "awaits_approval"
 
 
 _OPEN, _UNKNOWN, _UNMATCHED = RequestStatus.OPEN, RequestStatus.UNKNOWN, RequestStatus.UNMATCHED
@@ -74,6 +75,7 @@ _MEANINGS: dict[Obstacle, tuple[RequestStatus | None, str]] = {
         None,
         "an earlier answer had already settled it, so nothing more was changed: reopen it to do more",
     ),
+    Obstacle.AWAITS_APPROVAL: (_OPEN, "it waits for a second person to approve {}"),
     Obstacle.UNSUPPORTED: (_OPEN, "it cannot be answered here: {}"),
 }
 """The status in which each obstacle leaves a request, if it sets one, and its sentence."""

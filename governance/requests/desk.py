@@ -21,9 +21,11 @@ from ..mentions.inferred import inferred
 from ..mentions.model import Mentions, Review
 from ..mentions.scan import SCAN_TIMEOUT
 from ..state.declarations import MemoryId
+from ..state.pending import void_about
 from ..stores.person import Person
 from ..stores.store_set import StoreSet
 from ..subjects import SubjectId, alias_texts
+from ..two_people import caller, clearance, require_named
 from ..validation import DEFAULT_TIMEOUT, require_page, require_text, require_timeout
 from .answers import Answer, Obstacle
 from .decisions import Changes, Decision
@@ -139,9 +141,12 @@ class Desk:
         """Enter all the requests or none. A long list goes in parts, so that other writers do not wait."""
         if len(submissions) > MAX_ROWS:
             raise InvalidInputError(f"a list has at most {MAX_ROWS:,} requests")
+        require_named(self._ledger)
         if self.conflicts(submissions):
             raise _taken()
         fields: dict[str, Any] = {**actor_fields(), "scheduled": scheduled}
+        if not caller().at_door:
+            fields |= clearance(self._ledger)
         if len(submissions) > _PART:
             fields["list"] = secrets.token_hex(8)
         distinct = [*{self._register.key(each.reference): each for each in submissions}.values()]
@@ -159,6 +164,13 @@ class Desk:
     def get(self, reference: str) -> Request:
         with self._ledger.read() as view:
             return self._register.request(view, self._find(view, reference))
+
+    def open_of_kind(self, reference: str, kind: RequestKind) -> Request:
+        """Return a request, which must be open and of this kind."""
+        return _open_of_kind(self.get(reference), kind)
+
+    def open_about_a_person(self, reference: str, kind: RequestKind) -> Request:
+        return _about_a_person(self.open_of_kind(reference, kind))
 
     def list(
         self,
@@ -197,6 +209,7 @@ class Desk:
 
     def match_emails(self, resolver: Resolver, references: Iterable[str] | None = None) -> Matches:
         """Look up the email of each open request, or of these, and add the ids that it has."""
+        require_named(self._ledger)
         waiting = self._waiting(references)
         emails = {each.reference: email for each in waiting if (email := each.email_to_look_up)}
         found = [(name, tuple(alias_texts(resolver(email.casefold())))) for name, email in emails.items()]
@@ -427,11 +440,7 @@ class Desk:
         with desk_lease(self._ledger):
             with self._ledger.read() as view:
                 request = self._register.request(view, entry := self._find(view, reference))
-            if request.kind is not kind:
-                raise RequestConflictError(f"this request's kind is {request.kind}, and not {kind}")
-            if request.status.closed:
-                raise RequestConflictError("this request is closed: reopen it first")
-            yield entry, request
+            yield entry, _open_of_kind(request, kind)
 
     def _waiting(self, references: Iterable[str] | None) -> builtins.list[Request]:
         if references is None:
@@ -458,6 +467,7 @@ class Desk:
 
     def _decide(self, reference: str, decide: Callable[[Decision], Changes]) -> Request:
         """Record a decision, but not while the request is being answered on its earlier terms."""
+        require_named(self._ledger)
         with desk_lease(self._ledger):
             return self._ledger.commit(partial(self._apply, reference, decide, actor_fields()))
 
@@ -472,9 +482,11 @@ class Desk:
         request = register.request(transaction, entry)
         person = Person.named(self._ledger, self._stores, [*request.subjects, *request.email_as_ids])
         if changes := decide(Decision(register, transaction, entry, request, person)):
-            return register.request(
-                transaction, register.change(transaction, entry, **dict[str, Any](changes | by))
-            )
+            changed = register.change(transaction, entry, **dict[str, Any](changes | by))
+            after = register.request(transaction, changed)
+            if after.status.closed or (after.kind, after.subjects) != (request.kind, request.subjects):
+                void_about(transaction, [request.key])
+            return after
         return request
 
 
@@ -497,6 +509,14 @@ def _filter(
         overdue,
         None if search is None else require_text("search", search),
     )
+
+
+def _open_of_kind(request: Request, kind: RequestKind) -> Request:
+    if request.kind is not kind:
+        raise RequestConflictError(f"this request's kind is {request.kind}, and not {kind}")
+    if request.status.closed:
+        raise RequestConflictError("this request is closed: reopen it first")
+    return request
 
 
 def _not_of_a_scope(request: Request) -> Request:

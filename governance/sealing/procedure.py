@@ -13,6 +13,7 @@ from typing import Any
 from ...adapters.sealing import Converted, SealState, Survey
 from ...ledger import LedgerUnavailableError, QuietusError
 from ...ledger.transaction import Transaction
+from ..actor import acting_as
 from ..errors import InvalidInputError
 from ..log.entries import InstanceEntry, SealEntry, read_facts
 from ..log.seals import converted_fact, seal_of
@@ -31,6 +32,7 @@ from ..stores.sealing import (
     record_state,
 )
 from ..stores.store_set import StoreSet
+from ..two_people import clearance
 from ..validation import require_flags
 from .batches import Batch, batches, held_back, wait_for_writes
 
@@ -70,9 +72,10 @@ def convert(
         raise InvalidInputError(
             "no store has sealing turned on: wrap it with `seal=True`, or set `seal = true` in quietus.toml"
         )
-    reports = []
+    reports, cleared = [], {} if seal or dry_run else clearance(stores.ledger)
     for governed in chosen:
-        report = _Conversion(governed, seal, timeout, progress).run(dry_run=dry_run)
+        with acting_as(**cleared):
+            report = _Conversion(governed, seal, timeout, progress).run(dry_run=dry_run)
         if seal and not dry_run and report.state is SealState.SEALED:
             [scrubbed] = scrub(stores, [governed], dry_run=False, sole_writer=sole_writer, timeout=timeout)
             unscrubbed = scrubbed.problem and f"its rows are sealed, but not scrubbed: {scrubbed.problem}"

@@ -1,6 +1,6 @@
 """The instances that the ledger knows, whether each is alive, and retiring them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +10,7 @@ from ...ledger.transaction import Transaction, View
 from ..actor import actor_fields
 from ..errors import NotFoundError
 from ..log.entries import ForkEntry, InstanceEntry, RetirementEntry, base_of, place_of, read_fact, read_facts
+from ..two_people import clearance
 from .ephemeral import declarations, has_gone
 from .governed import replaced_instance, unwrapped_instance
 from .presence import sightings
@@ -36,18 +37,30 @@ def list_instances(ledger: Ledger) -> list[Instance]:
         return list(_instances(view, ledger))
 
 
-def retire(ledger: Ledger, instance: str, since: int | None = None) -> None:
-    """Record the operator's word that an instance's copies are destroyed. A later write to it undoes that.
-
-    A retirement after the log index `since` is not recorded again.
-    """
+def require_instance(ledger: Ledger, instance: str) -> None:
     with ledger.read() as view:
         known = {each.instance for each in read_facts(view, "instance", InstanceEntry)}
         is_fork = bool(view.fact(f"fork/{instance}"))
     unnamed = {name(place_of(each)) for each in known for name in (unwrapped_instance, replaced_instance)}
     if not is_fork and instance not in known | unnamed:
         raise NotFoundError("the ledger knows no such instance: `quietus store list` shows them")
-    fields = {"instance": instance, "sets": [f"retired/{instance}"], **actor_fields()}
+
+
+def dead_instances(view: View, ledger: Ledger) -> list[str]:
+    """Return the instances that keep copies of their own, whose processes have died, and are not retired."""
+    found = _instances(view, ledger)
+    return [
+        each.instance for each in found if each.liveness == "dead" and each.own_copies and not each.retired
+    ]
+
+
+def retire(ledger: Ledger, instance: str, since: int | None = None) -> None:
+    """Record the operator's word that an instance's copies are destroyed. A later write to it undoes that.
+
+    A retirement after the log index `since` is not recorded again.
+    """
+    require_instance(ledger, instance)
+    fields = {"instance": instance, "sets": [f"retired/{instance}"], **actor_fields(), **clearance(ledger)}
 
     def record(transaction: Transaction) -> None:
         earlier = transaction.fact(f"retired/{instance}")
@@ -57,19 +70,19 @@ def retire(ledger: Ledger, instance: str, since: int | None = None) -> None:
     ledger.commit(record)
 
 
-def retire_dead(ledger: Ledger) -> list[str]:
+def retire_dead(ledger: Ledger, only: Collection[str] | None = None) -> list[str]:
     """Record the operator's word that dead processes' own copies are destroyed, and return their instances.
 
     It says nothing of the memories at their places, which an erasure must still read.
     """
-    actor = actor_fields()
+    ledger.flush()
+    with ledger.read() as view:
+        if not dead_instances(view, ledger):
+            return []
+    actor = actor_fields() | clearance(ledger)
 
     def record(transaction: Transaction) -> list[str]:
-        dead = [
-            each.instance
-            for each in _instances(transaction, ledger)
-            if each.liveness == "dead" and each.own_copies and not each.retired
-        ]
+        dead = [each for each in dead_instances(transaction, ledger) if only is None or each in only]
         for each in dead:
             transaction.append("retirement", instance=each, dead=True, sets=[f"retired/{each}"], **actor)
         return dead

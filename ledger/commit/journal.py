@@ -35,6 +35,7 @@ _JOURNALED = frozenset(
     | {"key_rotation", "root_rotation", "restore", "journal"}
     | {"seal", "seal_key", "seal_key_end", "restriction", "restriction_end"}
     | {"subject_fields", "filed_rows", "inferred_review", "fides"}
+    | {"approval_rule", "approval_request", "approval", "approval_end"}
 )
 VAULT_STEPS: Mapping[str, Callable[..., None]] = {
     "keep": Vault.put_sealed,

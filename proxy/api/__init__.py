@@ -38,7 +38,7 @@ from . import (
 from .inputs import require_exact_input
 from .openapi import complete_document
 from .platforms import fides
-from .rights import answers, corrections, inferred, mentions, reads, restrictions
+from .rights import answers, approvals, corrections, inferred, mentions, reads, restrictions
 
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "operation_spans": False}
 """FastAPI's own would export paths, queries and errors' messages, which hold ids. An older one has none."""
@@ -54,6 +54,7 @@ _TOPICS = (
     requests,
     fides,
     holds,
+    approvals,
     subjects,
     restrictions,
     mentions,

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from ...adapters.calls import error_class
+from ...governance.two_people import AwaitsApprovalError
 from ...ledger import QuietusError
 from ..refusals import Refusal, status_of
 from .inputs import NOT_JSON
@@ -32,6 +33,7 @@ ANY_ROUTE = documented(
         404: "The thing that the request names does not exist.",
         413: "The body is larger than the limit.",
         422: "Bad input. Nothing was touched.",
+        428: "It destroys something, and waits for a second person. The header Quietus-Approval has its id.",
         503: "The ledger cannot be read, or cannot record.",
     }
 )
@@ -45,7 +47,8 @@ def error_response(
 
 
 def refused(error: QuietusError | Refusal) -> JSONResponse:
-    return error_response(status_of(error), error.code, str(error))
+    waits = {"quietus-approval": error.approval_id} if isinstance(error, AwaitsApprovalError) else None
+    return error_response(status_of(error), error.code, str(error), waits)
 
 
 async def _refused(request: Request, error: QuietusError | Refusal) -> JSONResponse:

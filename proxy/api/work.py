@@ -9,6 +9,7 @@ from fastapi import Depends, Request
 from ...governance import Governor
 from ...governance.actor import acting_as
 from ...governance.config.model import Config
+from ...governance.two_people import at_door
 
 T = TypeVar("T")
 
@@ -32,6 +33,6 @@ TheConfig = Annotated[Config, Depends(_config)]
 
 async def to_its_end(governor: Governor, actor: str | None, work: Callable[[], T]) -> T:
     """Run work that has a time-out. Neither a caller who hangs up nor the process's exit abandons it."""
-    with acting_as(actor=actor):
+    with at_door(), acting_as(actor=actor):
         running = governor.store_set.threads.lasting_erasures.start(work)
     return await asyncio.wrap_future(running)

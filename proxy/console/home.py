@@ -13,4 +13,5 @@ pages = Pages()
 @pages.get("")
 def home(visit: Visit) -> Response:
     concerns = groupby(visit.governor.attention(), attrgetter("kind"))
-    return visit.show("home", groups={kind: list(members) for kind, members in concerns})
+    groups = {kind: list(members) for kind, members in concerns}
+    return visit.show("home", groups=groups, waiting=visit.governor.approvals.count())

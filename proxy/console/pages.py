@@ -27,6 +27,7 @@ from ...governance.config.model import Config
 from ...governance.receipts import coverage
 from ...governance.receipts.features import wordings
 from ...governance.subjects import SubjectId, in_scope
+from ...governance.two_people import AwaitsApprovalError
 from ...ledger import QuietusError
 from ..api.work import TheGovernor, to_its_end
 from ..refusals import status_of
@@ -53,6 +54,9 @@ _OPEN_TO: dict[str, Needed] = {
     **dict.fromkeys(["GET /receipts", "GET /ledger", "POST /ledger/check"], Role.AUDITOR),
     "GET /holds": (Role.HOLDS, Role.AUDITOR),
     **dict.fromkeys(["POST /holds", "POST /holds/release"], Role.HOLDS),
+    **dict.fromkeys(
+        ["GET /approvals", "GET /approval", "POST /approval/approve", "POST /approval/decline"], Role.HOLDS
+    ),
 }
 """Every other page and form is for admins alone."""
 _HEADERS = {
@@ -226,7 +230,11 @@ class Pages:
         if "problem" in visit.handed_on:
             visit.problem = Problem(*visit.handed_on["problem"])
         with visit.noting_problem():
-            return page(visit)
+            try:
+                return page(visit)
+            except AwaitsApprovalError as waits:
+                notice = "Nothing has changed yet. A second person must approve this."
+                return visit.go("/approval", id=waits.approval_id, notice=notice)
         if form is not None:
             typed = {name: visit.text(name) for name in visit.fields if name not in _NEVER_HANDED_ON}
             go = partial(self.go_with_draft, visit) if self._drafts else visit.go

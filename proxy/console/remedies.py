@@ -9,6 +9,7 @@ from functools import cached_property
 from fastapi import Response
 
 from ...governance import InvalidInputError, LegalHoldError, NotFoundError, Receipt
+from ...governance.approvals.actions import PurgeOrphans, Retire
 from ...governance.attention.again import erase_again, look_again, repetition
 from ...governance.attention.health import failing_stores
 from ...governance.attention.sequels import sequel_of
@@ -154,6 +155,7 @@ def retire_copy(visit: Visit) -> Response:
     case = Case(visit)
     store = case.chosen(Remedy.RETIRE)
     _require_confirmation(visit)
+    visit.governor.approvals.ask_if_needed(lambda: Retire(store.instance))
     retire(visit.governor.ledger, store.instance, since=case.sequel.entry.index)
     return case.page(notice=f"That copy of “{store.name}” is retired. Now look again, for a new receipt.")
 
@@ -170,6 +172,7 @@ def purge(visit: Visit) -> Response:
     store = case.reachable(case.chosen(Remedy.PURGE))
     assert store
     _require_confirmation(visit)
+    visit.governor.approvals.ask_if_needed(lambda: PurgeOrphans([store.instance]))
     try:
         purge_orphans(store)
     except LegalHoldError:

@@ -34,6 +34,7 @@ OBSTACLES = {
     Obstacle.READS_NOT_LOGGED: "Reads are not recorded here. Ask whoever runs Quietus, or refuse the request "
     "with that ground.",
     Obstacle.ANSWERED_BEFORE: "An earlier answer had already settled this request. Reopen it to do more.",
+    Obstacle.AWAITS_APPROVAL: "Nothing is erased yet. It waits for a second person, under Approvals.",
     Obstacle.UNSUPPORTED: "It cannot be done here, as when an application still runs an older Quietus. "
     "Ask whoever runs it.",
 }

@@ -82,6 +82,9 @@ ROUTES = {
     "POST /v1/wrap/holds": "holds prefix",
     "GET /v1/wrap/holds": "holds auditor prefix",
     "DELETE /v1/wrap/holds/{hold_id}": "holds prefix",
+    "GET /v1/wrap/approvals": "holds",
+    "POST /v1/wrap/approvals/{approval_id}/approve": "holds",
+    "POST /v1/wrap/approvals/{approval_id}/decline": "holds",
     "POST /v1/wrap/export": "prefix",
     "POST /v1/wrap/timeline": "",
     "POST /v1/wrap/provenance": "",
@@ -202,6 +205,10 @@ PAGES = {
     "GET /requests/mentions": "",
     "GET /inferred": "",
     "POST /inferred": "",
+    "GET /approvals": "holds",
+    "GET /approval": "holds",
+    "POST /approval/approve": "holds",
+    "POST /approval/decline": "holds",
 }
 TOOLS = {
     "add": "write stores prefix",
@@ -222,6 +229,9 @@ TOOLS = {
     "restrictions": "",
     "mentions": "",
     "reads": "",
+    "approvals": "holds",
+    "approve": "holds",
+    "decline": "holds",
 }
 
 

@@ -12,6 +12,7 @@ import pytest
 from kit.mem0 import open_mem0, shut
 from kit.sidecar import sidecar
 from kit.simulators.fides import PrivacyRequest
+from quietus.governance.auth import Access, Role
 from quietus.governance.backoff import backoff_attempts
 
 
@@ -112,6 +113,15 @@ def call_every_route(api, memory):
     post("unseal")
 
 
+def decide_as_a_second_person(api, governor):
+    governor.approvals.turn_on()
+    second = {"authorization": f"Bearer {Access(governor.ledger).create('second', Role.ADMIN)}"}
+    for decision in ("decline", "approve"):
+        waiting = api.post("forget/bob").headers["quietus-approval"]
+        api.get("approvals")
+        api.post(f"approvals/{waiting}/{decision}", headers=second)
+
+
 @pytest.mark.slow
 def test_no_response_has_a_field_that_its_schema_lacks(tmp_path, monkeypatch):
     memory, replies = open_mem0(tmp_path / "mem0"), []
@@ -127,6 +137,7 @@ def test_no_response_has_a_field_that_its_schema_lacks(tmp_path, monkeypatch):
         openapi = api.get("openapi.json").json()
         api.event_hooks["response"] = [replies.append]
         call_every_route(api, memory)
+        decide_as_a_second_person(api, running.governor)
     shut(memory)
 
     routes = {(method, path) for path, methods in openapi["paths"].items() for method in methods}

@@ -1,10 +1,11 @@
 """The erasure of a request's person or scope. One that was begun is resumed, and never begun twice."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ...erasure.procedure import clear, conclude
+from ...erasure.procedure import clear, conclude, only_finishes
 from ...erasure.run import ErasureRun
 from ...erasure.scope import Scope
 from ...errors import LegalHoldError
@@ -13,14 +14,16 @@ from ...log.reports import Verdict
 from ...mentions.inferred import review_inferred
 from ...mentions.model import Review
 from ...receipts.filing import receipt_by_id
-from ...state.fence import ReadmittedError, fence_has_stood
+from ...state.fence import ReadmittedError, fence_has_stood, was_readmitted
 from ...state.subject_log import SubjectLog
 from ...stores.person import Person
 from ...stores.store_set import StoreSet
 from ...together import Paused
+from ...two_people import WITH_THE_KEYS, excused, must_ask
 from ..answers import Answer, Obstacle
 from ..decisions import RequestConflictError
 from ..model import Request
+from .approval import approved_manifest, ask_for, is_left_to_schedule_with_keys
 from .memories import REQUESTED_BY
 from .receipts import answered, signed
 
@@ -63,6 +66,12 @@ def erase(
         return answered(found, so_far.receipts, receipt_by_id(stores.ledger, so_far.verified))
     scope = Scope.erasure(so_far.person, REQUESTED_BY, resumes=so_far.begun, extra=signed(found.request))
     run = ErasureRun(stores, scope, timeout, in_batch=in_batch)
+    manifest, with_keys = approved_manifest(so_far.person), False
+    if (manifest or must_ask(stores.ledger)) and _begins_something(run):
+        if manifest:
+            run.scope = replace(scope, expected_manifest=manifest)
+        elif not (with_keys := is_left_to_schedule_with_keys(stores, found.request)):
+            return found.stopped_by(Obstacle.AWAITS_APPROVAL, ask_for(stores, found))
 
     def finish() -> Answer:
         try:
@@ -71,10 +80,18 @@ def erase(
             return refused(found, error)
 
     try:
-        clear(run)
+        with excused(alone=WITH_THE_KEYS) if with_keys else nullcontext():
+            clear(run)
     except (ReadmittedError, LegalHoldError) as error:
         return refused(found, error)
     return Paused(run, finish)
+
+
+def _begins_something(run: ErasureRun) -> bool:
+    """Whether the run would fence somebody. One that a readmission has ended is refused instead."""
+    with run.ledger.read() as view:
+        is_over = run.scope.resumes is not None and was_readmitted(view, run.person, run.scope.resumes)
+        return not (is_over or only_finishes(run, view))
 
 
 def finish_after_review(

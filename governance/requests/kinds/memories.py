@@ -40,7 +40,7 @@ def correct_for(
     more: bool,
     timeout: float,
 ) -> None:
-    [subject] = _by_owner(stores, request, [memory_id], store)
+    [subject] = by_owner(stores, request, [memory_id], store)
     correct(
         stores,
         memory_id,
@@ -68,7 +68,7 @@ def erase_for(
         raise InvalidInputError("memory_ids must be a list of ids")
     if not 0 < len(chosen := list(memory_ids)) <= MAX_CHOSEN:
         raise InvalidInputError(f"choose from 1 to {MAX_CHOSEN:,} memories")
-    groups = _by_owner(stores, request, chosen, store)
+    groups = by_owner(stores, request, chosen, store)
     for number, (subject, theirs) in enumerate(groups.items(), 1):
         extra = signed(request, more=more or number < len(groups))
         forget_memories(
@@ -76,7 +76,7 @@ def erase_for(
         )
 
 
-def _by_owner(
+def by_owner(
     stores: StoreSet, request: Request, memory_ids: Sequence[MemoryId], store: str | None
 ) -> dict[str, list[MemoryId]]:
     """Return the memories by the person's id that has them. One that is not theirs refuses them all."""

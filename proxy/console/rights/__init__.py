@@ -4,9 +4,10 @@
 - `restrictions`: restricting and lifting.
 - `memories`: finding a person's memories, correcting one, and erasing some.
 - `reviews`: mentions in other people's memories, and memories inferred from a group chat.
+- `approvals`: what waits for a second person, of any kind.
 - `topic`: the person or the request that each of these pages is about.
 """
 
-from . import memories, person, restrictions, reviews
+from . import approvals, memories, person, restrictions, reviews
 
-PAGES = (person.pages, restrictions.pages, memories.pages, reviews.pages)
+PAGES = (person.pages, restrictions.pages, memories.pages, reviews.pages, approvals.pages)
