@@ -32,6 +32,32 @@ def undeclared(value, schema, components):
     return {f"{schema['title']}.{name}" for name in value.keys() - declared}.union(*inner)
 
 
+def call_the_other_rights(api, post):
+    zoe, terms = {"subject_id": "zoe"}, {"terms": ["Zoe"]}
+    [own] = post("add", **zoe, text="sails")["upstream"]["results"]
+    post("add", subject_id="yan", text="met Zoe")
+    post("restrict", **zoe, reason="dispute")
+    api.get("restrictions")
+    post("unrestrict", **zoe)
+    post("reads", **zoe)
+    post("inferred", **zoe)
+    post("inferred/review", **zoe, decisions={})
+    post("mentions/batch", people=[zoe | terms])
+    hits = post("mentions", **zoe, **terms)["mentions"]
+    keep = {hit["key"]: {"action": "keep", "reason": "a namesake"} for hit in hits}
+    review = post("mentions/review", **zoe, **terms, decisions=keep)
+    api.get(f"mentions/kept/{review.get('detail', review)['certificate']['certificate_id']}")
+
+    for kind in ("correction", "memories", "mentions", "erasure"):
+        post("requests", **zoe, reference=kind, kind=kind, name="Zoe")
+    post("requests/memories", reference="correction")
+    post("requests/answer/correction", reference="correction", memory_id=own["id"], text="rows")
+    post("requests/answer/memories", reference="memories", memory_ids=[own["id"]])
+    post("requests/mentions", references=["mentions"])
+    post("requests/answer/mentions", reference="mentions", decisions=keep)
+    post("requests/inferred", reference="erasure")
+
+
 def call_every_route(api, memory):
     def post(path, **body):
         return api.post(path, json=body).json()
@@ -50,6 +76,7 @@ def call_every_route(api, memory):
     post("forget-memories", subject_id="eve", memory_ids=[single["id"]])
     post("forget-memory", memory_id=single["id"])
     post("retention")
+    call_the_other_rights(api, post)
 
     hold = post("holds", tag="case", reason="dispute")
     api.get("holds")
@@ -106,6 +133,7 @@ def call_every_route(api, memory):
     for path in (
         *("requests", "requests/erase", "receipts?subject_id=ada", "receipts/unknown"),
         *(f"receipts/{certificate}", f"receipts/{certificate}/certificate", "certificates"),
+        "check",
         *("attention", "all-receipts", "key", "checkpoint", "consistency?from=1", "ready", "metrics"),
         *(api.base_url.join("/v1/audit/verify"), api.base_url.join("/healthz")),
     ):
@@ -126,7 +154,9 @@ def decide_as_a_second_person(api, governor):
 def test_no_response_has_a_field_that_its_schema_lacks(tmp_path, monkeypatch):
     memory, replies = open_mem0(tmp_path / "mem0"), []
     monkeypatch.setitem(sys.modules, "fields_app", types.SimpleNamespace(open=lambda: memory))
-    stores = {"main": {"kind": "python", "factory": "fields_app:open", "seal": True}}
+    stores = {
+        "main": {"kind": "python", "factory": "fields_app:open", "seal": True, "subject_fields": ["actor_id"]}
+    }
     rules = [{"older_than_days": 1e-9, "tag": "brief"}]
     with (
         sidecar(
@@ -157,5 +187,6 @@ def test_no_response_has_a_field_that_its_schema_lacks(tmp_path, monkeypatch):
             assert schema.get("additionalProperties") is not True, f"{path} names none of its fields"
             missing |= undeclared(reply.json(), schema, openapi["components"]["schemas"])
     succeeded.add(("post", "/v1/wrap/vendor-request"))  # It needs a hosted store: see test_vendor.py.
+    succeeded.add(("post", "/v1/wrap/requests/answer/inferred"))  # A group chat: see test_desk_doors.py.
     assert succeeded == routes, "call each new route in call_every_route"
     assert missing == set()
