@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -12,8 +13,10 @@ import pytest
 from kit.sidecar import sidecar
 from kit.stores import Store
 from kit.wire import Upstream, reply
+from quietus.governance.actor import acting_as
 from quietus.governance.auth import Access, Role
 from quietus.governance.evidence import simulation_key, verify_evidence, write_evidence
+from quietus.governance.two_people import AwaitsApprovalError
 from quietus.wrap import governor, wrap
 
 pytestmark = pytest.mark.slow
@@ -81,3 +84,37 @@ def test_an_mcp_client_declares_a_simulation(tmp_path):
             ledger = proxy.governor.ledger
             writes = report(ledger, tmp_path / "bundle")("simulations.writes", "simulation", "actor")
             assert [key for key, actor in writes if "agent" in actor] == [simulation_key(ledger, "s")]
+
+
+def test_approvals_are_counted_by_pair_and_what_was_done_alone_is_marked(tmp_path):
+    rules = governor(memory := wrap(Store()))
+    for name in "ann", "bob", "cy":
+        Access(rules.ledger).create(name, Role.ADMIN)
+    rules.approvals.turn_on()
+    turns = [("ann", "bob"), ("ann", "bob"), ("ann", "cy"), ("bob", "ann"), ("cy", "ann"), ("cy", None)]
+    asked = []
+    for number, (asker, approver) in enumerate(turns):
+        memory.add("tea", user_id=f"u{number}")
+        with acting_as(actor=asker), pytest.raises(AwaitsApprovalError) as waiting:
+            rules.forget(f"u{number}")
+        asked.append(waiting.value.approval_id)
+        with acting_as(actor=approver) if approver else nullcontext():
+            rules.approvals.approve(asked[-1])
+    rules.forget("by-the-keys")
+    rules.doctor()
+    rows = report(rules.ledger, tmp_path / "bundle")
+    assert rows("approvals.pairs", "asked_by", "approved_by", "approvals", "out_of", "mostly_each_other") == [
+        ("ann", "bob", 2, 3, True),
+        ("bob", "ann", 1, 1, True),
+        ("ann", "cy", 1, 3, False),
+        ("cy", None, 1, 2, False),
+        ("cy", "ann", 1, 2, False),
+    ]
+    assert rows("approvals.askings", "asked_by", "approved_by", "outcome") == [(*e, "done") for e in turns]
+    register = rows("erasures.receipts", "approval", "alone")
+    assert register == [*((each, None) for each in asked), (None, "keys")]
+    assert rows("approvals.alone", "type", "by") == [
+        (each, "keys") for each in ("approval", "fence", "receipt")
+    ]
+    earlier = report(rules.ledger, tmp_path / "earlier", end="2020-01-01")
+    assert (earlier("approvals.pairs"), earlier("approvals.rules", "approvals")) == ([], [(2,)])
