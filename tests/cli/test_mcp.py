@@ -80,6 +80,7 @@ def test_a_client_remembers_audits_and_forgets_as_the_fixed_principal(quietus, k
                 "run_request",
                 "correct",
                 "forget_memories",
+                "approve",
             ]
             await call("add", text="Köln", subject_id="u1")
             assert len((await call("as_of", subject_id="u1", at="2999-01-01"))["memories"]) == 1

@@ -24,6 +24,8 @@ from quietus.governance.requests.desk import Desk
 from quietus.governance.stores.roster import retire
 from quietus.governance.two_people import SCHEDULE, ApprovalNeededError, AwaitsApprovalError, at_door
 from quietus.proxy.console.session import ROOT
+from quietus.wrap import governor as governor_of
+from quietus.wrap import wrap
 
 pytestmark = pytest.mark.slow
 
@@ -247,6 +249,18 @@ def test_the_console_leads_the_asker_to_what_waits_and_lets_another_approve(offi
     assert entries(office.ledger, "release")[-1]["approval"] == name
 
 
+def test_a_scopes_erasure_shows_whom_it_touches(office):
+    memory = wrap(sys.modules["office_app"].open(), ledger=office.ledger.location, name="main", seal=True)
+    memory.add("in the session", user_id="joy", run_id="s1", infer=False)
+    memory.add("outside", user_id="joy", infer=False)
+    name = office.ask("forget", subject_id="s1", scope="run_id")
+
+    shown = [(each.label, each.text) for each in office.governor.approvals.get(name).preview]
+    assert shown[:2] == [("run_id", "s1"), ("Has data in it", "joy")]
+    assert office.approve(name).json()["verdict"] == "verified"
+    assert office.texts("joy") == ["outside"]
+
+
 def test_a_purge_an_unseal_and_a_retirement_wait(office):
     [instance] = [each.instance for each in office.governor.store_set]
     for path, body, entry in (
@@ -330,3 +344,20 @@ def test_an_asking_lapses(plain):
         governor.approvals.approve(name)
     assert [each["outcome"] for each in entries(governor.ledger, "approval_end")] == ["lapsed"]
     assert store.rows
+
+
+def test_an_applications_delete_at_a_door_does_not_grow_into_an_erasure(tmp_path):
+    memory = wrap(Store(), ledger=tmp_path / "ledger", on_delete="forget")
+    with governor_of(memory) as governor:
+        governor.approvals.turn_on()
+        for user in ("u1", "u2"):
+            memory.add("tea", user_id=user)
+        with at_door():
+            memory.delete_all(user_id="u1")
+        memory.delete_all(user_id="u2")
+
+        assert [[each.kind for each in governor.receipts(user)] for user in ("u1", "u2")] == [
+            ["store_delete"],
+            ["erasure"],
+        ]
+        assert [each["alone"] for each in entries(governor.ledger, "fence")] == ["keys"]
