@@ -294,3 +294,15 @@ def test_a_wait_outlasts_a_restore_and_its_entries_verify_in_a_bundle(start, tmp
         assert (Resumer(governor.ledger, fides.url, 1).run(), request.status) == (None, "complete")
     assert company.command("evidence", "--out", str(tmp_path / "bundle")) == 0
     assert run(["verify-evidence", str(tmp_path / "bundle"), "--key", key]) == 0
+
+
+def test_with_two_people_fides_waits_for_the_approval(start):
+    with start(approvals=2) as company, company.schedule():
+        request = company.fides.ask("erasure", external_id="ada")
+        with httpx.Client(base_url=company.running.url, headers=company.running.admin, timeout=60) as api:
+            eventually(lambda: api.get("/v1/wrap/approvals").json())
+            assert (request.status, "about ada" in texts(company.store)) == ("paused", True)
+            [asking] = api.get("/v1/wrap/approvals").json()
+            assert api.post(f"/v1/wrap/approvals/{asking['id']}/approve").is_success
+        eventually(lambda: request.status == "complete")
+        assert "about ada" not in texts(company.store)
