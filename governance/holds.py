@@ -36,6 +36,7 @@ from .requests.register import Register
 from .state.declarations import tag_ref, tag_text
 from .state.holds import HOLD_DETAILS, holds_on, survey_facts
 from .state.members import Members
+from .state.pending import void_about
 from .state.scopes import facts_to_record
 from .state.subject_log import SubjectLog
 from .stores.person import Person
@@ -180,6 +181,7 @@ class Holds:
                 own = [each for each in entry.sets if each.endswith(name)]  # A field stays recorded.
                 surveys = [fact for e in transaction.facts_under(survey_facts(name)) for fact in e["sets"]]
                 transaction.append("release", id=name, subjects=entry.subjects, clears=own + surveys, **actor)
+                void_about(transaction, [name])
             return stands
 
         if not self._ledger.commit(lift):

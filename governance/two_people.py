@@ -72,6 +72,11 @@ def caller() -> Caller:
     return replace(known, at_door=known.at_door or "actor" in actor_fields())
 
 
+def is_schedule() -> bool:
+    """Whether the sidecar acts by itself. A token can have the schedule's name, but comes through a door."""
+    return actor_fields().get("actor") == SCHEDULE and not _caller.get(Caller()).at_door
+
+
 @contextmanager
 def _as(new: Caller) -> Iterator[None]:
     before = _caller.set(new)

@@ -97,7 +97,7 @@ class Erase(Action, frozen=True):
             raise ManifestChangedError(
                 "the subject's data is not what that dry run showed: make a new one, and review it"
             )
-        return shown_to_approver(run.person, found, self.requested_by, with_derived=self.derived)
+        return shown_to_approver(run.ledger, run.person, found, self.requested_by, with_derived=self.derived)
 
     def carry_out(self, stores: StoreSet, terms: Any, timeout: float) -> Any:
         return stores.announce(erase(self._run(stores, timeout, expected_manifest=terms["manifest"])))
@@ -308,7 +308,7 @@ class Release(Action, frozen=True):
         starts = [*map(str, hold.starts or ())]
         on = ("Tag", hold.tag) if hold.tag else (hold.scope or "Person", hold.subject_id or "")
         lines = [("Hold", hold.id), on, ("Reason", hold.reason), *(("It lets start", e) for e in starts)]
-        return Shown(lines, {"hold": hold.id, "starts": starts})
+        return Shown(lines, {"hold": hold.id, "starts": starts}, [hold.id])
 
     def carry_out(self, stores: StoreSet, terms: Any, timeout: float) -> Any:
         return Holds(stores).release(self.hold_id)

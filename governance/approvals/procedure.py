@@ -288,8 +288,16 @@ class Approvals:
         """Return the fields that say who approves, or raise if the caller may not."""
         if not (name := self._require_role(asking["action"])):
             return {"alone": WITH_THE_KEYS}
-        self._makers.require_apart(self._ledger, name, asking["askers"])
+        self._makers.require_apart(self._ledger, name, self._askers(asking))
         return {"actor": name}
+
+    def _askers(self, asking: Entry) -> builtins.list[str]:
+        """Return who asked, and who has had a hand in the request since."""
+        register, key = Register(self._ledger), asking.get("request")
+        with self._ledger.read() as view:
+            entry = register.entry(view, key) if key else None
+            request = register.request(view, entry) if entry else None
+        return [*asking["askers"], *(hands_in(self._stores, request) if request else ())]
 
     def _require_unchanged(self, asking: Entry, action: Action, terms: Any, timeout: float) -> None:
         now: Shown | None = None

@@ -4,12 +4,14 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from ...ledger import Ledger
 from ..fields.holds import people_within
 from ..log.reports import Derived
 from ..receipts.ids import IdReport, unseen_ids_warning
 from ..state.holds import holds_on
 from ..state.pending import Shown
 from ..stores.person import Person
+from ..subjects import subject_ref
 from .lineage import descendants, remaining, summary
 from .reasons import sentence
 from .run import ErasureRun
@@ -114,7 +116,12 @@ def preview(run: ErasureRun, *, every_class: bool = True) -> Preview:
 
 
 def shown_to_approver(
-    person: Person, found: Preview, requested_by: str | None = None, *, with_derived: bool = False
+    ledger: Ledger,
+    person: Person,
+    found: Preview,
+    requested_by: str | None = None,
+    *,
+    with_derived: bool = False,
 ) -> Shown:
     """Return a dry run as a second person sees it. Its terms are the ids and the manifest."""
     lines = [(found.scope or "Person", each.id or "") for each in found.ids]
@@ -124,7 +131,8 @@ def shown_to_approver(
         counts = (f"{e.name}: {'not read' if e.found is None else f'{e.found:,}'}" for e in store.copies)
         lines.append((f"Store {store.name}", ", ".join(counts).replace("_", " ")))
     if with_derived:
-        lines.append(("Derived memories", "erased too, though they are filed under other people"))
+        count = found.derived.remaining if found.derived else 0
+        lines.append(("Derived memories", f"{count:,} erased too, though they are filed under other people"))
     lines += [("Warning", found.warning)] if found.warning else []
     terms = {"refs": sorted(person.refs), "manifest": found.manifest_hash, "people": found.people}
-    return Shown(lines, terms, person.refs)
+    return Shown(lines, terms, [*person.refs, *(subject_ref(ledger, each) for each in found.people or ())])

@@ -24,6 +24,7 @@ from ..state.fence import ReadmittedError, fence_on, lift_fence, raise_fence, wa
 from ..state.holds import EarlyTags, holds_on, refuse_under_hold
 from ..state.pending import memory_key, void_about
 from ..state.scopes import facts_to_record, index_in_scope
+from ..state.subject_log import SubjectLog
 from ..stores.governed import GovernedStore
 from ..stores.older_writers import refuse_beside_older_writer
 from ..subjects import SubjectRef
@@ -129,7 +130,9 @@ def only_finishes(run: ErasureRun, view: View) -> bool:
     """Whether the erasure takes nothing but what a standing fence has already given up."""
     if not all(fence_on(view, ref) for ref in run.person.refs):
         return False
-    return not run.scope.with_derived or run.subject_log(view).erases_derived
+    # Ids that were erased apart may have been erased on different terms.
+    logs = (SubjectLog.read(view, [ref]) for ref in run.person.refs)
+    return not run.scope.with_derived or all(each.erases_derived for each in logs)
 
 
 def prepare_for_callers_delete(run: ErasureRun, of: Kind) -> None:

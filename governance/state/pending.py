@@ -47,7 +47,7 @@ class Shown:
     terms: Any
     """As JSON, all that must still be so when it is approved."""
     about: Sequence[str] = ()
-    """The keyed references of the people, memories and requests that its details name or quote."""
+    """What its details name or quote: keyed references of people, memories and requests, and holds' ids."""
 
 
 def memory_key(ledger: Ledger, memory_id: str) -> str:

@@ -361,3 +361,52 @@ def test_an_applications_delete_at_a_door_does_not_grow_into_an_erasure(tmp_path
             ["erasure"],
         ]
         assert [each["alone"] for each in entries(governor.ledger, "fence")] == ["keys"]
+
+
+def test_one_aliass_derived_erasure_does_not_cover_anothers(office):
+    office.remember("kim", "summary", derives_from=[office.remember("jan", "source")])
+    office.governor.forget("jan")
+    office.governor.forget("lou", derived=True)
+
+    name = office.ask("forget", subject_id="jan", aliases=["lou"], derived=True)
+    assert office.texts("kim") == ["summary"]
+    assert any(each.text.startswith("1 erased too") for each in office.governor.approvals.get(name).preview)
+    assert (office.approve(name).status_code, office.texts("kim")) == (200, [])
+    assert office.post("ann", "forget", subject_id="jan", derived=True).status_code == 200
+
+
+def test_a_token_named_schedule_is_not_the_schedule(office):
+    office.tokens[SCHEDULE] = office.access.create(SCHEDULE, Role.ADMIN)
+    office.tokens["clerk"] = office.access.create("clerk", Role.DESK)
+    office.remember("max", "drums")
+    office.post("clerk", "requests", reference="R-4", subject_id="max")
+    office.post(SCHEDULE, "requests/run", references=["R-4"])
+
+    assert office.approve(office.governor.approvals.id_for("R-4"), SCHEDULE).status_code == 403
+    assert office.texts("max") == ["drums"]
+
+
+def test_whoever_corrects_a_request_while_it_waits_cannot_approve_it(office):
+    office.remember("ned", "knits")
+    office.post("ann", "requests", reference="R-5", subject_id="ned")
+    office.post("ann", "requests/run", references=["R-5"])
+    assert office.post("ben", "requests/correct", reference="R-5", regulation="CCPA").status_code == 200
+
+    assert office.approve(office.governor.approvals.id_for("R-5")).status_code == 403
+
+
+def test_the_preview_of_a_release_goes_with_its_hold(office):
+    hold = office.governor.holds.add("ola", reason="dispute")
+    name = office.ask(f"holds/{hold.id}", "DELETE")
+    office.governor.holds.release(hold.id)
+
+    assert (office.outcome(name), office.sealed(name)) == (["void"], None)
+
+
+def test_the_preview_of_a_scope_goes_with_a_person_whom_it_names(office):
+    sys.modules["office_app"].open().add("paints", user_id="pia", run_id="run-1", infer=False)
+    name = office.ask("forget", subject_id="run-1", scope="run_id")
+    assert "pia" in [each.text for each in office.governor.approvals.get(name).preview]
+    office.governor.forget("pia")
+
+    assert (office.outcome(name), office.sealed(name)) == (["void"], None)

@@ -12,7 +12,7 @@ from ...errors import ManifestChangedError
 from ...state.pending import DECLINED, Shown, ask, askings_about, has_lapsed
 from ...stores.person import Person
 from ...stores.store_set import StoreSet
-from ...two_people import SCHEDULE
+from ...two_people import SCHEDULE, is_schedule
 from ..answers import Answer
 from ..model import Request, Step
 from ..register import Register
@@ -43,7 +43,7 @@ def approved_manifest(person: Person) -> str | None:
 
 def shown_of(stores: StoreSet, found: Answer) -> Shown:
     assert found.preview
-    return shown_to_approver(stores.person(found.request.subjects), found.preview)
+    return shown_to_approver(stores.ledger, stores.person(found.request.subjects), found.preview)
 
 
 def hands_in(stores: StoreSet, request: Request, steps: tuple[Step, ...] = _SHAPING) -> list[str]:
@@ -57,7 +57,7 @@ def hands_in(stores: StoreSet, request: Request, steps: tuple[Step, ...] = _SHAP
 
 def is_left_to_schedule_with_keys(stores: StoreSet, request: Request) -> bool:
     """Whether the schedule runs this for the holder of the ledger's keys, and for no token."""
-    if not request.scheduled or actor_fields().get("actor") != SCHEDULE or hands_in(stores, request):
+    if not request.scheduled or not is_schedule() or hands_in(stores, request):
         return False
     with stores.ledger.read() as view:
         trail = view.trail([request.key])
@@ -69,9 +69,9 @@ def ask_for(stores: StoreSet, found: Answer) -> str:
     """Put the erasure to a second person, and return the asking's id."""
     request, actor = found.request, actor_fields().get("actor")
     askers = hands_in(stores, request)
-    if actor == SCHEDULE:  # It only goes on with what somebody has asked for.
-        runners = [each for each in hands_in(stores, request, (Step.RUN,)) if each != SCHEDULE]
-        askers = [*askers, *runners] or [SCHEDULE]
+    if is_schedule():  # It only goes on with what somebody has asked for.
+        askers += hands_in(stores, request, (Step.RUN,))
+        askers = sorted(askers, key=lambda each: each != SCHEDULE) or [SCHEDULE]  # It is never the chief.
     else:
         askers = [*askers, actor] if actor else []
     arguments = {"type": ACTION, "reference": request.reference}
