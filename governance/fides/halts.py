@@ -13,7 +13,16 @@ from ...ledger import Ledger
 from ...ledger.transaction import Transaction, View
 from ..actor import actor_fields
 from ..errors import NotFoundError
-from ..log.entries import FidesEntry, RequestEntry, read_fact, read_facts
+from ..gate.late_writes import LATE_WRITE
+from ..log.entries import (
+    AlertEntry,
+    FidesEntry,
+    ReceiptEntry,
+    RequestEntry,
+    read_fact,
+    read_facts,
+    read_trail,
+)
 from ..receipts.filing import receipt_entry
 from ..requests.decisions import RequestConflictError
 from ..requests.model import RequestKind, RequestStatus, reference_text
@@ -164,7 +173,18 @@ def _has_certificate(view: View, request: RequestEntry) -> bool:
     if request.kind != RequestKind.ERASURE or not request.receipts:
         return False
     receipt = receipt_entry(view, request.receipts[-1])
-    return receipt.is_of_erasure and receipt.verified
+    return receipt.is_of_erasure and receipt.verified and not _is_in_doubt(view, receipt)
+
+
+def _is_in_doubt(view: View, receipt: ReceiptEntry) -> bool:
+    """Whether a write ended after the receipt, and no verified look at its subject has followed."""
+    doubted = set[str]()
+    for entry in read_trail(view, receipt.subjects, receipt.index):
+        if isinstance(entry, AlertEntry) and entry.code == LATE_WRITE:
+            doubted.update(entry.subjects)
+        elif isinstance(entry, ReceiptEntry) and entry.is_of_erasure and entry.verified:
+            doubted.difference_update(entry.subjects)
+    return not doubted.isdisjoint(receipt.subjects)
 
 
 def _entry(view: View, key: str) -> FidesEntry | None:

@@ -133,9 +133,6 @@ _decision("correct", _correct)
 _decision(
     "fides", lambda _, name, visit: Halts(visit.governor.ledger).waive(name, reason=visit.text("waiver"))
 )
-_decision(
-    "fides", lambda _, name, visit: Halts(visit.governor.ledger).waive(name, reason=visit.text("waiver"))
-)
 
 
 def _run(visit: Visit, **options: Any) -> Answer | None:

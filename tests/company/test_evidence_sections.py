@@ -128,6 +128,25 @@ def test_a_failure_needs_attention_once_its_subject_has_a_real_write(bundle):
     assert bundle.evidence.attention["still_present"] == 1
 
 
+def test_an_erasure_that_was_cut_short_before_it_looked_needs_attention(bundle):
+    class Interrupted(Store):
+        def get_all(self, user_id=None):
+            if interrupts:
+                raise KeyboardInterrupt
+            return super().get_all(user_id)
+
+    interrupts, store = False, Interrupted()
+    store.add("written without Quietus", user_id="u1")
+    with provenance(simulation=RUN):
+        (memory := wrap(store)).add("tea", user_id="u1")
+    interrupts = True
+    with pytest.raises(KeyboardInterrupt):
+        memory.forget("u1")
+    column = bundle(memory)
+    assert column("erasures.attention", "state") == ["unfinished"]
+    assert (bundle.evidence.attention["unfinished"], column("simulations.kept", "why")) == (1, ["not_listed"])
+
+
 def test_probes_are_listed_with_the_simulations(bundle, real):
     memory = wrap(real)
     assert not governor(memory).doctor()[0].problem

@@ -11,17 +11,20 @@ from datetime import date
 import httpx
 import pytest
 
+from kit.api import entries
 from kit.console import JARGON, Browser, hidden
 from kit.endpoint import endpoint
 from kit.sidecar import sidecar
 from kit.simulators.fides import Fides, PrivacyRequest
 from kit.stores import Store, texts
+from quietus.adapters.calls import Call, Effect, Outcome, Status
 from quietus.cli.app import run
 from quietus.governance.auth import Access, Role
 from quietus.governance.backoff import backoff_attempts
 from quietus.governance.config.deployment import Deployment
 from quietus.governance.fides.halts import Halts
 from quietus.governance.fides.resuming import Resumer
+from quietus.governance.gate.intents import admit
 from quietus.proxy.schedule import Schedule
 
 pytestmark = pytest.mark.slow
@@ -213,6 +216,20 @@ def test_an_answer_of_another_kind_does_not_resume_fides(company):
     company.desk.correct(request.id, kind="restriction")
     assert company.erase(request).status == "done"
     assert (company.tell_fides(), request.status, len(company.concerns())) == (None, "paused", 1)
+
+
+def test_a_receipt_that_a_late_write_put_in_doubt_does_not_resume_fides(company):
+    [governed], call = company.governor.store_set, Call("add", Effect.WRITE, ("ada",), retry_key="once")
+    governed.store.settle_after = 1
+    admit(governed, call).settle(Outcome(Status.REJECTED))
+    retry, request = admit(governed, call), company.fides.ask("erasure", external_id="ada")
+    assert next(company.desk.run([request.id])).receipt.complete
+    company.store.add("landed late", user_id="ada")
+    retry.settle(Outcome(Status.APPLIED, ()))
+    eventually(lambda: entries(company.governor.ledger, "alert"))
+    assert (company.tell_fides(), request.status, len(company.concerns())) == (None, "paused", 1)
+    assert company.governor.forget("ada").complete
+    assert (company.tell_fides(), request.status) == (None, "complete")
 
 
 def test_the_command_line_lets_fides_go_on(company, capsys):

@@ -32,6 +32,7 @@ CREATE TABLE marked_subjects (subject PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE probe_subjects (subject PRIMARY KEY, reused) WITHOUT ROWID;
 CREATE TABLE real_subjects (subject PRIMARY KEY, idx, why) WITHOUT ROWID;
 CREATE TABLE found_rows (idx, subject, memory);
+CREATE TABLE unfinished (subject PRIMARY KEY, idx) WITHOUT ROWID;
 CREATE TABLE aliases (idx, subject);
 CREATE TABLE simulated_subjects (subject PRIMARY KEY) WITHOUT ROWID;
 """
@@ -71,6 +72,7 @@ INSERT OR IGNORE INTO real_subjects SELECT subject, idx, 'other_rows' FROM (
             FROM owners CROSS JOIN marked_subjects USING (subject) CROSS JOIN touches USING (idx)
         UNION ALL SELECT subject, idx, memory FROM found_rows
     ) WHERE memory NOT IN (SELECT memory FROM made) ORDER BY idx;
+INSERT OR IGNORE INTO real_subjects SELECT subject, idx, 'not_listed' FROM unfinished;
 INSERT INTO simulated_subjects SELECT subject FROM marked_subjects EXCEPT SELECT subject FROM real_subjects
     UNION SELECT subject FROM probe_subjects WHERE reused IS NULL;
 """
@@ -99,6 +101,8 @@ class Simulations:
             self._take_receipt(index, entry)
         elif kind == "fence":
             self._take_erasure(index, subjects)
+            begun = ((each, index) for each in subjects)  # Until its receipt, any store may be unread.
+            self._sql.executemany("INSERT OR IGNORE INTO unfinished VALUES (?, ?)", begun)
         elif kind == "inventory" and entry["found"] and entry["of"] not in _OF_CHOSEN_MEMORIES:
             if "rows" in entry:
                 rows = ((index, subject, row) for subject in subjects for row in entry["rows"])
@@ -208,6 +212,8 @@ class Simulations:
             query = "INSERT OR IGNORE INTO probe_subjects VALUES (?, NULL)"
             self._sql.executemany(query, ((each,) for each in subjects))
         self._take_erasure(index, subjects)
+        if entry["of"] == "erasure":
+            self._sql.executemany("DELETE FROM unfinished WHERE subject = ?", ((each,) for each in subjects))
         if entry["of"] == "review" or (entry.get("derived") or {}).get("remaining"):
             self._are_real(index, subjects, "other_subjects")
         elif "replays" in entry or any(map(_may_hold_unlisted_rows, entry["stores"])):
