@@ -8,7 +8,7 @@ SCHEMA_VERSION = 1
 SCHEMA_WITH_SEALS = 2
 """The same tables. The number keeps out the releases that would write in the clear to a sealed store."""
 SCHEMA_WITH_RESTRICTIONS = NEWEST_SCHEMA = 3
-"""The same again. It keeps out releases that would ignore a restriction, subject fields or a scope."""
+"""The same again. It keeps out releases that ignore restrictions, subject fields, scopes or approvals."""
 SEAL_FACTS = "seal"
 
 TABLES = """

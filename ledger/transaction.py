@@ -27,9 +27,9 @@ def damaged(what: str) -> LedgerUnavailableError:
 
 
 def _is_ignored_by_older_releases(entry_type: str, fields: dict[str, Any]) -> bool:
-    """Whether an entry is a restriction, subject fields, or a hold or a fence on a scope."""
+    """Whether an entry is a restriction, subject fields, the two-person rule, or a scope's hold or fence."""
     return (
-        entry_type in ("restriction", "subject_fields")
+        entry_type in ("restriction", "subject_fields", "approval_rule")
         or (entry_type == "hold" and fields.keys() >= {"subjects", "tag"})
         or (entry_type == "fence" and "people" in fields)
     )

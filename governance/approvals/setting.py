@@ -1,7 +1,6 @@
 """Turning the two-person rule on and off. Both take the ledger's keys, and are entries in its log."""
 
 from ...ledger import Ledger
-from ...ledger.schema import SCHEMA_WITH_RESTRICTIONS
 from ...ledger.transaction import Transaction, View
 from ..auth import ForbiddenError
 from ..errors import InvalidInputError
@@ -26,7 +25,6 @@ def require_two(ledger: Ledger, days: float = DEFAULT_DAYS) -> None:
 
     def record(transaction: Transaction) -> None:
         if not stands(transaction):
-            transaction.require_schema(SCHEMA_WITH_RESTRICTIONS)
             transaction.append("approval_rule", approvals=2, seconds=seconds, sets=[RULE])
 
     with ledger.read() as view:
