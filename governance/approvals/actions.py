@@ -66,6 +66,10 @@ class Action(Struct, frozen=True, kw_only=True, tag=True):
         """Whether the terms that the approver saw still hold."""
         return bool(approved == now)
 
+    def is_overtaken(self, stores: StoreSet, terms: Any, since: int) -> bool:
+        """Whether something that no preview shows has made it wrong since this index of the log."""
+        return False
+
     def resume(self, stores: StoreSet, terms: Any, timeout: float, so_far: Sequence[Entry]) -> Any:
         """Do what a crash left undone. `so_far` are the entries that were made under the approval."""
         if any(each.type == self.ends_with for each in so_far):
@@ -325,6 +329,12 @@ class Retire(Action, frozen=True):
         with stores.ledger.read() as view:
             chosen = [self.instance] if self.instance else dead_instances(view, stores.ledger)
         return Shown([("Said to be destroyed", each) for each in chosen], chosen) if chosen else None
+
+    def is_overtaken(self, stores: StoreSet, terms: Any, since: int) -> bool:
+        """A retirement covers every write before it, and the asker spoke only for those before the asking."""
+        return any(
+            each.type == "write" and each["instance"] in terms for each in stores.ledger.entries(since)
+        )
 
     def carry_out(self, stores: StoreSet, terms: Any, timeout: float) -> Any:
         if self.instance is None:

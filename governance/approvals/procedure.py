@@ -303,7 +303,8 @@ class Approvals:
         now: Shown | None = None
         with suppress(*_CHANGES):
             now = action.look(self._stores, timeout)
-        if not (now and action.stands(terms, json.loads(json.dumps(now.terms)))):
+        stands = now and action.stands(terms, json.loads(json.dumps(now.terms)))
+        if not stands or action.is_overtaken(self._stores, terms, asking.index):
             self._end(asking["id"], Outcome.VOID)
             raise ApprovalVoidError
 
@@ -311,6 +312,9 @@ class Approvals:
         so_far = [
             each for each in self._ledger.entries(approval.index) if each.get("approval") == approval["id"]
         ]
+        if not so_far and action.is_overtaken(self._stores, terms, approval.index):
+            self._end(approval["id"], Outcome.VOID)
+            raise ApprovalVoidError
         return self._carry_out(approval, partial(action.resume, self._stores, terms, timeout, so_far))
 
     def _carry_out(self, approval: Entry, work: Callable[[], Any]) -> Approved:

@@ -410,3 +410,12 @@ def test_the_preview_of_a_scope_goes_with_a_person_whom_it_names(office):
     office.governor.forget("pia")
 
     assert (office.outcome(name), office.sealed(name)) == (["void"], None)
+
+
+def test_a_retirement_does_not_cover_what_was_written_while_it_waited(office):
+    [instance] = [each.instance for each in office.governor.store_set]
+    name, before = office.ask("stores/retire", instance=instance), entries(office.ledger, "retirement")
+    office.remember("quin", "still in use")
+
+    assert office.approve(name).json().get("code") == "approval_void"
+    assert entries(office.ledger, "retirement") == before
