@@ -12,8 +12,9 @@ from functools import partial
 from ...adapters.calls import Call, Effect, ObjectId, Outcome, Status, error_class, may_be_reused
 from ...adapters.copies import CopyClass, RateLimited, RowForm, SubjectQuery
 from ...adapters.http.retries import polling
+from ...adapters.rights.fields import created_at
 from ...ledger import QuietusError
-from ...ledger.transaction import Transaction
+from ...ledger.transaction import Transaction, View
 from ..backoff import backoff_attempts
 from ..errors import LegalHoldError, StoreFailedError, StoreRebuildingError
 from ..gate.intents import admit
@@ -191,7 +192,7 @@ class StoreErasure:
                 ):
                     fields["unrecorded"] = True
             may_be_simulated = any(transaction.vault.has_sealed(ref, MAY_BE_SIMULATED) for ref in objects)
-            if may_be_simulated and (rows := self._listed_memories(listed)) is not None:
+            if may_be_simulated and (rows := self._listed_memories(transaction, listed)) is not None:
                 fields["rows"] = sorted({transaction.vault.reference(*each) for each in rows})
             if early := reader.shown_early(transaction):
                 fields["early"] = early
@@ -200,11 +201,15 @@ class StoreErasure:
 
         governed.ledger.commit(record)
 
-    def _listed_memories(self, listed: set[ObjectId]) -> list[ObjectId] | None:
-        """Return the memories among the objects, or None if the first class counted rows that have no id."""
-        first = self.before[self.classes[0].name]
+    def _listed_memories(self, view: View, listed: set[ObjectId]) -> list[ObjectId] | None:
+        """Return the memories among the objects, or None if they do not account for all that was found."""
+        first, turns = self.before[self.classes[0].name], self.before.get("messages")
         if first.count is None or first.count > len(first.objects):
             return None
+        if turns and turns.rows:
+            log = SubjectLog.read(view, list(self._queries))
+            if not all(log.was_adding_at(self.governed.place, created_at(each)) for each in turns.rows):
+                return None
         return [each for each in listed if each.kind in self.governed.store.memory_kinds]
 
     @traced("delete")

@@ -24,9 +24,9 @@ from ...adapters.calls import ObjectId, Status
 from ...adapters.rights.fields import SPEAKER, Fields, Row, Rows, created_at, people_in, scope_of
 from ...ledger.transaction import Transaction, View
 from ..log.entries import WriteEntry
-from ..state.members import CLOCK_STEP, LONGEST_CALL
+from ..state.members import LONGEST_CALL
 from ..state.restrictions import as_restriction_change
-from ..state.subject_log import LoggedWrite, SubjectLog
+from ..state.subject_log import CLOCK_STEP, LoggedWrite, SubjectLog
 from ..state.ties import Tie, Ties, people_in_turns, tie_for_good, ties_of
 from ..stores.fields import fields_of
 from ..stores.governed import GovernedStore

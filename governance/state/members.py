@@ -22,11 +22,9 @@ from ..log.entries import (
 )
 from ..subjects import ANYBODY, NOBODY, ScopeId, SubjectRef, subject_ref
 from .scopes import recorded_since
-from .subject_log import LoggedWrite, SubjectLog
+from .subject_log import CLOCK_STEP, LoggedWrite, SubjectLog
 
 _PAGE = 5000
-CLOCK_STEP = timedelta(milliseconds=1)
-"""The log rounds its times down to this."""
 LONGEST_CALL = timedelta(minutes=30)
 
 

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -41,6 +42,8 @@ from ..subjects import SubjectRef
 
 MEMORY_ERASURES = {Kind.MEMORY: "forget_memory", Kind.RETENTION: "retention"}
 """The operations under which Quietus records its own deletes of chosen memories."""
+CLOCK_STEP = timedelta(milliseconds=1)
+"""The log rounds its times down to this."""
 CORRECTION = "correction"
 """The operation under which it records a correction's write of the new text."""
 _Proof = ReceiptEntry | ScopeErasureEntry
@@ -198,6 +201,14 @@ class SubjectLog:
     @cached_property
     def last_verified_erasure(self) -> ReceiptEntry | None:
         return next((each for each in reversed(self.receipts) if each.is_of_erasure and each.verified), None)
+
+    def was_adding_at(self, place: str, at: datetime | None) -> bool:
+        """Whether an add to this place, which has since ended, was under way at that time."""
+        return any(
+            at and outcome and intent.time <= at <= outcome.time + CLOCK_STEP
+            for intent, outcome in self.writes.values()
+            if intent.effect is Effect.WRITE and intent.place == place
+        )
 
     def writes_in(self, scope: SubjectRef) -> list[LoggedWrite]:
         return [write for write in self.writes_with_copies if scope in (write.intent.scopes or ())]

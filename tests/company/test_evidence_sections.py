@@ -74,6 +74,13 @@ def test_a_simulation_and_what_derives_from_it_leave_the_main_sections(bundle, r
     assert len(set(column("simulations.trails", "memory"))) == 2
 
 
+def test_a_simulations_own_chat_turns_are_no_sign_of_a_real_person(bundle, real):
+    with provenance(simulation=RUN):
+        (memory := wrap(real)).add("Likes tea.", user_id="u1")
+    assert {each.name: each.found_before for each in memory.forget("u1").stores[0].copies}["messages"] == 1
+    assert bundle(memory)("simulations.receipts", "verdict") == ["verified"]
+
+
 def test_a_mark_moves_nothing_that_is_real(bundle, real):
     memory = wrap(real)
     true, made_up = add(memory), add(memory, "u2", simulation=RUN)
@@ -100,6 +107,7 @@ def erased_and_readmitted(memory, _):
         ("real_write", lambda memory, _: add(memory), []),
         ("other_rows", lambda _, real: add(real), []),
         ("other_rows", lambda memory, real: memory.delete(add(real)), []),
+        ("other_rows", lambda _, real: real.add([{"role": "assistant", "content": "Hi"}], user_id="u1"), []),
         ("request", lambda memory, _: governor(memory).requests.submit("R-1", "u1"), []),
         ("erased_before", erased_and_readmitted, []),
         ("alias", lambda *_: None, ["u2"]),

@@ -76,8 +76,8 @@ def simulations_section(simulations: Simulations, days: Days, set_apart: Sequenc
             "kept",
             "Subjects whose erasures stay in the register",
             "Those with a simulated write at any time, of whom the log shows something else too.",
-            "An erasure compares a subject's memories with those that simulations made. It does not compare "
-            "what a store keeps beside them, such as history, chat turns and entities.",
+            "An erasure compares a subject's memories, live or deleted, with those that simulations made. It "
+            "takes a chat turn for a simulation's if it was saved while a simulated add ran.",
             KEPT,
             simulations.kept,
         ),
