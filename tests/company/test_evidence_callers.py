@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sys
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
@@ -60,7 +61,8 @@ def test_a_token_is_listed_with_its_limits_until_it_expires(tmp_path):
     Access(ledger).create("eu", Role.DESK, stores=["crm"], subject_prefix="eu-", expires=soon, made_by="boss")
     names = "name", "stores", "subject_prefix", "made_by", "expires"
     boss, limited = report(ledger, tmp_path / "now")("access.grants", *names)
-    assert (boss, limited[:4]) == (("boss", None, None, None, None), ("eu", ["crm"], "eu-", "boss"))
+    assert (boss, limited[:2], limited[3]) == (("boss", None, None, None, None), ("eu", ["crm"]), "boss")
+    assert re.fullmatch("P-[0-9a-f]{32}", limited[2])  # A commitment, since a prefix may be a whole id.
     assert limited[4].startswith(soon.isoformat())
     later = report(ledger, tmp_path / "later", start=soon + timedelta(days=2))
     assert later("access.grants", "name") == [("boss",)]

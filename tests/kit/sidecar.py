@@ -10,9 +10,11 @@ from pathlib import Path
 import tomli_w
 import uvicorn
 
+from quietus.cli.mcp.tools import Session
 from quietus.governance import Governor
 from quietus.governance.auth import Access
 from quietus.governance.config.deployment import Deployment
+from quietus.governance.reach import Reach
 from quietus.proxy.app import Sidecar
 from quietus.proxy.metrics import Metrics
 from quietus.proxy.server import bind, http_server
@@ -74,3 +76,8 @@ def _running(server, listeners):
     finally:
         server.should_exit = True
         thread.join()
+
+
+def mcp_session(governor):
+    """What the MCP server gives its tools, for a caller with no limits."""
+    return Session(governor, "agent", None, Reach(governor.store_set, None, lambda: None))

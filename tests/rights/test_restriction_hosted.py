@@ -11,12 +11,12 @@ from mem0 import AsyncMemoryClient, MemoryClient
 from zep_cloud.client import Zep
 
 from kit import graphiti
-from kit.sidecar import sidecar
+from kit.sidecar import mcp_session, sidecar
 from kit.simulators import mem0_platform, zep_cloud3, zep_cloud4, zep_community
 from kit.simulators.mem0_server import ADMIN_KEY, Mem0ServerSimulator
 from kit.wire import Upstream, reply
 from quietus.cli.app import run
-from quietus.cli.mcp.tools import Search, Session
+from quietus.cli.mcp.tools import Search
 from quietus.cli.status import Status
 from quietus.wrap import InvalidInputError, SubjectRestrictedError, governor, wrap
 
@@ -92,7 +92,7 @@ def test_the_relay_and_the_sidecars_own_search_obey_on_the_mem0_server(relay, tm
         restrict = ["restrict", "alice", "--reason", "x", "--config", str(http.running.config), "--memory"]
         unrecorded = server.memory.add("I run", user_id="alice")["results"][0]["id"]
         assert (run([*restrict, bobs]), run([*restrict, unrecorded])) == (Status.BAD_INPUT, Status.OK)
-        session = Session(http.running.governor, "agent", None)
+        session = mcp_session(http.running.governor)
         found = Search(subject_id="alice", query="insulin").run(session)["upstream"]["results"]
         assert [row["id"] for row in found] == [older]
 

@@ -9,10 +9,10 @@ import pytest
 from mem0 import MemoryClient
 
 from kit.api import entries
-from kit.sidecar import sidecar
+from kit.sidecar import mcp_session, sidecar
 from kit.simulators.mem0_platform import KEY, Platform
 from kit.stores import AsyncStore, Store, texts
-from quietus.cli.mcp.tools import Add, Session
+from quietus.cli.mcp.tools import Add
 from quietus.governance import Governor
 from quietus.governance.backoff import backoff_attempts
 from quietus.wrap import RetentionRule, governor, wrap
@@ -34,7 +34,7 @@ def add_over_http(served):
 
 def add_over_mcp(served):
     Add.model_validate_json(json.dumps({"text": "I live in Berlin", "subject_id": "u1"})).run(
-        Session(served.governor, "agent", None)
+        mcp_session(served.governor)
     )
 
 
