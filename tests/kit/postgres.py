@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 import psycopg
 
 from kit.needs import postgres_url
+from quietus.governance.restriction import watch as watches
 from quietus.ledger import Ledger
 from quietus.ledger import ledger as ledgers
 from quietus.ledger.backends.postgres.opening import grant_use
@@ -27,6 +28,8 @@ def tenants(tmp_path_factory):
     yield new_tenant
     for ledger in list(ledgers._open):  # Or their connections would add up to the server's limit.
         if getattr(ledger.location, "schema", None) in schemas:
+            if watch := watches._watches.get(ledger):  # Its reads could deadlock with the drop below.
+                watch._release()
             ledger.flush()
             ledger.liveness.leave()
             ledger.close()
