@@ -65,6 +65,17 @@ def test_every_backend_erases_her_rows_as_it_does_a_users(kind, tmp_path):
         assert (receipt.verdict, reasons(receipt)) == (of_a_user.verdict, reasons(of_a_user))
 
 
+@pytest.mark.parametrize(
+    "kind", [e for e in kits() if e.name in ("MongoDB", "Redis")], ids=lambda kind: kind.name
+)
+def test_a_speaker_is_seen_on_a_backend_that_is_not_asked_by_name(kind, tmp_path):
+    with kind(tmp_path / "backend") as kit:
+        memory = wrap(kit.open(), ledger=tmp_path / "ledger")
+        memory.add(CHAT, user_id="room", infer=False)
+        seen = ["rows_under_actor_id" in memory.forget(each).not_covered for each in ("alice", "carol")]
+        assert seen == [True, False]
+
+
 def test_another_replica_purges_her_turns_and_the_history_of_what_a_review_erased(tmp_path, new_tenant):
     url, table, ledger = needs.postgres_url(), f"mem0_{secrets.token_hex(6)}", new_tenant()
     with ExitStack() as stack, psycopg.connect(url, autocommit=True) as connection:

@@ -89,6 +89,10 @@ class Backend:
         """Return up to `size` rows of anyone's."""
         return vectors.page(vector_store, None, size)
 
+    def sample(self, vector_store: Any, field: str, value: str, size: int) -> vectors.Payloads:
+        """Return some of the rows that have this value in this field: all, or at least `size`."""
+        return vectors.page(vector_store, {field: value}, size)
+
     def pages(self, vector_store: Any) -> Iterator[vectors.Payloads]:
         """Yield everyone's rows, a page at a time. Mem0 itself has no offset, so here they are one page."""
         yield self.listing(vector_store, None)

@@ -50,6 +50,9 @@ class MongoDB(servers.ReadByDriver):
     def page(self, vector_store: Any, size: int) -> vectors.Payloads:
         return _payloads(_collection(vector_store).find({}, ["payload"], limit=size))
 
+    def sample(self, vector_store: Any, field: str, value: str, size: int) -> vectors.Payloads:
+        return self.listing(vector_store, {field: value})
+
     def pages(self, vector_store: Any) -> Iterator[vectors.Payloads]:
         with _collection(vector_store).find({}, ["payload"], batch_size=vectors.PAGE) as found:
             yield from map(_payloads, vectors.in_pages(found))

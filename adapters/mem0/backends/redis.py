@@ -63,6 +63,10 @@ class Redis(servers.ReadByDriver):
             rows |= self.get(vector_store, more)
         return rows
 
+    def sample(self, vector_store: Any, field: str, value: str, size: int) -> vectors.Payloads:
+        rows = (each for page in self.pages(vector_store) for each in page.items())
+        return dict(islice(((key, row) for key, row in rows if str(row.get(field)) == value), size))
+
     def pages(self, vector_store: Any) -> Iterator[vectors.Payloads]:
         return (self.get(vector_store, page) for page in vectors.in_pages(_ids(vector_store)))
 

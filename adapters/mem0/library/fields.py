@@ -169,7 +169,7 @@ class Mem0Fields(Fields):
             rows += (self.turns_of(person) | self._turns_of(person, Whose.UNCLEAR)).values()
         with suppress(Exception):
             vector_store = self._collections.vector_store("memory")
-            rows += vectors.page(vector_store, {SPEAKER: person}, _SAMPLE).values()
+            rows += self._backend.sample(vector_store, SPEAKER, person, _SAMPLE).values()
         return any(
             person in people_in(row, [SPEAKER]) and scope_of(row).get("user_id") not in own_ids
             for row in rows
