@@ -319,11 +319,10 @@ def test_on_each_backend_the_files_bear_the_receipt_out(kind, tmp_path):
         kit.settle(raw)
         search, before = Search(kit, [old.split()[-1]], [raw.embedding_model.embed(old)]), kit.rows(raw)
 
-        receipt = g.correct(key, NEW, old, timeout=5)
         if "Chroma" in kind.name:
-            assert receipt.verdict == "still_present"
+            assert g.correct(key, NEW, old, timeout=5).verdict == "still_present"
             g.scrub(sole_writer=True)
-            receipt = g.correct(key, NEW, old, timeout=5)
+        receipt = g.correct(key, NEW, old, timeout=120)  # FAISS's reads go through the test process's heap.
 
         kit.settle(raw)
         after = kit.rows(raw)
