@@ -11,6 +11,7 @@ import os
 import pickle
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -25,6 +26,8 @@ from .guarding import guard
 Copy = Any
 """Has Mem0's `docstore`, `index_to_id` and `index`. An older pickle file has no index."""
 _METHODS = ("insert", "update", "delete", "get", "list", "search", "reset", "delete_col")
+_SEARCH_LASTS = 10
+"""A search of the heap answers reads for this many times as long as it took."""
 _open: "weakref.WeakValueDictionary[Path, FaissFiles]" = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 
@@ -38,6 +41,8 @@ class FaissFiles:
         self._mix_up = stem.with_name(f"quietus-{stem.name}.mixed-up")
         self.lock = threading.RLock()
         self._presence: int | None = None
+        self._searched: tuple[object, float, list[weakref.ref[Any]]] = None, 0, []
+        """The last search of the heap: the files' state before it, when it lapses, and what it found."""
         with suppress(OSError):  # A folder that is only read has no place for it.
             self._presence = os.open(stem.with_name(f"quietus-{stem.name}.lock"), os.O_CREAT, 0o666)
             weakref.finalize(self, os.close, self._presence)
@@ -82,13 +87,26 @@ class FaissFiles:
         return bool(strangers) or any(map(_has_dead_vectors, self.saved()))
 
     def loaded(self) -> list[Copy]:
-        """Return the vector stores of this process that use the files, wrapped or not."""
+        """Return the vector stores of this process that may have other rows than the files, wrapped or not.
+
+        A search of a large heap takes seconds. So it is not repeated at once while the files are unchanged:
+        a client that was made since has only what they have.
+        """
+        state, until, found = self._searched
+        if state != self._state() or time.monotonic() > until:
+            return self._search_heap()
+        return [store for each in found if (store := each()) is not None]
+
+    def _search_heap(self) -> list[Copy]:
+        state, began = self._state(), time.monotonic()
         kinds = [self._class, *self._class.__subclasses__()]
         gc.unfreeze()  # The search would pass over a client that was made before `gc.freeze`.
         stores = (e for e in gc.get_referrers(*kinds) if type(e) in kinds and "index_to_id" in vars(e))
         found = [each for each in stores if _stem(each) == self._stem]
         for each in found:
             guard(each, _METHODS, self.lock)
+        until = began + (time.monotonic() - began) * _SEARCH_LASTS
+        self._searched = state, until, list(map(weakref.ref, found))
         return found
 
     def saved(self) -> list[Copy]:
@@ -110,7 +128,7 @@ class FaissFiles:
             if (copy := self._read_pickle()) and change(copy):
                 _write(_draft(self._pickle), pickle.dumps((copy.docstore, copy.index_to_id)))
                 _replace(self._pickle)
-            for copy in self.loaded():
+            for copy in self._search_heap():
                 change(copy)
 
     def _finish_killed_edit(self, store: Any) -> None:

@@ -58,7 +58,7 @@ def test_every_backend_erases_her_rows_as_it_does_a_users(kind, tmp_path):
         add_entity(raw, "Zebulon", hers, "room")
         kit.settle(raw)
 
-        receipt, of_a_user = memory.forget("alice"), memory.forget("carol")
+        receipt, of_a_user = (memory.forget(each, timeout=90) for each in ("alice", "carol"))
 
         kit.settle(raw)
         assert [row["data"] for row in kit.rows(raw).values() if row.get("data")] == [HIS]

@@ -39,6 +39,15 @@ def test_a_second_client_cannot_write_the_rows_back_and_loses_nothing(kit, ledge
     assert kit.search(open_dense(kit), "Saved again", "cyd")[0] == "Saved again"
 
 
+def test_a_client_that_is_opened_just_after_a_dry_run_loses_the_rows_too(kit, ledger):
+    _, memory, _ = two_people(kit, ledger)
+    assert memory.forget("ada", dry_run=True).data_found
+    late = open_dense(kit)
+    assert memory.forget("ada").verdict == "verified"
+    add(late, "cyd", "Saved again")
+    assert holding(kit, HERS) == []
+
+
 @pytest.mark.parametrize("frozen_first", [True, False])
 def test_a_client_that_the_collector_has_frozen_loses_the_rows_too(kit, ledger, frozen_first):
     """The sidecar calls `gc.freeze` once its stores are open, and so do servers that fork."""
