@@ -10,12 +10,14 @@ connection with its parent, and a background thread must not touch that.
 
 import hashlib
 import logging
+import mmap
 import os
 import secrets
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from typing import ClassVar
 
 from ...adapters.calls import error_class
 from ...adapters.store import InMemory, Store
@@ -29,22 +31,36 @@ logger = logging.getLogger("quietus")
 class _Process:
     token = family = secrets.token_hex(4)
     """A fork gets a new token, and keeps the family."""
-    has_forked = False
+    children: ClassVar[set[mmap.mmap]] = set()
+    """Memory shared with each fork, in which that writes its pid. A program that was only run is no fork."""
 
     @classmethod
     def may_have_relatives(cls) -> bool:
-        """Whether this process is a fork, or has forked and still has a child."""
-        with suppress(ChildProcessError):
-            if cls.has_forked and hasattr(os, "waitid") and cls.token == cls.family:
-                os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            return cls.has_forked
-        return False
+        """Whether this process is a fork, or has a fork of its own that it has not yet waited for."""
+        cls._forget_ended_children()
+        return cls.token != cls.family or bool(cls.children)
+
+    @classmethod
+    def note_child(cls, child: mmap.mmap) -> None:
+        cls._forget_ended_children()
+        if hasattr(os, "waitid") or not cls.children:  # Without that, the first one counts for good.
+            cls.children.add(child)
+
+    @classmethod
+    def _forget_ended_children(cls) -> None:
+        for child in list(cls.children) if hasattr(os, "waitid") else ():
+            pid = int.from_bytes(child[:])  # Until it has written that, it may be any child.
+            try:
+                os.waitid(os.P_PID if pid else os.P_ALL, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            except ChildProcessError:
+                cls.children.discard(child)
 
 
 class _Fork(threading.local):
     """The fork that this thread is making."""
 
     token = ""
+    pid: mmap.mmap
     births: "dict[ProcessCopy, tuple[list[str], int]]"
     """By copy: the child's ancestors, and the index of its entry."""
 
@@ -167,19 +183,21 @@ def _for_each_copy(step: Callable[[ProcessCopy], None]) -> None:
 
 
 def _before_fork() -> None:
-    _Process.has_forked, _fork.token, _fork.births = True, secrets.token_hex(4), {}
+    _fork.token, _fork.pid, _fork.births = secrets.token_hex(4), mmap.mmap(-1, 8), {}
+    _Process.note_child(_fork.pid)
     _for_each_copy(ProcessCopy._before_fork)
 
 
-def _after_fork() -> None:
+def _in_parent() -> None:
+    _Process.note_child(_fork.pid)  # Again: until it existed, another thread may have taken it for ended.
     _fork.births = {}
 
 
 def _in_child() -> None:
-    _Process.token = _fork.token
+    _Process.token, _fork.pid[:] = _fork.token, os.getpid().to_bytes(8)
     _for_each_copy(ProcessCopy._in_child)
-    _after_fork()
+    _fork.births = {}
 
 
 # The ledger's handlers were registered first, so it is open when each of these runs.
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import re
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -96,6 +96,17 @@ def test_a_worker_has_the_rows_that_are_older_than_the_ledger(raw, ledger):
         reason = memory.forget("ada").downstream_error
         governor(memory).retire(re.search(r"store retire (\S+)`", reason)[1])
         assert "retired_instances" in memory.forget("ada").not_covered
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fork_lives", [True, False])
+def test_a_later_wrap_counts_a_live_fork_and_no_program_that_was_only_run(raw, ledger, fork_lives):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE), ExitStack() as fork:
+        fork.enter_context(worker())
+        if not fork_lives:
+            fork.close()
+        add(memory := wrap(raw, ledger=ledger))
+        assert bool(entries(governor(memory).ledger, "fork")) == fork_lives
 
 
 def test_workers_that_wrap_a_client_after_the_fork_know_of_each_other(raw, ledger):
