@@ -74,7 +74,13 @@ class Action(Struct, frozen=True, kw_only=True, tag=True):
         """Do what a crash left undone. `so_far` are the entries that were made under the approval."""
         if any(each.type == self.ends_with for each in so_far):
             return None
+        if not self.covers_the_rest(stores, terms, timeout):
+            raise ManifestChangedError("what is left to do is no longer what was approved")
         return self.carry_out(stores, terms, timeout)
+
+    def covers_the_rest(self, stores: StoreSet, terms: Any, timeout: float) -> bool:
+        """Whether the terms still cover what a crash left undone. Most actions check that as they run."""
+        return True
 
 
 class Erase(Action, frozen=True):
@@ -154,6 +160,10 @@ class EraseMemories(Action, frozen=True):
             request = Desk(stores).open_about_a_person(self.reference, RequestKind.MEMORIES)
             owners = [*by_owner(stores, request, self.memory_ids, self.store)]
         return _memories_shown(stores, self.memory_ids, self.store, owners, timeout)
+
+    def covers_the_rest(self, stores: StoreSet, terms: Any, timeout: float) -> bool:
+        """A memory that shows no text may have been deleted before the crash."""
+        return all(each[-1] is None or each in terms for each in self.look(stores, timeout).terms)
 
     def carry_out(self, stores: StoreSet, terms: Any, timeout: float) -> Any:
         options: dict[str, Any] = {"store": self.store, "timeout": timeout}
@@ -314,6 +324,9 @@ class Release(Action, frozen=True):
         lines = [("Hold", hold.id), on, ("Reason", hold.reason), *(("It lets start", e) for e in starts)]
         return Shown(lines, {"hold": hold.id, "starts": starts}, [hold.id])
 
+    def covers_the_rest(self, stores: StoreSet, terms: Any, timeout: float) -> bool:
+        return self.stands(terms, self.look(stores, timeout).terms)
+
     def carry_out(self, stores: StoreSet, terms: Any, timeout: float) -> Any:
         return Holds(stores).release(self.hold_id)
 
@@ -350,6 +363,10 @@ class Unseal(Action, frozen=True):
         reports = self._convert(stores, timeout, dry_run=True)
         lines = [(f"Store {each.store}", f"{each.state}, with {each.remaining:,} rows") for each in reports]
         return Shown(lines, [[each.store, str(each.state)] for each in reports])
+
+    def covers_the_rest(self, stores: StoreSet, terms: Any, timeout: float) -> bool:
+        """The unsealing itself changes each store's state, so only their names are compared."""
+        return dict(self.look(stores, timeout).terms).keys() <= dict(terms).keys()
 
     def carry_out(self, stores: StoreSet, terms: Any, timeout: float) -> Any:
         return self._convert(stores, timeout, dry_run=False)

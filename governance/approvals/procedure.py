@@ -42,12 +42,12 @@ _CHANGES = (NotFoundError, ManifestChangedError, MemoryChangedError, RequestConf
 
 
 class ApprovalVoidError(QuietusError):
-    """What was asked for is no longer what it would do. Nothing was changed."""
+    """What was asked for is no longer what it would do, so it was not carried out."""
 
     code = "approval_void"
 
     def __str__(self) -> str:
-        return "it has changed since its preview, so nothing was done: it must be asked for again"
+        return "it has changed since its preview, so it was not carried out: it must be asked for again"
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from quietus.governance.backoff import backoff_attempts
 from quietus.governance.erasure.remedies import purge_orphans
 from quietus.governance.jobs.requests import ScheduledRequests
 from quietus.governance.requests.desk import Desk
+from quietus.governance.state.pending import APPROVED
 from quietus.governance.stores.roster import retire
 from quietus.governance.two_people import SCHEDULE, ApprovalNeededError, AwaitsApprovalError, at_door
 from quietus.proxy.console.session import ROOT
@@ -276,11 +277,11 @@ def test_a_purge_an_unseal_and_a_retirement_wait(office):
 
 
 @pytest.fixture
-def plain(tmp_path):
+def plain(location):
     """A governor with the rule on, over a store that has one memory of `u1`."""
     store = Store()
     store.add("tea", user_id="u1")
-    with Governor(tmp_path / "ledger", {"main": store}) as governor:
+    with Governor(location, {"main": store}) as governor:
         governor.approvals.turn_on()
         for name in ("ann", "ben"):
             Access(governor.ledger).create(name, Role.ADMIN)
@@ -344,6 +345,65 @@ def test_an_asking_lapses(plain):
         governor.approvals.approve(name)
     assert [each["outcome"] for each in entries(governor.ledger, "approval_end")] == ["lapsed"]
     assert store.rows
+
+
+def approved_before_a_crash(governor, call):
+    """Ask, and leave the log as an approver does who dies before carrying it out."""
+    with acting_as(actor="ann"), pytest.raises(AwaitsApprovalError) as waits:
+        call()
+    name = waits.value.approval_id
+    fields = {"id": name, "action": governor.approvals.get(name).action, "asked_by": "ann", "actor": "ben"}
+    governor.ledger.commit(lambda each: each.append("approval", sets=[f"{APPROVED}/{name}"], **fields))
+
+
+def outcome_of_sweep(governor):
+    governor.approvals.sweep()
+    return entries(governor.ledger, "approval_end")[-1]["outcome"]
+
+
+@pytest.mark.parametrize(
+    ("change", "outcome", "left"), [("delete", "done", []), ("update", "void", ["gin", "rum"])]
+)
+def test_after_a_crash_no_text_is_erased_that_the_approver_did_not_see(tmp_path, change, outcome, left):
+    memory = wrap(client := open_mem0(tmp_path / "mem0"))
+    with governor_of(memory) as governor:
+        governor.approvals.turn_on()
+        keys = [memory.add(text, user_id="u1", infer=False)["results"][0]["id"] for text in ("tea", "rum")]
+        approved_before_a_crash(governor, lambda: governor.forget_memories("u1", keys))
+        memory.update(keys[0], "gin") if change == "update" else memory.delete(keys[0])
+
+        assert outcome_of_sweep(governor) == outcome
+        assert sorted(each.text for each in governor.find_memories("u1")) == left
+    shut(client)
+
+
+@pytest.mark.parametrize(("request_comes", "outcome"), [(False, "done"), (True, "void")])
+def test_after_a_crash_no_release_starts_an_erasure_that_the_approver_did_not_see(
+    plain, request_comes, outcome
+):
+    governor, _ = plain
+    hold = governor.holds.add("u1", reason="A court asked.")
+    approved_before_a_crash(governor, lambda: governor.holds.release(hold.id))
+    if request_comes:
+        governor.requests.submit("R", "u1", scheduled=True)
+
+    assert (outcome_of_sweep(governor), bool(governor.holds.list())) == (outcome, request_comes)
+
+
+@pytest.mark.parametrize(("names", "outcome"), [(["a"], "done"), (["a", "b"], "void")])
+def test_after_a_crash_no_store_is_unsealed_that_the_approver_did_not_see(tmp_path, names, outcome):
+    clients = {name: open_mem0(tmp_path / name) for name in names}
+    sealed = {
+        name: wrap(each, ledger=tmp_path / "ledger", name=name, seal=True) for name, each in clients.items()
+    }
+    with Governor(tmp_path / "ledger", {"a": sealed["a"]}) as first, Governor(first.ledger, sealed) as later:
+        first.approvals.turn_on()
+        approved_before_a_crash(first, first.unseal)
+
+        assert outcome_of_sweep(later) == outcome
+        assert any(each.get("approval") for each in entries(later.ledger, "seal")) == (outcome == "done")
+    for each in clients.values():
+        shut(each)
 
 
 def test_an_applications_delete_at_a_door_does_not_grow_into_an_erasure(tmp_path):

@@ -55,7 +55,7 @@ async def list_approvals(
     responses=documented(
         {
             409: "It fell short. `code` is the verdict, or `unfinished`, and `detail` is the answer.",
-            412: "It has changed since its preview, so nothing was done. It must be asked for again.",
+            412: "It has changed since its preview, so it was not carried out. Ask for it again.",
             423: "A legal hold keeps the data.",
         }
     ),
