@@ -11,6 +11,7 @@ from kit import manual, node
 from kit.endpoint import endpoint
 from kit.sidecar import free_port, sidecar
 from kit.stores import Store
+from quietus.governance.auth import Access, Role
 
 pytestmark = pytest.mark.slow
 
@@ -172,6 +173,26 @@ def test_each_failure_has_its_code(run):
         ["AbortError", 20, None],
     ]
     assert moved.calls.qsize() == 1
+
+
+def test_an_erasure_that_waits_gives_the_id_to_approve(run, served):
+    governor, script = (
+        served[1].governor,
+        """
+        await quietus.add({ subject_id: "grace", text: "tea" });
+        const { name, approvalId } = await quietus.forget({ subject_id: "grace" }).catch((error) => error);
+        const params = { path: { approval_id: approvalId } };
+        const second = new Quietus({ url, token: given.second });
+        const { data } = await second.api.POST("/v1/wrap/approvals/{approval_id}/approve", { params });
+        return [name, data.verdict];
+    """,
+    )
+    governor.approvals.turn_on()
+    try:
+        seen = run(script, second=Access(governor.ledger).create("second", Role.ADMIN))
+    finally:
+        governor.approvals.turn_off()
+    assert seen == ["AwaitsApprovalError", "verified"]
 
 
 def test_the_package_has_the_pages_verifier_and_the_sidecars_routes(project, run):

@@ -32,6 +32,19 @@ export class NotVerifiedError extends QuietusError {
   }
 }
 
+/** The call destroys something, so it waits for a second person. Nothing has changed yet. */
+export class AwaitsApprovalError extends QuietusError {
+  override name = "AwaitsApprovalError";
+
+  constructor(
+    readonly approvalId: string,
+    message: string,
+    body: unknown,
+  ) {
+    super("awaits_approval", message, 428, body);
+  }
+}
+
 /** No whole answer came. The sidecar may have done the work all the same. */
 export class NoAnswerError extends QuietusError {
   override name = "NoAnswerError";
@@ -48,6 +61,8 @@ export async function errorOf(response: Response): Promise<QuietusError> {
   if (typeof body?.code !== "string") return unexpectedAnswer(response.status);
   if (body.detail?.certificate) return new NotVerifiedError(body.detail);
   const message = typeof body.detail === "string" ? body.detail : "see this error's `body`";
+  const approvalId = response.headers.get("quietus-approval");
+  if (approvalId) return new AwaitsApprovalError(approvalId, message, body);
   return new QuietusError(body.code, message, response.status, body);
 }
 
