@@ -10,6 +10,7 @@ from itertools import count
 import pytest
 
 from kit.mem0 import open_mem0, shut
+from kit.postgres import ledger_in
 from kit.stores import Store, texts
 from quietus.governance import InvalidInputError
 from quietus.governance.evidence import simulation_key, verify_evidence, write_evidence
@@ -17,7 +18,7 @@ from quietus.governance.evidence.manifest import Manifest
 from quietus.ledger import NotGenuineError
 from quietus.wrap import governor, provenance, wrap
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.on_both]
 
 RUN = "load test for Ada"
 
@@ -174,15 +175,17 @@ def test_a_simulation_needs_a_name(name):
 
 @pytest.fixture
 def read(tmp_path):
-    memory = wrap(Store(), ledger=tmp_path / "ledger", log_reads=True)
+    memory = wrap(Store(), ledger=ledger_in(tmp_path), log_reads=True)
     for subject in "u1", "u2", "u3", "u4":
         memory.add("tea", user_id=subject)
         with provenance(actor=RUN):
             memory.search("tea", user_id=subject)
-    governor(memory).reads("u1")
-    return memory
+    with governor(memory) as logging:
+        logging.reads("u1")
+        yield memory
 
 
+@pytest.mark.folder_only
 def test_records_of_reads_are_checked_against_their_digests(bundle, read, tmp_path):
     read.forget("u1")
     column = bundle(read)
@@ -206,9 +209,11 @@ def test_an_expired_record_is_no_damage_and_a_gap_shows(bundle):
     memory.search("tea", user_id="u1")
     with governor(unlogged := wrap(Store(), ledger=governor(memory).ledger, name="other")):
         unlogged.search("tea", user_id="u1")
-    while governor(memory).reads("u1"):
-        time.sleep(0.01)
-    column = bundle(memory)
+    with governor(memory) as logging:
+        while logging.reads("u1"):
+            time.sleep(0.01)
+        logging.reads("u1")  # The last call may have hidden the record, and not yet deleted it.
+        column = bundle(memory)
     assert (column("reads.records", "expired"), bundle.evidence.ok) == ([1], True)
     assert column("reads.gaps", "reason") == ["logging_off"]
 

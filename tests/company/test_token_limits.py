@@ -53,10 +53,10 @@ class Site:
 
 
 @pytest.fixture
-def site(tmp_path):
+def site(location):
     stores = {"crm": Store(), "chat": Store()}
     with (
-        Governor(Ledger(tmp_path / "ledger"), stores) as governor,
+        Governor(location, stores) as governor,
         serve_asgi(Sidecar(governor, ServeSettings(), {}, Metrics())) as url,
         httpx.Client(base_url=f"{url}/v1/wrap", timeout=60) as client,
     ):
