@@ -49,8 +49,8 @@ class EmbeddedChroma(Kit):
 
     def select(self, query):
         """From another process: this one's two SQLite libraries do not see each other's locks."""
-        with remote_sqlite.connect(self.data / "chroma.sqlite3") as execute:
-            return execute(query)
+        with remote_sqlite.connect(self.data / "chroma.sqlite3") as database:
+            return database.execute(query)
 
 
 class ChromaServer(EmbeddedChroma):

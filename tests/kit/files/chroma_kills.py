@@ -15,8 +15,8 @@ from kit.files.traces import DenseVectors
 from kit.mem0 import open_mem0
 from quietus.adapters.inference import store_for
 
-_CALLS = {"_add", "create_collection", "delete_collection", "rename", "rmtree", "fsync"}
-_STATEMENTS = ("BEGIN", "INSERT INTO max", "COMMIT", "VACUUM", "PRAGMA")
+_CALLS = {"_add", "commit", "create_collection", "delete_collection", "rename", "rmtree", "fsync"}
+_STATEMENTS = ("VACUUM", "PRAGMA")
 
 
 def contents(collection):

@@ -51,7 +51,10 @@ class Queued(NamedTuple):
 @dataclass(frozen=True)
 class Folder:
     path: Path
-    execute: remote_sqlite.Execute
+    database: remote_sqlite.Connection
+
+    def execute(self, statement: str, *parameters: object) -> remote_sqlite.Rows:
+        return self.database.execute(statement, *parameters)
 
     def beside(self, collection_id: str, name: str) -> Stored | None:
         """Return the collection of this name, in the same tenant and database as the given one."""
@@ -145,10 +148,10 @@ def opened(collection: Any, candidates: Sequence[Path], *, on_server: bool) -> I
     A copy of a server's folder has the collection too, so there a write must be seen to arrive.
     """
     for path in (each for each in candidates if (each / DATABASE).is_file()):
-        with remote_sqlite.connect(path / DATABASE) as execute:
-            has_it = execute("SELECT 1 FROM collections WHERE id = ?", str(collection.id))
-            if has_it and (not on_server or any(_sees_a_write(collection, execute) for _ in range(2))):
-                yield Folder(path, execute)
+        with remote_sqlite.connect(path / DATABASE) as database:
+            has_it = database.execute("SELECT 1 FROM collections WHERE id = ?", str(collection.id))
+            if has_it and (not on_server or any(_sees_a_write(collection, database) for _ in range(2))):
+                yield Folder(path, database)
                 return
     raise UnknownFolderError("no folder that Quietus knows of is shown to hold this Chroma collection")
 
@@ -172,5 +175,6 @@ def _is_index(subfolder: Path) -> bool:
     return bool(names & {VECTORS, LENGTHS, "header.bin", "link_lists.bin", "index_metadata.pickle"})
 
 
-def _sees_a_write(collection: Any, execute: remote_sqlite.Execute) -> bool:
-    return bool(execute("SELECT 1 FROM embeddings_queue WHERE id = ?", rows.write_nothing(collection)))
+def _sees_a_write(collection: Any, database: remote_sqlite.Connection) -> bool:
+    mark = rows.write_nothing(collection)
+    return bool(database.execute("SELECT 1 FROM embeddings_queue WHERE id = ?", mark))

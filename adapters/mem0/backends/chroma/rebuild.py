@@ -20,6 +20,7 @@ import numpy as np
 from ....store import UnsupportedStore
 from . import rows
 from .folder import LENGTHS, OF_COLLECTION, VECTORS, Folder, Stored, saved
+from .remote_sqlite import Statement
 
 _ATTEMPTS = 3
 _LENGTH_BYTES = 4
@@ -49,8 +50,8 @@ class Rebuild:
     def run(self) -> None:
         source = rows.handle(self._api, self._like, self._stored.name)
         for _ in range(_ATTEMPTS):
-            mark = rows.write_nothing(source)
             ids, index = rows.ids_of(source), str(uuid.uuid4())
+            mark = rows.write_nothing(source)  # After the listing: a write loads other clients' vectors.
             try:
                 if (not ids or self._build(source, ids, index)) and self._swap(mark, ids, index):
                     return
@@ -109,10 +110,9 @@ class Rebuild:
 
     def _swap(self, mark: str, ids: list[str], index: str) -> bool:
         """Give the collection the new index, and empty its queue. Return False if it has changed."""
-        folder, execute, real = self._folder, self._folder.execute, self._stored
-        execute("BEGIN IMMEDIATE")
-        try:
-            since = execute(
+        folder, real = self._folder, self._stored
+        with folder.database.noting() as read:
+            since = folder.execute(
                 f"""SELECT seq_id, id FROM embeddings_queue WHERE {OF_COLLECTION}
                 AND seq_id >= (SELECT seq_id FROM embeddings_queue WHERE id = ?) ORDER BY seq_id""",
                 real.id,
@@ -125,22 +125,19 @@ class Rebuild:
                 and folder.live_ids(real) == set(ids)
                 and folder.beside(real.id, real.name) == real
             )
-            if is_unchanged:
-                # The mark stays: with no row, Chroma would number new writes as ones that it has applied.
-                place = since[0][0]
-                execute(f"DELETE FROM embeddings_queue WHERE {OF_COLLECTION} AND seq_id < ?", real.id, place)
-                execute("UPDATE segments SET id = ? WHERE id = ?", index, real.index_id)
-                execute(
-                    "UPDATE segment_metadata SET segment_id = ? WHERE segment_id = ?", index, real.index_id
-                )
-                execute("DELETE FROM max_seq_id WHERE segment_id = ?", real.index_id)
-                if ids:
-                    execute("INSERT INTO max_seq_id (segment_id, seq_id) VALUES (?, ?)", index, place)
-        except Exception:
-            execute("ROLLBACK")
-            raise
-        execute("COMMIT")
-        return bool(is_unchanged)
+        if not is_unchanged:
+            return False
+        # The mark stays: with no row, Chroma would number new writes as ones that it has applied.
+        place = since[0][0]
+        changes: list[Statement] = [
+            (f"DELETE FROM embeddings_queue WHERE {OF_COLLECTION} AND seq_id < ?", real.id, place),
+            ("UPDATE segments SET id = ? WHERE id = ?", index, real.index_id),
+            ("UPDATE segment_metadata SET segment_id = ? WHERE segment_id = ?", index, real.index_id),
+            ("DELETE FROM max_seq_id WHERE segment_id = ?", real.index_id),
+        ]
+        if ids:
+            changes.append(("INSERT INTO max_seq_id (segment_id, seq_id) VALUES (?, ?)", index, place))
+        return folder.database.commit(changes, provided=read)
 
     def _last_queued(self, collection: Stored) -> int:
         last = f"SELECT max(seq_id) FROM embeddings_queue WHERE {OF_COLLECTION}"
@@ -161,18 +158,16 @@ def remove_dead(folder: Folder) -> None:
     tables = {name for (name,) in execute("SELECT name FROM sqlite_master")}
     dropped = "substr(topic, -36) NOT IN (SELECT id FROM collections)"
     last = "(SELECT max(seq_id) FROM embeddings_queue)"
-    execute("BEGIN IMMEDIATE")
-    execute(f"DELETE FROM embeddings_queue WHERE {dropped} AND seq_id < {last}")
-    execute(f"UPDATE embeddings_queue SET id = '', vector = NULL, metadata = NULL WHERE {dropped}")
-    execute("DELETE FROM embeddings WHERE segment_id NOT IN (SELECT id FROM segments)")
-    for table in tables & {"embedding_metadata", "embedding_metadata_array"}:
-        execute(f"DELETE FROM {table} WHERE id NOT IN (SELECT id FROM embeddings)")
-    words = "embedding_fulltext_search"
-    execute(f"DELETE FROM {words} WHERE rowid NOT IN (SELECT id FROM embeddings)")
-    execute(
-        f"INSERT INTO {words} ({words}) VALUES ('rebuild')"
-    )  # Its index keeps the letters of deleted text.
-    execute("COMMIT")
+    metadata, words = tables & {"embedding_metadata", "embedding_metadata_array"}, "embedding_fulltext_search"
+    changes = [
+        f"DELETE FROM embeddings_queue WHERE {dropped} AND seq_id < {last}",
+        f"UPDATE embeddings_queue SET id = '', vector = NULL, metadata = NULL WHERE {dropped}",
+        "DELETE FROM embeddings WHERE segment_id NOT IN (SELECT id FROM segments)",
+        *(f"DELETE FROM {table} WHERE id NOT IN (SELECT id FROM embeddings)" for table in metadata),
+        f"DELETE FROM {words} WHERE rowid NOT IN (SELECT id FROM embeddings)",
+        f"INSERT INTO {words} ({words}) VALUES ('rebuild')",  # Its index keeps the letters of deleted text.
+    ]
+    folder.database.commit([(each,) for each in changes])
     execute("VACUUM")
     if execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
         raise RebuildError("a reader keeps the write-ahead log of Chroma's file from being emptied")

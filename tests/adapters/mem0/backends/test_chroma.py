@@ -17,6 +17,7 @@ import kit as kit_package
 from kit.backends.chroma import FOLDER_VARIABLE, ChromaServer, EmbeddedChroma
 from kit.mem0 import files_holding
 from quietus.adapters.inference import store_for
+from quietus.adapters.mem0.backends.chroma import remote_sqlite
 from quietus.wrap import governor, wrap
 
 pytestmark = pytest.mark.slow
@@ -53,6 +54,15 @@ def has_vector(kit, vector):
 
 def neighbour(raw, name="neighbour", **options):
     return raw.vector_store.client.create_collection(name, embedding_function=None, **options)
+
+
+def output_of(kit, *program):
+    """Run Python with the kit's folder and settings as arguments."""
+    command = [sys.executable, *program, kit.folder, json.dumps(kit.config())]
+    environment = {**os.environ, "PYTHONPATH": str(Path(kit_package.__file__).parent.parent)}
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=False, timeout=160)
+    assert ended.returncode == 0, ended.stderr
+    return ended.stdout
 
 
 def test_queued_rows_are_still_present_until_a_scrub(kit, ledger):
@@ -271,19 +281,48 @@ def test_a_client_that_is_not_held_back_loses_no_write(kit):
     finally:
         stop.set()
         writer.join()
-    assert all("keeps writing" in each for each in failures)
+    assert [each for each in failures if "keeps writing" not in each] == []
     store_for(raw).scrub()
     rows = collection.get(include=["embeddings"])
     assert set(rows["ids"]) == written.keys()
     assert np.allclose(rows["embeddings"], [written[key] for key in rows["ids"]])
 
 
+@embedded
+def test_a_thread_that_writes_to_another_collection_does_not_freeze_the_process(kit):
+    """Chroma waits for a lock with the GIL held, so no time-out within the process could end this."""
+    program = """import json, sys, threading
+from pathlib import Path
+from kit.mem0 import open_mem0
+from quietus.adapters.inference import store_for
+raw, stop = open_mem0(Path(sys.argv[1]) / "mem0", vectors=json.loads(sys.argv[2])), threading.Event()
+raw.add("tea", user_id="bob", infer=False)
+other = raw.vector_store.client.create_collection("neighbour", embedding_function=None)
+def keep_writing():
+    while not stop.wait(0.002):
+        other.upsert(ids=["row"], embeddings=[[1.0]])
+(writer := threading.Thread(target=keep_writing)).start()
+try:
+    store_for(raw).scrub()
+    print(writer.is_alive(), raw.vector_store.collection.count())
+finally:
+    stop.set()
+    writer.join()"""
+    assert output_of(kit, "-c", program).split() == ["True", "1"]
+
+
+def test_a_transaction_is_not_made_if_what_it_read_has_changed(tmp_path):
+    (path := tmp_path / "file").touch()
+    with remote_sqlite.connect(path) as database:
+        database.execute("CREATE TABLE rows (value)")
+        with database.noting() as read:
+            database.execute("SELECT value FROM rows")
+        made = [database.commit([("INSERT INTO rows VALUES (?)", value)], provided=read) for value in (1, 2)]
+        assert (made, database.execute("SELECT value FROM rows")) == ([True, False], [(1,)])
+
+
 def test_a_kill_at_any_step_loses_nothing(kit):
-    command = [sys.executable, "-m", "kit.files.chroma_kills", kit.folder, json.dumps(kit.config())]
-    environment = {**os.environ, "PYTHONPATH": str(Path(kit_package.__file__).parent.parent)}
-    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert ended.returncode == 0, ended.stderr
-    kills, raw = int(ended.stdout), kit.open()
+    kills, raw = int(output_of(kit, "-m", "kit.files.chroma_kills")), kit.open()
     assert kills > 15
     assert len(kit.rows(raw)) == kills + 1
     assert [each.name for each in raw.vector_store.client.list_collections()] == [kit.collection]
