@@ -23,18 +23,6 @@ REMOVALS = {
 }
 
 
-@pytest.fixture
-def raw(tmp_path):
-    memory = open_mem0(tmp_path / "mem0")
-    yield memory
-    shut(memory)
-
-
-@pytest.fixture
-def memory(raw, tmp_path):
-    return wrap(raw, ledger=tmp_path / "ledger")
-
-
 def next_prompt(raw, memory, **scope):
     prompts, answer = [], raw.llm.generate_response
     raw.llm.generate_response = lambda messages, **_: prompts.append(str(messages)) or answer(messages)

@@ -42,18 +42,6 @@ FIRST, OLD, NEW = "Was born in Quexborough", "Lives in Zanzibarville now", "Live
 slow = pytest.mark.slow
 
 
-@pytest.fixture
-def raw(tmp_path):
-    memory = open_mem0(tmp_path / "mem0")
-    yield memory
-    shut(memory)
-
-
-@pytest.fixture
-def memory(raw, tmp_path):
-    return wrap(raw, ledger=tmp_path / "ledger")
-
-
 def copies(receipt):
     return {each.name: each for each in receipt.stores[0].copies}
 

@@ -23,11 +23,6 @@ def seal(request):
 
 
 @pytest.fixture
-def raw(tmp_path):
-    return open_mem0(tmp_path / "mem0")
-
-
-@pytest.fixture
 def memory(raw, tmp_path, seal):
     return wrap(raw, ledger=tmp_path / "ledger", seal=seal)
 

@@ -9,7 +9,7 @@ import pytest
 from mem0 import AsyncMemory
 
 from kit.files.traces import secret
-from kit.mem0 import files_holding, open_mem0, shut
+from kit.mem0 import files_holding, open_mem0
 from quietus.cli.app import run
 from quietus.governance import (
     Governor,
@@ -34,13 +34,6 @@ SCOPES = {
     "agent_id": lambda value: {"agent_id": value},
     "org_id": lambda value: {"metadata": {"org_id": value}},
 }
-
-
-@pytest.fixture
-def raw(tmp_path):
-    raw = open_mem0(tmp_path / "mem0")
-    yield raw
-    shut(raw)
 
 
 @pytest.fixture
