@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote_to_bytes
 
 from fastapi import Depends, Path, Request
+from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
@@ -70,11 +71,22 @@ def end_of_path(request: Request, refusal: type[Exception] = InvalidInputError) 
 SubjectInPath = Annotated[str, Depends(_subject_in_path)]
 
 
+_parameters: dict[tuple[str, str], list[Any]] = {}
+
+
+def _declared_parameters(request: Request) -> list[Any]:
+    """Describe this route alone, since making the whole document would stop the loop for a second."""
+    route = request.scope["route"]
+    if (key := (request.method.lower(), route.path_format)) not in _parameters:
+        operations = get_openapi(title="", version="", routes=[route])["paths"].get(route.path_format, {})
+        _parameters[key] = operations.get(request.method.lower(), {}).get("parameters", [])
+    return _parameters[key]
+
+
 async def require_exact_input(request: Request) -> None:
     """Refuse a query parameter that the route's OpenAPI lacks, and any repeated parameter or body field."""
     if raw := request.scope["query_string"]:
-        operations = request.app.openapi()["paths"].get(request.scope["route"].path_format, {})
-        declared = operations.get(request.method.lower(), {}).get("parameters", ())
+        declared = _declared_parameters(request)
         known = sorted(each["name"] for each in declared if each["in"] == "query")
         if not request.query_params.keys() <= set(known):
             raise InvalidInputError(f"unknown query parameter. This route takes {', '.join(known) or 'none'}")

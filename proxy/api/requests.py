@@ -70,7 +70,7 @@ class Correction(AboutRequest):
     scope: str | None = None
 
 
-class Search(Body):
+class RequestSearch(Body):
     text: str = Field(description="A part of a reference, a name, an email, an id or a certificate's id.")
     offset: int = Field(0, ge=0)
     limit: int | None = Field(None, ge=0)
@@ -225,7 +225,7 @@ def request_history(caller: DeskByPrefix, governor: TheGovernor, body: AboutRequ
 
 
 @router.post("/v1/wrap/requests/search")
-def search_requests(caller: DeskByPrefix, governor: TheGovernor, body: Search) -> list[RequestState]:
+def search_requests(caller: DeskByPrefix, governor: TheGovernor, body: RequestSearch) -> list[RequestState]:
     """Find requests. The text is in the body, so that access logs omit it."""
     found = caller.requests(governor.requests, body.offset, body.limit, search=body.text)
     return [RequestState.model_validate(each.to_dict()) for each in found]

@@ -21,7 +21,7 @@ def complete_document(api: FastAPI) -> None:
 
     def document() -> dict[str, Any]:
         nonlocal finished
-        if (generated := generate()) is not finished:  # FastAPI keeps it, and each query is checked by it.
+        if (generated := generate()) is not finished:  # FastAPI keeps it.
             finished = with_defaults_in_words(generated)
         return finished
 

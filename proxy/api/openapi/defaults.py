@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from typing import Any
 
 _MAY_BE_LEFT_OUT = ("Receipt",)
-"""The answers that leave out a field that has its default."""
+"""The answers that leave out a field that has its default. An older FastAPI adds a suffix to their names."""
 
 
 def with_defaults_in_words(document: dict[str, Any]) -> dict[str, Any]:
     """Change the document in place, and return it."""
     schemas = document["components"]["schemas"]
     bodies = [each.get("requestBody") for path in document["paths"].values() for each in path.values()]
-    waiting, seen = {*_schemas_named_in(bodies), *_MAY_BE_LEFT_OUT}, set[str]()
+    answers = (name for name in schemas if name.removesuffix("-Output") in _MAY_BE_LEFT_OUT)
+    waiting, seen = {*_schemas_named_in(bodies), *answers}, set[str]()
     while waiting:
         seen.add(name := waiting.pop())
         waiting |= set(_schemas_named_in(schemas[name])) - seen
