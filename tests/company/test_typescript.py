@@ -192,7 +192,7 @@ def test_an_erasure_that_waits_gives_the_id_to_approve(run, served):
         seen = run(script, second=Access(governor.ledger).create("second", Role.ADMIN))
     finally:
         governor.approvals.turn_off()
-    assert seen == ["AwaitsApprovalError", "verified"]
+    assert seen == ["ApprovalPendingError", "verified"]
 
 
 def test_the_package_has_the_pages_verifier_and_the_sidecars_routes(project, run):

@@ -33,8 +33,8 @@ export class NotVerifiedError extends QuietusError {
 }
 
 /** The call destroys something, so it waits for a second person. Nothing has changed yet. */
-export class AwaitsApprovalError extends QuietusError {
-  override name = "AwaitsApprovalError";
+export class ApprovalPendingError extends QuietusError {
+  override name = "ApprovalPendingError";
 
   constructor(
     readonly approvalId: string,
@@ -62,7 +62,7 @@ export async function errorOf(response: Response): Promise<QuietusError> {
   if (body.detail?.certificate) return new NotVerifiedError(body.detail);
   const message = typeof body.detail === "string" ? body.detail : "see this error's `body`";
   const approvalId = response.headers.get("quietus-approval");
-  if (approvalId) return new AwaitsApprovalError(approvalId, message, body);
+  if (approvalId) return new ApprovalPendingError(approvalId, message, body);
   return new QuietusError(body.code, message, response.status, body);
 }
 
