@@ -6,6 +6,7 @@ All of them load for `--help`, so a vendor's SDK or a web framework is imported 
 import os
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib import metadata
 from typing import Annotated, Any, NoReturn
 
@@ -86,10 +87,15 @@ def _quietus(
         raise typer.Exit(Status.BAD_INPUT)
 
 
+@cache
+def _parser() -> Any:
+    return get_command(app)
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
     try:
-        return int(get_command(app)(list(arguments), prog_name="quietus", standalone_mode=False) or 0)
+        return int(_parser()(list(arguments), prog_name="quietus", standalone_mode=False) or 0)
     except UsageError as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "quietus")
         Output("--json" in arguments).error("usage", f"{error.format_message()} See `{command} --help`.")

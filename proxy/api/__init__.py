@@ -11,10 +11,11 @@
 - `work`: running the governor's blocking work.
 """
 
+from functools import cache
 from importlib import metadata
 from typing import Any
 
-from fastapi import Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 
 from ...governance import Governor
@@ -67,6 +68,19 @@ _TOPICS = (
 )
 
 
+@cache
+def _router() -> APIRouter:
+    """Return every topic's routes. Tenants share them, since FastAPI takes half a second to build them."""
+    router = APIRouter(
+        generate_unique_id_function=lambda route: route.name,
+        dependencies=[Depends(require_exact_input)],
+        responses=errors.ANY_ROUTE,
+    )
+    for topic in _TOPICS:
+        router.include_router(topic.router)
+    return router
+
+
 def build_api(governor: Governor, settings: ServeSettings) -> FastAPI:
     """Build the application. Its `state.access` is the `Access` that checks its tokens."""
     api = FastAPIOffline(
@@ -80,16 +94,12 @@ def build_api(governor: Governor, settings: ServeSettings) -> FastAPI:
         swagger_ui_oauth2_redirect_url="/v1/wrap/docs/oauth2-redirect",
         swagger_ui_parameters={"validatorUrl": None},
         redirect_slashes=False,
-        generate_unique_id_function=lambda route: route.name,
-        dependencies=[Depends(require_exact_input)],
-        responses=errors.ANY_ROUTE,
         exception_handlers=errors.HANDLERS,
         telemetry=NO_TELEMETRY,
     )
     api.state.governor, api.state.settings = governor, settings
     api.state.access = Access(governor.ledger, settings.admin_token)
     api.state.on_loop = {}
-    for topic in _TOPICS:
-        api.include_router(topic.router)
+    api.router.routes.extend(_router().routes)
     complete_document(api)
     return api
