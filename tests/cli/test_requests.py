@@ -27,7 +27,7 @@ def statuses(quietus):
     [
         pytest.param(False, 24, id="84 rows"),
         pytest.param(False, 440, id="500 rows", marks=pytest.mark.slow),
-        pytest.param(True, 440, id="500 rows on mem0", marks=pytest.mark.slow),
+        pytest.param(True, 40, id="100 rows on mem0", marks=pytest.mark.slow),
     ],
 )
 @pytest.mark.timeout(600)

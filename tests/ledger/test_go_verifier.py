@@ -6,6 +6,8 @@ from kit.sumdb import accepts_certificate, accepts_checkpoint, accepts_consisten
 from quietus.ledger import Ledger, NotGenuineError
 from quietus.ledger.tlog.proof import Proof
 
+pytestmark = pytest.mark.slow
+
 
 def certify(ledger, count):
     return [
@@ -14,7 +16,6 @@ def certify(ledger, count):
     ]
 
 
-@pytest.mark.slow
 def test_go_accepts_every_checkpoint_and_certificate(ledger):
     assert accepts_checkpoint(ledger.verifier_key, ledger.checkpoint())
     for proof in certify(ledger, 18):

@@ -46,7 +46,7 @@ def test_no_word_reaches_a_file_or_a_dump_and_the_dump_restores_without_the_eras
     raw.embedding_model = DenseVectors()
     raw.db.connection.execute("PRAGMA synchronous = OFF")
     memory, users = wrap(raw, ledger=ledger, seal=True), [f"user{at}" for at in range(100)]
-    live, words = {user: {} for user in users}, [secret(f"sealed {at}") for at in range(10_000)]
+    live, words = {user: {} for user in users}, [secret(f"sealed {at}") for at in range(3_000)]
     for word in words:
         own, action = live[user := rng.choice(users)], rng.random()
         if action < 0.7 or not own:

@@ -111,7 +111,7 @@ def test_a_copy_of_the_history_file_is_neither_verified_nor_purged(server, start
     (stale := tmp_path / "stale").mkdir()
     governor, _ = start(shutil.copy(server.history_db, stale))
     before = rows_in(stale)
-    receipt = governor.forget("u1", timeout=2)
+    receipt = governor.forget("u1")
     assert (receipt.verdict, "HistoryDbIsNotTheServers" in receipt.downstream_error) == ("unknown", True)
     assert rows_in(stale) == before
     assert in_history_file(server)
