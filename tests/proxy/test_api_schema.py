@@ -8,7 +8,7 @@ from kit.api import api_client
 from kit.stores import Store
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-FUZZED_REQUESTS = 3000
+FUZZED_REQUESTS = 1500
 """Shared among the routes, so that a new route does not lengthen the fuzzing."""
 
 

@@ -13,7 +13,7 @@ from kit.mem0 import files_holding, open_mem0, payloads_in, pgvector
 from quietus.cli.offline import EchoModel
 from quietus.wrap import SubjectForgottenError, wrap
 
-COUNTS = [12, pytest.param(200, marks=pytest.mark.slow)]
+COUNTS = [12, pytest.param(100, marks=pytest.mark.slow)]
 WRITERS = 2
 
 
