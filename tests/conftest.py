@@ -96,6 +96,17 @@ def pytest_collection_finish():
     gc.freeze()  # Or each full garbage collection would walk all that the SDKs imported.
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Put full garbage collections off until the test has ended: one can outlast a short time-out."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 1_000_000)
+    try:
+        return (yield)
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def pytest_testnodedown(node):
     """Under xdist only the workers collect, and each of them leaves out the same tests."""
     node.config.stash[SLOW_LEFT_OUT] = getattr(node, "workeroutput", {}).get("slow_left_out", 0)

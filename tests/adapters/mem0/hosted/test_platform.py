@@ -234,7 +234,7 @@ def test_a_store_that_lies_is_still_present(connect, platform):
     client, _ = connect()
     client.add("Lives in Berlin.", **U1)
     platform.lie = True
-    assert "memories" in remaining(client.forget("u1", timeout=0.7))
+    assert "memories" in remaining(client.forget("u1", timeout=3))
 
 
 @pytest.mark.parametrize(
