@@ -2,6 +2,7 @@
 
 import enum
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -116,6 +117,40 @@ def test_a_client_that_can_only_list_is_unknown_and_names_both_remedies():
         assert (receipt.verdict, codes(receipt), texts(store)) == ("unknown", {"not_listed"}, ["skip me"])
         governor(memory).doctor()
     assert all(remedy in receipt.downstream_error for remedy in ("get_memory", "rows_expire"))
+
+
+def add_during_a_delete(memory, store):
+    """The add lands after Quietus has listed the subject, and before the store deletes them."""
+    store.gates = gates = Store(hang=["add", "delete_all"]).gates
+    with ThreadPoolExecutor() as threads:
+        adding = threads.submit(memory.add, "skip me", user_id="u1")
+        assert gates["add"].reached.wait(60)
+        deleting = threads.submit(memory.delete_all, user_id="u1")
+        assert gates["delete_all"].reached.wait(60)
+        for gate, call in ((gates["add"], adding), (gates["delete_all"], deleting)):
+            gate.open()
+            call.result()
+
+
+def forget_while_the_listing_fails(memory, store):
+    memory.add("skip me", user_id="u1")
+    store.throw = {"get_all"}
+    assert codes(memory.forget("u1")) == {"failed"}
+    store.throw = set()
+
+
+@pytest.mark.parametrize("delete_unseen", [add_during_a_delete, forget_while_the_listing_fails])
+@pytest.mark.parametrize(("kind", "left"), [(WithGet, []), (SkipsWithGet, ["skip me"])])
+def test_only_asking_by_id_tells_a_memory_deleted_unseen_from_a_hidden_one(delete_unseen, kind, left):
+    memory = wrap(store := kind(), adapter=listing_only())
+    memory.add("tea", user_id="u1")
+    delete_unseen(memory, store)
+    governor(memory).doctor()
+    receipt = memory.forget("u1")
+    assert (receipt.verdict, codes(receipt), texts(store)) == ("unknown", {"not_listed"}, left)
+
+    by_id = listing_only(get_memory=WithGet.get, delete_memory=WithGet.delete)
+    assert (wrap(store, adapter=by_id).forget("u1").complete, texts(store)) == (True, [])
 
 
 @pytest.mark.parametrize("left", [0, 1])
