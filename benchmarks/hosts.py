@@ -81,12 +81,16 @@ class Run:
         await self._kill_amid_work(victim, victim.kill)
         victim.start()
         await asyncio.to_thread(victim.wait_until_listening)
+        await self._until_each_relays()  # It listens before its ledger is open, and ends if that fails.
 
         await _until(lambda: len(self.store.seen) >= self.options.runs * 2 / 3)
         await self._kill_amid_work(self.sidecars[0], self.database.kill)
         await asyncio.to_thread(self.database.start_again)
-        self.database_back, mark = time.time(), len(self.traffic.sent)
-        everyone = {sidecar.name for sidecar in self.sidecars}
+        self.database_back = time.time()
+        await self._until_each_relays()
+
+    async def _until_each_relays(self):
+        mark, everyone = len(self.traffic.sent), {sidecar.name for sidecar in self.sidecars}
         await _until(lambda: {s.through[0] for s in self.traffic.sent[mark:] if s.answer == "ok"} == everyone)
 
     async def _kill_amid_work(self, sidecar, kill):
@@ -122,23 +126,19 @@ class Run:
         return None
 
     def _is_at_rest(self):
-        with self.ledger.read() as view:
-            for fence in view.facts_under("fence"):
-                steps = [
-                    each for each in view.latest(fence.subjects[0], 200) if each.type in ("fence", "receipt")
-                ]
-                if not steps or steps[-1].get("verdict") != "verified":
-                    return False
-        return True
+        return not Audit(self.ledger, self.store, self.traffic).unfinished()
 
     async def write_past_the_sidecars(self):
         store = SimpleNamespace(name="none", life=0, url=self.options.store_url)
-        subject = next(each for each in self.store.looks if self.store.by_subject[each])
+        subject = next(e for e in self.store.looks if self.store.by_subject[e] and self._verified(e))
         await self.traffic.write(subject, store)
+        self.planted = {"bypass": {"write": len(self.traffic.sent) - 1, "receipts": self._verified(subject)}}
+
+    def _verified(self, subject):
+        """The ids of their receipts that say so."""
         with self.ledger.read() as view:
             trail = view.trail([subject_ref(self.ledger, subject)])
-        receipts = [each["id"] for each in trail if each.get("verdict") == "verified"]
-        self.planted = {"bypass": {"write": len(self.traffic.sent) - 1, "receipts": sorted(receipts)}}
+        return sorted(each["id"] for each in trail if each.get("verdict") == "verified")
 
     def report(self, key):
         audit = Audit(self.ledger, self.store, self.traffic)

@@ -7,6 +7,7 @@ from quietus.governance.subjects import subject_ref
 from .hosts_traffic import serial_of
 
 _TICK = 0.001  # An entry's time is cut to milliseconds.
+_NEVER_LISTED = {"not_listed", "nothing_shown"}
 
 
 class Audit:
@@ -20,6 +21,16 @@ class Audit:
         self._writes = {serial_of(entry): entry for entry in self._of["write"]}
         self._outcomes = {entry["settles"]: entry for entry in self._of["outcome"]}
         self._fences = {entry.subjects[0]: entry for entry in reversed(self._of["fence"])}
+        steps = sorted(self._of["fence"] + self._of["receipt"], key=_index)
+        self._last_steps = {self._subjects[each.subjects[0]]: each for each in steps}
+
+    def unfinished(self):
+        """The erasures that are not verified, and still could be."""
+        return [
+            f"{subject}: {step.get('verdict', 'no receipt')} {sorted(_reasons(step))}"
+            for subject, step in self._last_steps.items()
+            if step.get("verdict") != "verified" and not self._is_beyond_proof(subject, step)
+        ]
 
     def violations(self, killed):
         """Each check with what broke it. `killed` is the life of the sidecar that was."""
@@ -27,9 +38,6 @@ class Audit:
         verdicts = {entry["id"]: entry["verdict"] for entry in self._of["receipt"]}
         verified = [entry for entry in self._of["receipt"] if entry["verdict"] == "verified"]
         false = {*self._traffic.caught, *(entry["id"] for entry in verified if self._is_false(entry))}
-        last = {
-            each.subjects[0]: each for each in sorted(self._of["fence"] + self._of["receipt"], key=_index)
-        }
         return {
             "writes with no entry": [row.serial for row in self._store.seen if not self._has_entry(row)],
             "writes forwarded twice": [serial for serial, times in seen.items() if times > 1],
@@ -47,11 +55,7 @@ class Audit:
                 for serial, write in self._writes.items()
                 if self._status(write) is None and sent[serial].through != killed
             ],
-            "erasures unfinished": [
-                f"{self._subjects[ref]}: {entry.get('verdict', 'no receipt')}"
-                for ref, entry in last.items()
-                if entry.get("verdict") != "verified"
-            ],
+            "erasures unfinished": self.unfinished(),
         }
 
     def figures(self):
@@ -66,6 +70,7 @@ class Audit:
             "erasures finished by the schedule": sum(
                 e.get("actor") == "schedule" for e in first_verified.values()
             ),
+            "erasures beyond proof": sum(self._is_beyond_proof(*each) for each in self._last_steps.items()),
             "receipts in the log": dict(Counter(entry["verdict"] for entry in receipts)),
             "outcomes in the log": dict(Counter(self._status(e) or "none" for e in self._writes.values())),
             "alerts": len(self._of["alert"]),
@@ -87,9 +92,23 @@ class Audit:
         gone = max((row.deleted for row in self._store.by_subject[subject]), default=0)
         return not any(gone <= look <= signed for look in self._store.looks[subject])
 
+    def _is_beyond_proof(self, subject, step):
+        """A delete took a row that no listing had shown. To Quietus, the store might be hiding that row."""
+        return (
+            step.get("verdict") == "unknown"
+            and _reasons(step) <= _NEVER_LISTED
+            and not self._store.holds(subject)
+            and any(row.landed and not row.listed for row in self._store.by_subject[subject])
+        )
+
     def _spans_fence(self, write):
         fence, outcome = self._fences.get(write.subjects[0]), self._outcomes.get(write.index)
         return fence and write.index < fence.index and (not outcome or fence.index < outcome.index)
+
+
+def _reasons(step):
+    copies = (copy for store in step.get("stores", ()) for copy in store["copies"])
+    return {copy["reason"].partition(":")[0] for copy in copies if copy["reason"]}
 
 
 def _index(entry):

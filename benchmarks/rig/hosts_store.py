@@ -20,6 +20,8 @@ class Row:
     subject: str
     arrived: float
     landed: bool = False
+    listed: bool = False
+    """A listing showed it at once. One that was delayed may have come too late for its caller."""
     deleted: float = math.inf
 
 
@@ -74,9 +76,11 @@ class Store:
     async def _get_all(self, request):
         subject = (await request.json())["subject_id"]
         self.looks[subject].append(time.time())
-        rows = [{"id": f"m{row.serial}", "text": str(row.serial)} for row in self.holds(subject)]
-        await asyncio.sleep(self._delay())
-        return web.json_response(rows)
+        rows, delay = self.holds(subject), self._delay()
+        for row in rows:
+            row.listed |= not delay
+        await asyncio.sleep(delay)
+        return web.json_response([{"id": f"m{row.serial}", "text": str(row.serial)} for row in rows])
 
     def _delay(self):
         return self._random.uniform(0.05, SLOWEST) if self._random.random() < 0.05 else 0
