@@ -294,6 +294,21 @@ def test_without_the_option_the_receipt_says_that_such_rows_were_seen(app, infer
 
 
 @slow
+@pytest.mark.parametrize("stored", ["7", 7, ["7", "bob"]])
+def test_a_recheck_sees_a_speaker_in_any_form_until_their_row_is_deleted(app, stored):
+    memory = app.start()
+    [row] = memory.add(HERS, user_id="room", infer=False)["results"]
+    vectors = app.raw.vector_store
+    vectors.client.set_payload(vectors.collection_name, {"actor_id": stored}, [row["id"]])
+
+    seen = [memory.forget("7"), app.g.recheck("7"), memory.forget("70")]
+    vectors.delete(row["id"])
+    seen.append(app.g.recheck("7"))
+
+    assert ["rows_under_actor_id" in each.not_covered for each in seen] == [True, True, False, False]
+
+
+@slow
 def test_her_hold_keeps_her_rows_from_every_delete_of_the_groups(app):
     memory = app.start()
     hers, his = (e["id"] for e in memory.add(CHAT, user_id="room", run_id="monday", infer=False)["results"])

@@ -14,7 +14,7 @@ import tempfile
 import threading
 import uuid
 from base64 import b64decode, b64encode
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
@@ -68,20 +68,26 @@ class EmbeddedQdrant:
         return bool(self._local.collection_exists(collection))
 
     def loaded(self, collection: str, subject: str) -> vectors.Payloads | None:
-        """Return the payloads of the subject's points in memory, many times faster than Qdrant's filter.
+        """Return the payloads of the subject's points in memory, or None as `loaded_where` does."""
+        number = vectors.as_number(subject)
+        owners = (subject,) if number is None else (subject, number)
+        return self.loaded_where(collection, "user_id", lambda each: each in owners and str(each) == subject)
+
+    def loaded_where(
+        self, collection: str, field: str, matches: Callable[[Any], bool]
+    ) -> vectors.Payloads | None:
+        """Return the payloads in memory whose field matches, many times faster than Qdrant's filter.
 
         None if only that filter can say: the client is closed, or keeps its points in another way.
         """
-        number = vectors.as_number(subject)
-        owners = (subject,) if number is None else (subject, number)
         with self._lock, suppress(AttributeError, LookupError, TypeError):
             if not self._local.closed:
                 points = self._local.collections[collection]
-                places = [at for at, row in enumerate(points.payload) if row and row.get("user_id") in owners]
-                rows = {
-                    str(points.ids_inv[at]): points.payload[at] for at in places if not points.deleted[at]
+                return {
+                    str(points.ids_inv[at]): deepcopy(row)
+                    for at, row in enumerate(points.payload)
+                    if row and field in row and matches(row[field]) and not points.deleted[at]
                 }
-                return {key: deepcopy(row) for key, row in rows.items() if str(row["user_id"]) == subject}
         return None
 
     def pages(self, collection: str) -> Iterator[vectors.Payloads]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...copies import Doubt, ReadResult, SubjectQuery
+from ...rights.scopes import texts_of
 from .. import files
 from . import live, traces, vectors
 from .base import Backend, sought_ids
@@ -38,9 +39,13 @@ class Qdrant(Backend):
         else:
             yield from super().pages(vector_store)
 
+    def sample(self, vector_store: Any, field: str, value: str, size: int) -> vectors.Payloads:
+        embedded, name = _listed_from_memory(vector_store), vector_store.collection_name
+        loaded = embedded.loaded_where(name, field, lambda e: value in texts_of(e)) if embedded else None
+        return super().sample(vector_store, field, value, size) if loaded is None else loaded
+
     def rows_of(self, vector_store: Any, subject: str) -> vectors.Payloads:
-        is_plain = live.is_mem0s(vector_store, "qdrant") and "list" not in vars(vector_store)
-        embedded = EmbeddedQdrant.behind(vector_store) if is_plain else None
+        embedded = _listed_from_memory(vector_store)
         if embedded and (loaded := embedded.loaded(vector_store.collection_name, subject)) is not None:
             return loaded
         rows = super().rows_of(vector_store, subject)
@@ -86,6 +91,12 @@ class Qdrant(Backend):
             with embedded.at_rest(self._collections) as (paths, live_rows):
                 embedded.scrub(self._collections)
                 traces.dismiss_absent(list(queries), paths, live_rows)
+
+
+def _listed_from_memory(vector_store: Any) -> EmbeddedQdrant | None:
+    """Return the embedded Qdrant, unless the application has changed how the store lists its points."""
+    is_plain = live.is_mem0s(vector_store, "qdrant") and "list" not in vars(vector_store)
+    return EmbeddedQdrant.behind(vector_store) if is_plain else None
 
 
 def _has_other_tables(path: Path) -> bool:
