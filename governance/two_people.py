@@ -6,7 +6,7 @@ approval is refused. Whoever is at no door holds the ledger's keys, and is recor
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
@@ -86,11 +86,9 @@ def _as(new: Caller) -> Iterator[None]:
         _caller.reset(before)
 
 
-@contextmanager
-def at_door(*, claimed: bool = False) -> Iterator[None]:
+def at_door(*, claimed: bool = False) -> AbstractContextManager[None]:
     """Mark all that is done within as done for somebody who need not hold the ledger's keys."""
-    with _as(Caller(at_door=True, claimed=claimed)):
-        yield
+    return _as(Caller(at_door=True, claimed=claimed))
 
 
 @contextmanager
