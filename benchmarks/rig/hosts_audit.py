@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from quietus.governance.log.entries import parse_entry
 from quietus.governance.subjects import subject_ref
 
 from .hosts_traffic import serial_of
@@ -107,8 +108,8 @@ class Audit:
 
 
 def _reasons(step):
-    copies = (copy for store in step.get("stores", ()) for copy in store["copies"])
-    return {copy["reason"].partition(":")[0] for copy in copies if copy["reason"]}
+    stores = parse_entry(step).stores if step.type == "receipt" else ()
+    return {code for store in stores for code in store.reason_codes}
 
 
 def _index(entry):
